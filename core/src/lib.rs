@@ -5,44 +5,25 @@
 
 pub mod adapter;
 
-mod acquire;
-mod caller;
-mod clear;
-mod clock;
-mod config;
-mod doctor;
-mod duration;
-mod error;
-mod guard;
-mod hold;
-mod holder;
-mod link;
-mod lock;
-mod locker;
-mod mark;
-mod name;
-mod plan;
-mod pool;
-mod row_rule;
-mod run_sessions;
-mod scope;
-mod settings;
-mod status;
-mod table;
-mod tenure;
-mod thread;
+mod admin;
+mod api;
+mod engine;
+mod model;
+mod rows;
+mod session;
+mod strategy;
 
 #[cfg(test)]
 mod tests;
 
-pub use caller::{CallerLock, Refused};
-pub use clear::Cleared;
-pub use config::{Config, Strategy, Wait};
-pub use doctor::{Check, Verdict};
+pub use admin::clear::Cleared;
+pub use admin::doctor::{Check, Verdict};
+pub use api::caller::{CallerLock, Refused};
+pub use api::guard::Guard;
+pub use api::lock::Lock;
+pub use api::locker::Locker;
+pub use model::config::{Config, Strategy, Wait};
 #[doc(hidden)]
-pub use duration::parse_duration;
-pub use error::{Error, ErrorKind, Result};
-pub use guard::Guard;
-pub use holder::{Holder, Mode, State};
-pub use lock::Lock;
-pub use locker::Locker;
+pub use model::duration::parse_duration;
+pub use model::error::{Error, ErrorKind, Result};
+pub use model::holder::{Holder, Mode, State};

@@ -5,7 +5,8 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::bad_url;
-use crate::{Config, Error, Result};
+use crate::model::config::Config;
+use crate::model::error::{Error, Result};
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 const MAX_PASSWORD_FILE_BYTES: u64 = 64 * 1024;

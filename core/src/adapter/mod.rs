@@ -19,7 +19,7 @@ pub use self::fault::{Fault, FaultKind};
 pub use self::login::Login;
 pub use self::url::{Host, Parameters, Url, bad_url};
 pub use self::worker::Worker;
-pub use crate::name::digest;
+pub use crate::model::name::digest;
 
 /// One database, at one address. Every call runs on dblock's own thread and must not block it.
 #[async_trait]

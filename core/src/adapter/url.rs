@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
 use super::Login;
-use crate::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const UNESCAPED: &str =
     "write @ / ? # ; and % in a password or name as %40 %2F %3F %23 %3B and %25";

@@ -4,8 +4,8 @@ use super::fake::FakeServer;
 use super::*;
 use crate::Wait;
 use crate::adapter::Login;
-use crate::plan::Request;
-use crate::settings::Settings;
+use crate::model::plan::LockOptions;
+use crate::model::settings::Settings;
 
 fn read(text: &str) -> Config {
     toml::from_str(text).unwrap()
@@ -112,7 +112,7 @@ async fn a_request_that_cannot_be_honoured_is_refused_before_connecting() {
 #[test]
 fn every_claimant_takes_a_set_in_the_same_order() {
     let names = ["b", "a ", "B", "a", "b"].map(String::from).to_vec();
-    let names = Request { names, ..Request::default() }.checked_names().unwrap();
+    let names = LockOptions { names, ..LockOptions::default() }.checked_names().unwrap();
     assert_eq!(names.iter().map(|name| name.as_str()).collect::<Vec<_>>(), ["B", "a", "a ", "b"]);
 }
 

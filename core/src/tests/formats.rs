@@ -6,14 +6,14 @@ use super::fake::FakeServer;
 use super::*;
 use crate::Mode;
 use crate::adapter::{Key, digest};
-use crate::mark::{KeyRef, MAX_OWNER_BYTES, Mark, Writer};
-use crate::name::Name;
+use crate::model::name::Name;
+use crate::rows::stamp::{KeyRef, MAX_OWNER_BYTES, Stamp, Writer};
 
 const START: &str = "me@web-3#dblock:1:0123456789abcdef:1700000000:4182";
 
-fn mark(tagged: bool, writer: Writer) -> Mark {
-    let (_, mark) = Mark::parse(&format!("{START}:-:table")).unwrap();
-    Mark { since: 1_700_000_000, pid: 4182, tagged, writer, ..mark }
+fn stamp(tagged: bool, writer: Writer) -> Stamp {
+    let (_, stamp) = Stamp::parse(&format!("{START}:-:table")).unwrap();
+    Stamp { since: 1_700_000_000, pid: 4182, tagged, writer, ..stamp }
 }
 
 fn by_session(mode: Mode, session: &str, key: &str) -> Writer {
@@ -37,10 +37,10 @@ fn each_writers_row_text_is_pinned() {
             "-:session:n:1:=504556528a029b08c9e5532be89c119d2f93340b",
         ),
     ] {
-        let (mark, text) = (mark(tagged, writer), format!("{START}:{end}"));
-        assert_eq!(mark.row_text("me@web-3"), text);
-        assert_eq!(Mark::parse(&text), Some(("me@web-3", mark.clone())));
-        assert_eq!(Mark::parse(&format!("{text} (fe80::1%eth0)")), Some(("me@web-3", mark)));
+        let (stamp, text) = (stamp(tagged, writer), format!("{START}:{end}"));
+        assert_eq!(stamp.row_text("me@web-3"), text);
+        assert_eq!(Stamp::parse(&text), Some(("me@web-3", stamp.clone())));
+        assert_eq!(Stamp::parse(&format!("{text} (fe80::1%eth0)")), Some(("me@web-3", stamp)));
     }
 }
 
@@ -56,16 +56,16 @@ fn a_mark_that_is_not_fully_understood_is_foreign() {
     for end in
         ["-", "-:", "?:table", "-:table:soon", "-:lease:1", "-:session:x:1", "-:session:z:1:k"]
     {
-        assert_eq!(Mark::parse(&format!("{START}:{end}")), None, "{end}");
+        assert_eq!(Stamp::parse(&format!("{START}:{end}")), None, "{end}");
     }
     for (ours, other) in [("dblock:1", "dblock:2"), ("abcdef", "abcde%"), ("#", " ")] {
-        assert_eq!(Mark::parse(&format!("{START}:-:table").replace(ours, other)), None, "{other}");
+        assert_eq!(Stamp::parse(&format!("{START}:-:table").replace(ours, other)), None, "{other}");
     }
 }
 
 #[test]
 fn tags_and_beats_are_pinned() {
-    let run = mark(false, Writer::Table).run;
+    let run = stamp(false, Writer::Table).run;
     assert_eq!(run.tag(), "dblock-0123456789abcdef");
     assert_eq!(run.beat(7), "0123456789abcdef:7");
 }
@@ -82,17 +82,17 @@ fn the_digests_of_a_name_are_pinned() {
 
 #[test]
 fn the_longest_row_fits_255_characters() {
-    let longest = |pid, session: u64| Mark {
+    let longest = |pid, session: u64| Stamp {
         since: 9_999_999_999,
         pid,
-        ..mark(true, by_session(Mode::Exclusive, &session.to_string(), &"K".repeat(64)))
+        ..stamp(true, by_session(Mode::Exclusive, &session.to_string(), &"K".repeat(64)))
     };
     assert!(longest(u32::MAX, u64::MAX).row_text(&"o".repeat(MAX_OWNER_BYTES)).len() <= 255);
 
     // Linux's longest host name, process id and interface name, and a 32-bit session id.
-    let (host, mark) = ("h".repeat(64), longest(4_194_304, u32::MAX.into()));
+    let (host, stamp) = ("h".repeat(64), longest(4_194_304, u32::MAX.into()));
     let address = format!("{}%{}", ["ffff"; 8].join(":"), "i".repeat(15));
-    assert!(format!("{host}#{mark} ({address})").len() <= 255);
+    assert!(format!("{host}#{stamp} ({address})").len() <= 255);
 }
 
 #[tokio::test(start_paused = true)]

@@ -64,9 +64,10 @@ async fn a_late_answer_cannot_revive_a_lost_lock() {
 
 #[tokio::test(start_paused = true)]
 async fn a_confirmation_cannot_revive_a_term_that_ran_out_unobserved() {
-    let settings = crate::settings::Settings::new(&session()).unwrap();
-    let now = crate::clock::Moment::now;
-    let tenure = crate::tenure::Tenure::new("lock".into(), &settings, &Default::default(), now());
+    let settings = crate::model::settings::Settings::new(&session()).unwrap();
+    let now = crate::model::clock::Moment::now;
+    let tenure =
+        crate::engine::tenure::Tenure::new("lock".into(), &settings, &Default::default(), now());
     sleep(PATIENCE).await;
     failure(tenure.confirm(now()), ErrorKind::Lost);
 }

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use secrecy::ExposeSecret;
 
 use crate::adapter::{Key, Login, Url};
-use crate::mark::{KeyRef, Mark, RunId, Writer};
+use crate::rows::stamp::{KeyRef, RunId, Stamp, Writer};
 use crate::{Config, Mode, Result};
 
 const SECRET: &str = "hunter2";
@@ -39,11 +39,11 @@ proptest! {
         (since, pid, tagged) in any::<(u64, u32, bool)>(),
     ) {
         let writer = Writer::Session { mode: Mode::Slot, session, key: KeyRef::of(&Key::new(key)) };
-        let mark = Mark { run: RunId::new().unwrap(), since, pid, tagged, writer };
+        let stamp = Stamp { run: RunId::new().unwrap(), since, pid, tagged, writer };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":._,%=-".contains(c);
-        prop_assert!(mark.to_string().chars().all(is_plain));
-        let text = mark.row_text(&owner);
-        prop_assert_eq!(Mark::parse(&text), Some((owner.as_str(), mark)));
+        prop_assert!(stamp.to_string().chars().all(is_plain));
+        let text = stamp.row_text(&owner);
+        prop_assert_eq!(Stamp::parse(&text), Some((owner.as_str(), stamp)));
     }
 
     #[test]
@@ -55,11 +55,11 @@ proptest! {
     ) {
         let mut text = format!("me#dblock:1:0123456789abcdef:1700000000:4182:t:{writer}");
         text.replace_range(at.min(text.len())..(at + cut).min(text.len()), &damage);
-        if let Some((owner, mark)) = Mark::parse(&text) {
-            let written = mark.row_text(owner);
+        if let Some((owner, stamp)) = Stamp::parse(&text) {
+            let written = stamp.row_text(owner);
             // Otherwise a row could be judged dead, and yet match no statement that removes it.
-            prop_assert!(text.contains(mark.run.like_pattern().trim_matches('%')));
-            prop_assert_eq!(Mark::parse(&written), Some((owner, mark)));
+            prop_assert!(text.contains(stamp.run.like_pattern().trim_matches('%')));
+            prop_assert_eq!(Stamp::parse(&written), Some((owner, stamp)));
         }
     }
 
@@ -90,7 +90,7 @@ proptest! {
     ) {
         // `pg://me:12/a?b=c@db` is a whole URL without a password, and nothing can tell otherwise.
         let mut rest = password.chars();
-        prop_assume!(!"/?=".chars().all(|mark| rest.any(|c| c == mark)));
+        prop_assume!(!"/?=".chars().all(|stamp| rest.any(|c| c == stamp)));
         let shown = shown(&format!("pg://me:{password}@{end}"));
         prop_assert!(!shown.contains(SECRET), "{}", shown);
     }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 pub use self::server::FakeServer;
 use crate::adapter::{Capabilities, FaultKind, Server};
-use crate::thread::LockThread;
+use crate::session::thread::LockThread;
 use crate::{Config, Lock, Locker};
 
 /// What becomes of one call.

@@ -1,0 +1,151 @@
+//! Removing stale rows and, when forced, live holders.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::adapter::{Fault, FaultKind, Key};
+use crate::admin::status;
+use crate::model::config::Strategy;
+use crate::model::holder::{Holder, State};
+use crate::model::name::Name;
+use crate::model::settings::Settings;
+use crate::rows::orphans;
+use crate::rows::rule::{Outcome, RowRule};
+use crate::rows::store::{self, Expect, Row};
+use crate::session::bounded::BoundedSession;
+
+const TIME_TO_END: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(5);
+
+/// What a clear did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Cleared {
+    /// The rows that were removed and the holders that were ended, as they stood before.
+    pub removed: Vec<Holder>,
+    /// The holders and rows that are there now.
+    pub remaining: Vec<Holder>,
+}
+
+pub(crate) async fn clear(
+    session: &mut BoundedSession,
+    settings: &Settings,
+    names: &[Name],
+    force: bool,
+) -> Result<Cleared, Fault> {
+    let mut cleared = Cleared::default();
+    for name in names {
+        let before = status::of_lock(session, name, settings.reports()).await?;
+        let rows = if settings.reports() { store::peek(session, name).await? } else { Vec::new() };
+        if force {
+            end_holders(session, name, &rows, &before).await?;
+        }
+        for row in &rows {
+            remove(session, settings, name, row, force).await?;
+        }
+        let after = status::of_lock(session, name, settings.reports()).await?;
+        let is_gone = |old: &Holder| {
+            // An ended holder's row stays until its successor has replaced it.
+            !after.iter().any(|new| {
+                (&new.tag, &new.session, &new.owner) == (&old.tag, &old.session, &old.owner)
+                    && (old.state, new.state) != (State::Held, State::Stale)
+            })
+        };
+        // Unforced, a live holder that is gone has left by itself.
+        cleared.removed.extend(
+            before.into_iter().filter(|old| is_gone(old) && (force || old.state != State::Held)),
+        );
+        cleared.remaining.extend(after);
+    }
+    Ok(cleared)
+}
+
+/// Ends the sessions seen in `before`, and no waiter that has taken their place since.
+async fn end_holders(
+    session: &mut BoundedSession,
+    name: &Name,
+    rows: &[Row],
+    before: &[Holder],
+) -> Result<(), Fault> {
+    let may_be_there =
+        |holder: &&Holder| holder.strategy == Strategy::Session && holder.state != State::Stale;
+    let targets = before.iter().filter(may_be_there).collect::<Vec<_>>();
+    let Some(first) = targets.first() else { return Ok(()) };
+    if !session.server().capabilities.end_sessions {
+        let message = format!(
+            "{} cannot end another's session, and lock {name} is {first}",
+            session.server().product
+        );
+        return Err(Fault::new(FaultKind::Unsupported, message)
+            .with_help("stop that process; its lock goes with it"));
+    }
+    let mut keys: Vec<Key> =
+        rows.iter().filter_map(|row| status::key_named_by(session, name, row)).collect();
+    keys.push(session.key(name, 1));
+    keys.dedup();
+    let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
+    for key in keys {
+        loop {
+            let mut peers = session.holders(&key).await?.sessions;
+            peers.retain(|peer| {
+                peer.id.is_none() || targets.iter().any(|target| target.session == peer.id)
+            });
+            if peers.is_empty() {
+                break;
+            }
+            if Instant::now() > deadline {
+                return Err(Fault::new(
+                    FaultKind::Contended,
+                    format!("the holder of lock {name} has not ended yet"),
+                ));
+            }
+            for peer in peers {
+                if !asked.contains(&peer) {
+                    session.end_session(&peer).await?;
+                    asked.push(peer);
+                }
+            }
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
+}
+
+async fn remove(
+    session: &mut BoundedSession,
+    settings: &Settings,
+    name: &Name,
+    row: &Row,
+    force: bool,
+) -> Result<(), Fault> {
+    let stamp = row.stamp();
+    match RowRule::default().remove_if_dead(session, settings, name, row).await? {
+        Outcome::Removed | Outcome::Changed => return Ok(()),
+        Outcome::Orphans(reason) if !force => return Err(reason),
+        // Where the account may not even look for the run's sessions, the operator's word is all there is.
+        Outcome::Orphans(reason) => match &stamp {
+            Some(stamp) if session.tagged_sessions(&stamp.run.tag()).await.is_ok() => {
+                return Err(reason);
+            }
+            _ => tracing::warn!("{reason}"),
+        },
+        Outcome::Live | Outcome::Foreign | Outcome::Harmless if !force => return Ok(()),
+        // A successor has the key and will replace the row, or readers still share it.
+        Outcome::Live | Outcome::Harmless
+            if status::describe(name, row).strategy == Strategy::Session =>
+        {
+            return Ok(());
+        }
+        Outcome::Live | Outcome::Foreign | Outcome::Harmless => {
+            if let Some(stamp) = &stamp
+                && let Err(reason) = orphans::end(session, stamp).await?
+            {
+                tracing::warn!("{reason}");
+            }
+        }
+    }
+    let expect =
+        stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), |stamp| Expect::Run(&stamp.run));
+    store::vacate(session, name, &row.slot, expect).await.map(drop)
+}

@@ -1,0 +1,5 @@
+//! Looking at locks from outside: status, clear and doctor.
+
+pub(crate) mod clear;
+pub(crate) mod doctor;
+pub(crate) mod status;

@@ -1,0 +1,269 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{oneshot, watch};
+
+use crate::admin::clear;
+use crate::admin::clear::Cleared;
+use crate::admin::doctor;
+use crate::admin::doctor::{Check, Verdict};
+use crate::admin::status;
+use crate::api::guard::Guard;
+use crate::api::locker::Locker;
+use crate::engine::waiter::{Claim, Deadline, Waiter};
+use crate::model::clock::Moment;
+use crate::model::config::Wait;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::holder::Holder;
+use crate::model::plan::LockOptions;
+use crate::rows::stamp::RunId;
+use crate::session::pool::LockTask;
+use crate::session::thread::task_died;
+
+type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
+
+/// A lock that can be taken, with the options for taking it. Locks are not re-entrant: two tasks
+/// of one process exclude each other.
+#[derive(Clone)]
+#[must_use = "nothing is locked until `acquire` or `run` is awaited"]
+pub struct Lock {
+    locker: Locker,
+    request: LockOptions,
+    wait: Wait,
+    observer: Option<Observer>,
+}
+
+impl Lock {
+    pub(crate) fn new(locker: Locker, request: LockOptions) -> Self {
+        Self { wait: locker.settings.config.wait, locker, request, observer: None }
+    }
+
+    /// Waits this long, in place of the locker's limit.
+    pub fn wait(mut self, limit: impl Into<Wait>) -> Self {
+        self.wait = limit.into();
+        self
+    }
+
+    /// Calls `observer` with the holders when the lock turns out to be busy, and about once a second
+    /// after that. It runs in the task that awaits the acquire.
+    pub fn on_wait(mut self, observer: impl Fn(&[Holder]) + Send + Sync + 'static) -> Self {
+        self.observer = Some(Arc::new(observer));
+        self
+    }
+
+    /// Takes a named lock as one of any number of readers. MySQL and MariaDB have no such lock.
+    pub fn shared(mut self) -> Self {
+        self.request.shared = true;
+        self
+    }
+
+    /// Takes a named lock as a semaphore that lets in up to `slots` holders, from 1 to 1,000.
+    ///
+    /// Semaphores of one name share their slots, whatever their sizes, and a plain lock is slot 1.
+    pub fn slots(mut self, slots: u32) -> Self {
+        self.request.slots = Some(slots);
+        self
+    }
+
+    /// Draws a fencing token for an exclusive named lock: see [`Guard::token`]. Each is greater than
+    /// the one before. The acquire fails if the token cannot be made durable.
+    pub fn with_token(mut self) -> Self {
+        self.request.token = true;
+        self
+    }
+
+    /// Declares that the work tags its own database sessions with [`Guard::tag`]. If the run does
+    /// not end in [`Guard::release`], they are ended before the next holder starts.
+    /// `docs/databases.md` says how each server is given the tag.
+    pub fn with_tagged_sessions(mut self) -> Self {
+        self.request.tags_sessions = true;
+        self
+    }
+
+    /// Leaves the changelog lock's row free for an unmodified Liquibase to take. That Liquibase must
+    /// be given [`Guard::host_description`], which makes its row a report of this lock.
+    pub fn for_liquibase(mut self) -> Self {
+        self.request.row_left_to_liquibase = true;
+        self
+    }
+
+    /// Reports this process id in the row, for a process that holds the lock on another's behalf.
+    #[doc(hidden)]
+    pub fn reported_pid(mut self, pid: u32) -> Self {
+        self.request.pid = Some(pid);
+        self
+    }
+
+    /// Checks the names and options, as an acquire does first, without asking the server.
+    pub fn validate(&self) -> Result<()> {
+        self.request.plan(&self.locker.settings).map(drop)
+    }
+
+    /// Waits for the lock. A `Busy` or `TimedOut` error names the holder. `Lost` means that a
+    /// grant had gone before the caller heard of it, and that no time was left to wait again.
+    ///
+    /// Cancel safe: whatever had been taken is given back in the background.
+    pub async fn acquire(&self) -> Result<Guard> {
+        let started = Moment::now();
+        loop {
+            let guard = self.await_grant(started.elapsed()).await?;
+            // The caller may have been frozen, or the session ended, since the grant. No work has
+            // begun, so it is still a waiter.
+            match guard.check() {
+                Err(_)
+                    if Deadline::after(self.wait, started.elapsed()).time_left()
+                        > Duration::ZERO => {}
+                checked => return checked.map(|()| guard),
+            }
+        }
+    }
+
+    async fn await_grant(&self, waited: Duration) -> Result<Guard> {
+        let plan = self.request.plan(&self.locker.settings)?;
+        let Some(pool) = self.locker.pool.clone() else {
+            tracing::warn!(
+                "strategy none: {} is not taken, and nothing keeps others out",
+                plan.label()
+            );
+            return Ok(Guard::of_nothing());
+        };
+        let span = tracing::info_span!("acquire", lock = plan.names[0].as_str(), strategy = %pool.settings.config.strategy);
+        let (news, mut holders) = watch::channel(Vec::new());
+        let (caller, mut outcome) = oneshot::channel();
+        let (limit, news) = (self.wait, self.observer.is_some().then_some(news));
+        let claim = Claim::new(pool.clone(), plan, RunId::new()?);
+        let serve = async move {
+            Waiter::new(claim, Deadline::after(limit, waited), news).serve(caller).await
+        };
+        let task = span.in_scope(|| LockTask::spawn(pool, serve));
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut outcome => {
+                    return Ok(outcome.unwrap_or_else(|_| Err(task_died()))?.kept_by(task));
+                }
+                Ok(()) = holders.changed() => {
+                    let holders = holders.borrow_and_update().clone();
+                    self.observer.iter().for_each(|observer| observer(&holders));
+                }
+            }
+        }
+    }
+
+    /// Takes the lock if it is free now. For the holder's name, acquire with a wait of zero.
+    ///
+    /// Cancel safe, as [`acquire`](Self::acquire) is.
+    pub async fn try_acquire(&self) -> Result<Option<Guard>> {
+        match self.clone().wait(Duration::ZERO).acquire().await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Runs `work` under the lock. If the lock is lost, `work` is dropped and the error is `Lost`.
+    /// Any other failure to release is only logged, since the work is done.
+    ///
+    /// Cancel safe: `work` is dropped, and then the lock is released.
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let guard = self.acquire().await?;
+        let output = tokio::select! {
+            biased;
+            loss = guard.lost() => return Err(loss),
+            output = work => output,
+        };
+        match guard.release().await {
+            Err(error) if error.kind() == ErrorKind::Lost => return Err(error),
+            Err(error) => tracing::warn!("{error}"),
+            Ok(()) => {}
+        }
+        Ok(output)
+    }
+
+    /// Double-checked locking: runs `work` under the lock unless `is_done` says that there is nothing
+    /// to do. It is asked before locking, so that idle instances never queue, and again under the
+    /// lock. `None` means that `work` was skipped.
+    ///
+    /// Cancel safe, as [`run`](Self::run) is.
+    pub async fn run_unless<T, E, F>(
+        &self,
+        mut is_done: impl FnMut() -> F,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<Option<T>, E>
+    where
+        F: Future<Output = Result<bool, E>>,
+        E: From<Error>,
+    {
+        self.validate()?;
+        if is_done().await? {
+            return Ok(None);
+        }
+        self.run(async move { if is_done().await? { Ok(None) } else { work.await.map(Some) } })
+            .await?
+    }
+
+    /// This lock's holders and leftover rows, including a holder that reports in no table.
+    ///
+    /// Cancel safe.
+    pub async fn status(&self) -> Result<Vec<Holder>> {
+        let names = self.request.checked_names()?;
+        self.locker
+            .with_session(|pool, mut session| async move {
+                (status::of_locks(&mut session, &names, pool.settings.reports()).await, session)
+            })
+            .await
+    }
+
+    /// Removes this lock's stale rows.
+    ///
+    /// If the future is dropped, the clear still runs to its end.
+    pub async fn clear(&self) -> Result<Cleared> {
+        self.clear_rows(false).await
+    }
+
+    /// Ends this lock's holders and removes its rows, foreign ones too. A holder that is alive can
+    /// overlap its successor until it notices.
+    ///
+    /// If the future is dropped, the clear still runs to its end.
+    pub async fn force_clear(&self) -> Result<Cleared> {
+        self.clear_rows(true).await
+    }
+
+    async fn clear_rows(&self, force: bool) -> Result<Cleared> {
+        let names = self.request.checked_names()?;
+        self.locker
+            .with_session(move |pool, mut session| async move {
+                (clear::clear(&mut session, &pool.settings, &names, force).await, session)
+            })
+            .await
+    }
+
+    /// Describes the server, and proves on a scratch key that one session keeps another out. It
+    /// takes no real lock and changes no table.
+    ///
+    /// Cancel safe.
+    pub async fn diagnose(&self) -> Result<Vec<Check>> {
+        let names = self.request.checked_names()?;
+        if self.locker.pool.is_none() {
+            return Ok(vec![doctor::check(
+                "exclusion",
+                Verdict::Unsafe,
+                "strategy none keeps nobody out",
+            )]);
+        }
+        self.locker
+            .with_session(|pool, mut session| async move {
+                (doctor::diagnose(&pool, &mut session, &names).await, session)
+            })
+            .await
+    }
+}
+
+impl fmt::Debug for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock")
+            .field("request", &self.request)
+            .field("wait", &self.wait)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,50 @@
+//! When a wait runs out.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::time::Instant;
+
+use crate::model::config::Wait;
+use crate::model::error::{Error, ErrorKind};
+
+/// How far past the limit a wait may run when the server has gone silent.
+pub(super) const OVERTIME: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    limit: Wait,
+    /// `None` for a wait without end, or one too long to count.
+    end_of_overtime: Option<Instant>,
+}
+
+impl Deadline {
+    pub fn after(limit: Wait, waited: Duration) -> Self {
+        let end_of_overtime = match limit {
+            Wait::For(limit) => {
+                Instant::now().checked_add(limit.saturating_sub(waited).saturating_add(OVERTIME))
+            }
+            Wait::Forever => None,
+        };
+        Self { limit, end_of_overtime }
+    }
+
+    pub fn end_of_overtime(self) -> Option<Instant> {
+        self.end_of_overtime
+    }
+
+    pub fn time_left(self) -> Duration {
+        let left = |end: Instant| end.saturating_duration_since(Instant::now());
+        self.end_of_overtime.map_or(Duration::MAX, |end| left(end).saturating_sub(OVERTIME))
+    }
+
+    pub fn missed(self, label: &str) -> Error {
+        match self.limit {
+            Wait::For(limit) if !limit.is_zero() => Error::new(
+                ErrorKind::TimedOut,
+                format!("{label} is still busy after {}", format_duration(limit)),
+            ),
+            _ => Error::new(ErrorKind::Busy, format!("{label} is busy")),
+        }
+    }
+}

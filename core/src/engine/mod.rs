@@ -1,0 +1,6 @@
+//! One acquisition from start to end: the wait, the hold loop and the verdict on its release.
+
+pub(crate) mod deadline;
+pub(crate) mod hold;
+pub(crate) mod tenure;
+pub(crate) mod waiter;

@@ -1,0 +1,157 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer};
+
+use crate::model::duration;
+use crate::model::error::Error;
+
+/// Where and how to lock. Keys are named as the command's flags, and durations are written as
+/// `500ms`, `30s` or `5m`. `Debug` hides the URL and the password.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Config {
+    /// The database. Only [`Strategy::None`] works without one.
+    pub url: Option<SecretString>,
+    /// The account, where the URL names none.
+    pub user: Option<String>,
+    /// The password, where the URL has none.
+    pub password: Option<SecretString>,
+    /// A file whose first line is the password.
+    pub password_file: Option<PathBuf>,
+    /// How long connecting may take. Default: the URL's limit, or 10 seconds.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub connect_timeout: Option<Duration>,
+    /// What holds the lock.
+    pub strategy: Strategy,
+    /// How long an acquire waits. Default: 5 minutes.
+    pub wait: Wait,
+    /// Keeps a `table` or `lease` row fresh.
+    pub heartbeat: bool,
+    /// How often a row is refreshed. Default: 10 seconds; at most a third of the timeout.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub heartbeat_rate: Option<Duration>,
+    /// How long a silent holder keeps the lock. Default: 30 seconds; at least 1.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub heartbeat_timeout: Option<Duration>,
+    /// How long a lease lasts. Default: 10 minutes.
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub ttl: Option<Duration>,
+    /// The default schema, which is part of the changelog lock's key. Default: the session's.
+    pub schema: Option<String>,
+    /// Where the tables live. Default: the default schema.
+    pub table_schema: Option<String>,
+    /// The changelog lock's table. Default: `DATABASECHANGELOGLOCK`.
+    pub table: Option<String>,
+    /// Takes the schemas' letter case as written, as Liquibase's `preserveSchemaCase` does.
+    pub preserve_schema_case: bool,
+    /// What the row says of this holder, in at most 100 bytes. Default: `user@host`.
+    pub owner: Option<String>,
+    /// Touches no table. Implies `ignore_table_lock`.
+    pub no_report: bool,
+    /// Leaves a foreign row alone, and does not wait for it.
+    pub ignore_table_lock: bool,
+    /// Takes session locks even where they would exclude nobody.
+    pub allow_unsafe_server: bool,
+}
+
+impl Config {
+    /// The defaults, on the database at `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: Some(url.into().into()), ..Self::default() }
+    }
+}
+
+/// What holds a lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// The database's own session lock. The row is only a report.
+    #[default]
+    Session,
+    /// The row itself, as in stock Liquibase, with or without a heartbeat.
+    Table,
+    /// A row that expires. For named locks only.
+    Lease,
+    /// Nothing: every acquire succeeds at once, and no connection is opened.
+    None,
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Session => "session",
+            Self::Table => "table",
+            Self::Lease => "lease",
+            Self::None => "none",
+        })
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        [Self::Session, Self::Table, Self::Lease, Self::None]
+            .into_iter()
+            .find(|strategy| strategy.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| {
+                Error::bad_setting(
+                    "strategy",
+                    format!("{text:?} is not session, table, lease or none"),
+                )
+            })
+    }
+}
+
+/// How long to wait for a busy lock. A [`Duration`] converts into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// At most this long. Zero makes one attempt.
+    For(Duration),
+    /// Until the lock is granted.
+    Forever,
+}
+
+impl Default for Wait {
+    fn default() -> Self {
+        Self::For(Duration::from_secs(5 * 60))
+    }
+}
+
+impl From<Duration> for Wait {
+    fn from(limit: Duration) -> Self {
+        Self::For(limit)
+    }
+}
+
+impl FromStr for Wait {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.trim().eq_ignore_ascii_case("forever") {
+            return Ok(Self::Forever);
+        }
+        let limit = duration::parse_duration("wait", text);
+        limit
+            .map(Self::For)
+            .map_err(|error| error.with_help("to wait without limit, write forever"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Strategy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Wait {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,118 @@
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use humantime::format_duration;
+
+use crate::model::config::Strategy;
+
+/// A holder of a lock, or a row that one left behind. `None` means unknown.
+///
+/// The texts come from the database, where anyone may have written them. `Display` escapes them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The lock's name.
+    pub lock: String,
+    /// Whether the holder is there.
+    pub state: State,
+    /// How it holds the lock.
+    pub mode: Mode,
+    /// What holds the lock. A foreign row counts as `table`.
+    pub strategy: Strategy,
+    /// The owner that the row gives, or the whole text of a foreign row.
+    pub owner: Option<String>,
+    /// The holder's process id, on its own machine.
+    pub pid: Option<u32>,
+    /// When it took the lock, on its own clock.
+    pub since: Option<SystemTime>,
+    /// When its lease expires, on the server's clock.
+    pub expires: Option<SystemTime>,
+    /// The server's id for its session.
+    pub session: Option<String>,
+    /// The tag of this one acquisition.
+    pub tag: Option<String>,
+    /// How many sessions wait in the server for the lock.
+    pub waiters: Option<u32>,
+}
+
+/// Whether a [`Holder`] is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It holds the lock.
+    Held,
+    /// It is gone, and its row blocks no dblock.
+    Stale,
+    /// There is a row, and no way to check on its writer at a glance.
+    Unverified,
+}
+
+/// How a lock is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Alone.
+    Exclusive,
+    /// Beside other readers.
+    Shared,
+    /// In one slot of a semaphore.
+    Slot,
+}
+
+impl Holder {
+    /// How long ago it took the lock, in whole seconds, or minutes once that is over ten.
+    pub fn age(&self) -> Option<Duration> {
+        Some(rounded(self.since?.elapsed().unwrap_or_default()))
+    }
+}
+
+fn rounded(duration: Duration) -> Duration {
+    let seconds = duration.as_secs();
+    Duration::from_secs(if seconds < 600 { seconds } else { seconds - seconds % 60 })
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.state {
+            State::Held => "held by ",
+            State::Stale => "left behind by ",
+            State::Unverified => "marked as held by ",
+        })?;
+        let owner = self.owner.as_deref().unwrap_or("an unnamed holder");
+        let pid = self.pid.map(|pid| format!("pid {pid}"));
+        let session = self.session.as_ref().map(|session| format!("session {session}"));
+        let details = pid.into_iter().chain(session).collect::<Vec<_>>().join(", ");
+        let who =
+            if details.is_empty() { owner.to_owned() } else { format!("{owner} ({details})") };
+        for c in who.chars() {
+            if c.is_control() { write!(f, "{}", c.escape_default())? } else { write!(f, "{c}")? }
+        }
+        if let Some(age) = self.age().filter(|_| self.state != State::Stale) {
+            write!(f, " for {}", format_duration(age))?;
+        }
+        match self.expires.and_then(|expires| expires.duration_since(SystemTime::now()).ok()) {
+            Some(left) => write!(f, ", expires in {}", format_duration(rounded(left))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Held => "held",
+            Self::Stale => "stale",
+            Self::Unverified => "unverified",
+        })
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Exclusive => "exclusive",
+            Self::Shared => "shared",
+            Self::Slot => "slot",
+        })
+    }
+}

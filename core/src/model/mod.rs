@@ -1,0 +1,10 @@
+//! Plain values. Nothing here knows of a server.
+
+pub(crate) mod clock;
+pub(crate) mod config;
+pub(crate) mod duration;
+pub(crate) mod error;
+pub(crate) mod holder;
+pub(crate) mod name;
+pub(crate) mod plan;
+pub(crate) mod settings;

@@ -1,0 +1,82 @@
+//! Lock names, and the digests that keys and rows are made from.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+
+use crate::model::error::{Error, Result};
+
+pub(crate) const CHANGELOG: &str = "changelog";
+const MAX_NAME_CHARS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Name(String);
+
+impl Name {
+    pub fn new(text: &str) -> Result<Self> {
+        check_text("lock", text, MAX_NAME_CHARS)?;
+        Ok(Self(text.to_owned()))
+    }
+
+    pub fn changelog() -> Self {
+        Self(CHANGELOG.to_owned())
+    }
+
+    pub fn is_changelog(&self) -> bool {
+        self.0 == CHANGELOG
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Stands for the name in tables, where it compares exactly under every collation.
+    pub fn row_id(&self) -> String {
+        hex::encode(digest(&self.0))
+    }
+
+    /// Slot 1 is the plain lock. A name has no NUL, so no other name gives these texts.
+    pub fn slot_text(&self, slot: u32) -> String {
+        if slot == 1 { self.0.clone() } else { format!("{}\0slot {slot}", self.0) }
+    }
+
+    pub fn turnstile_text(&self) -> String {
+        format!("{}\0turnstile", self.0)
+    }
+
+    /// The `--lock` option that picks this lock in a shell, with a leading space.
+    pub fn as_option(&self) -> String {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "_.:/-".contains(c);
+        if self.is_changelog() {
+            String::new()
+        } else if self.0.chars().all(plain) && !self.0.starts_with('-') {
+            format!(" --lock {}", self.0)
+        } else {
+            format!(" --lock='{}'", self.0.replace('\'', r"'\''"))
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+/// The SHA-256 digest of `text`, which an adapter cuts to its server's key form.
+pub fn digest(text: &str) -> [u8; 32] {
+    Sha256::digest(text).into()
+}
+
+pub(crate) fn check_text(setting: &'static str, text: &str, max_chars: usize) -> Result<()> {
+    let problem = if text.is_empty() {
+        "it is empty".to_owned()
+    } else if text.chars().nth(max_chars).is_some() {
+        format!("it is longer than {max_chars} characters")
+    } else if text.contains(char::is_control) {
+        format!("{text:?} has a control character")
+    } else {
+        return Ok(());
+    };
+    Err(Error::bad_setting(setting, problem))
+}

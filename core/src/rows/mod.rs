@@ -1,0 +1,11 @@
+//! The rows that hold or report a lock: their text, their tables, and who may replace them.
+
+pub(crate) mod changelog;
+pub(crate) mod claim;
+pub(crate) mod named;
+pub(crate) mod orphans;
+pub(crate) mod rule;
+pub(crate) mod stamp;
+pub(crate) mod store;
+pub(crate) mod take;
+pub(crate) mod tokens;

@@ -1,0 +1,6 @@
+//! What holds a lock: how it is claimed, renewed and released, and for how long that is good.
+
+pub(crate) mod attempt;
+pub(crate) mod keys;
+pub(crate) mod row;
+pub(crate) mod session;
