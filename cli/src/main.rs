@@ -1,22 +1,21 @@
 //! The `dblock` command: runs a program while holding a database session lock.
 
-mod arguments;
-mod clear;
-mod doctor;
-mod failure;
-mod liquibase;
-mod log;
+mod commands;
+mod keeper;
 mod output;
-mod run;
+mod process;
 mod settings;
-mod status;
+mod supervise;
+mod wrap;
 
 use std::process::ExitCode;
 
 use clap::ArgMatches;
 use clap_complete::Shell;
 
-use crate::failure::{Failure, Outcome};
+use crate::commands::{arguments, clear, doctor, run, status};
+use crate::output::failure::{self, Failure, Outcome};
+use crate::output::{log, text};
 use crate::settings::Settings;
 
 fn main() -> ExitCode {
@@ -27,17 +26,17 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(subcommand: &str, flags: &ArgMatches) -> Outcome {
-    let mut text = Vec::new();
+    let mut page = Vec::new();
     match subcommand {
         "completions" => {
             if let Some(&shell) = flags.get_one::<Shell>("shell") {
-                clap_complete::generate(shell, &mut arguments::command(), "dblock", &mut text);
+                clap_complete::generate(shell, &mut arguments::command(), "dblock", &mut page);
             }
         }
-        "man" => arguments::write_manual(&mut text)?,
+        "man" => arguments::write_manual(&mut page)?,
         _ => return with_settings(subcommand, flags),
     }
-    output::print(String::from_utf8_lossy(&text).trim_end()).map(|()| 0)
+    text::print(String::from_utf8_lossy(&page).trim_end()).map(|()| 0)
 }
 
 fn with_settings(subcommand: &str, flags: &ArgMatches) -> Outcome {

@@ -1,7 +1,7 @@
 use dblock::State;
 
-use crate::failure::Outcome;
-use crate::output::{self, printable};
+use crate::output::failure::Outcome;
+use crate::output::text::{self, printable};
 use crate::settings::Settings;
 
 pub async fn clear(settings: &Settings, force: bool) -> Outcome {
@@ -32,7 +32,7 @@ pub async fn clear(settings: &Settings, force: bool) -> Outcome {
         lines.push("Nothing to clear.".to_owned());
     }
     if !settings.quiet {
-        lines.iter().try_for_each(|line| output::print(&printable(line)))?;
+        lines.iter().try_for_each(|line| text::print(&printable(line)))?;
     }
     Ok(0)
 }

@@ -2,8 +2,8 @@ use dblock::adapter::{Login, Url};
 use dblock::{Check, Config, Verdict};
 use serde_json::json;
 
-use crate::failure::{Failure, Outcome, UNAVAILABLE};
-use crate::output;
+use crate::output::failure::{Failure, Outcome, UNAVAILABLE};
+use crate::output::text;
 use crate::settings::{KEYS, Settings};
 
 pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
@@ -14,19 +14,19 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
     if as_json {
         let setting = |[name, value, source]: &[String; 3]| json!({ "name": name, "value": value, "source": source });
         let check = |check: &Check| json!({ "subject": check.subject, "verdict": check.verdict.to_string(), "detail": check.detail });
-        output::print_json(&json!({
+        text::print_json(&json!({
             "safe": is_safe,
             "settings": rows.iter().map(setting).collect::<Vec<_>>(),
             "checks": checks.iter().map(check).collect::<Vec<_>>(),
         }))?;
     } else {
-        output::print_table(["SETTING", "VALUE", "FROM"], rows)?;
+        text::print_table(["SETTING", "VALUE", "FROM"], rows)?;
         if !checks.is_empty() {
-            output::print("")?;
+            text::print("")?;
             let row = |check: &Check| {
                 [check.subject.to_owned(), check.verdict.to_string(), check.detail.clone()]
             };
-            output::print_table(["CHECK", "RESULT", "DETAIL"], checks.iter().map(row))?;
+            text::print_table(["CHECK", "RESULT", "DETAIL"], checks.iter().map(row))?;
         }
     }
     diagnosis?;

@@ -4,34 +4,20 @@
 //! towards the shell. The keeper, in a session of its own, holds the lock. Either kills COMMAND's
 //! process group when the other dies or the lock is lost.
 
-mod channel;
-mod events;
-mod group;
-mod hold;
-mod job;
-mod keeper;
-mod launch;
-mod nesting;
-mod progress;
-mod signals;
-mod supervisor;
-mod terminal;
-mod watchdog;
-
 use std::fs::File;
 use std::os::unix::net::UnixStream;
 
 use dblock::Strategy;
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
-use self::events::Events;
-pub use self::launch::Launch;
-use self::signals::Signals;
-use self::supervisor::Supervisor;
-use crate::failure::Outcome;
-use crate::liquibase::refuse_plugin;
+use crate::keeper::driver;
+use crate::output::failure::Outcome;
 use crate::settings::Settings;
 use crate::settings::layers::Source;
+use crate::supervise::events::Events;
+use crate::supervise::signals::Signals;
+use crate::supervise::supervisor::Supervisor;
+use crate::wrap::plugin::refuse_plugin;
 
 pub fn run(settings: &Settings) -> Outcome {
     if let Some(liquibase) =
@@ -59,7 +45,7 @@ pub fn run(settings: &Settings) -> Outcome {
             setsid()?;
             let null = File::options().read(true).write(true).open("/dev/null")?;
             dup2_stdin(&null).and(dup2_stdout(&null))?;
-            crate::block_on(keeper::keep(settings, supervisor, keepers_channel, keepers_gate))
+            crate::block_on(driver::keep(settings, supervisor, keepers_channel, keepers_gate))
         }
     }
 }

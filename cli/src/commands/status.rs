@@ -4,8 +4,8 @@ use dblock::{Holder, State};
 use humantime::{format_duration, format_rfc3339_seconds};
 use serde_json::{Value, json};
 
-use crate::failure::Outcome;
-use crate::output;
+use crate::output::failure::Outcome;
+use crate::output::text;
 use crate::settings::Settings;
 
 pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
@@ -17,15 +17,15 @@ pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
     locker.close().await;
     let holders = holders.map_err(|error| settings.blame(&error))?;
     if as_json {
-        output::print_json(&holders.iter().map(to_json).collect())?;
+        text::print_json(&holders.iter().map(to_json).collect())?;
     } else if holders.is_empty() {
-        output::print("No lock is held.")?;
+        text::print("No lock is held.")?;
     } else {
         let header = [
             "LOCK", "STATE", "MODE", "STRATEGY", "OWNER", "PID", "SESSION", "FOR", "EXPIRES",
             "WAITERS",
         ];
-        output::print_table(header, holders.iter().map(to_row))?;
+        text::print_table(header, holders.iter().map(to_row))?;
     }
     Ok(0)
 }

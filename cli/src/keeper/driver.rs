@@ -10,12 +10,12 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::channel::{Report, Request, line};
 use super::hold::hold;
-use super::progress::Sighting;
-use super::{launch, nesting};
-use crate::failure::{Failure, Outcome};
+use super::protocol::{Order, Report, line};
+use crate::output::failure::{Failure, Outcome};
 use crate::settings::Settings;
+use crate::supervise::progress::Sighting;
+use crate::wrap::{launch, nesting};
 
 const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 /// Reports pile up unread while the supervisor is stopped.
@@ -25,7 +25,7 @@ pub struct Channel(Lines<BufReader<UnixStream>>);
 
 impl Channel {
     /// `None` once the supervisor is gone. Cancel safe.
-    pub async fn next(&mut self) -> Option<Request> {
+    pub async fn next(&mut self) -> Option<Order> {
         serde_json::from_str(&self.0.next_line().await.ok()??).ok()
     }
 
@@ -49,7 +49,7 @@ pub async fn keep(
         let lock = lock(settings, locker).reported_pid(supervisor);
         lock.validate().map_err(|error| settings.blame(&error))?;
         channel.send(Report::Ready).await;
-        while let Some(Request::Acquire) = channel.next().await {
+        while let Some(Order::Acquire) = channel.next().await {
             match acquire(settings, lock.clone(), &mut channel).await? {
                 Waited::Granted(guard) => return hold(settings, guard, &mut channel, gate).await,
                 Waited::Paused => {}
@@ -106,7 +106,7 @@ async fn acquire(
                 return outcome.map(Waited::Granted).map_err(|error| settings.blame(&error));
             }
             request = channel.next() => return Ok(match request {
-                Some(Request::Pause) => Waited::Paused,
+                Some(Order::Pause) => Waited::Paused,
                 _ => Waited::Unwanted,
             }),
             Some(holders) = sightings.recv() => {

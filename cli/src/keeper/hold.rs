@@ -10,12 +10,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::channel::{Grant, Report, Request};
-use super::group::{Group, pause_after};
-use super::job::GO;
-use super::keeper::Channel;
-use crate::failure::{Failure, LOST};
+use super::driver::Channel;
+use super::protocol::{Granted, Order, Report};
+use crate::output::failure::{Failure, LOST};
+use crate::process::group::{Group, pause_after};
 use crate::settings::Settings;
+use crate::supervise::job::GO;
 
 /// What a failed COMMAND's leftover processes get between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ pub async fn hold(
     channel: &mut Channel,
     mut gate: UnixStream,
 ) -> Result<(), Failure> {
-    let grant = Grant {
+    let grant = Granted {
         tag: guard.tag(),
         session: guard.session().map(str::to_owned),
         host_description: guard.host_description(),
@@ -50,13 +50,13 @@ pub async fn hold(
                 break (false, Duration::MAX);
             }
             request = channel.next() => match request {
-                Some(Request::Check) => channel.send(Report::SafeFor(guard.safe_for())).await,
-                Some(Request::Remove(path)) => files.extend(TempPath::try_from_path(path)),
+                Some(Order::Check) => channel.send(Report::SafeFor(guard.safe_for())).await,
+                Some(Order::Remove(path)) => files.extend(TempPath::try_from_path(path)),
                 // The supervisor's watchdog is still running.
-                Some(Request::Release { succeeded }) => {
+                Some(Order::Release { succeeded }) => {
                     break (succeeded, guard.safe_for().map_or(GRACE, |left| GRACE.min(left / 4)));
                 }
-                Some(Request::Acquire | Request::Pause) => {}
+                Some(Order::Acquire | Order::Pause) => {}
                 None => break (false, Duration::ZERO),
             },
             // Four bytes that are written together arrive together.

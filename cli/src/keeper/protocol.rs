@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::progress::Sighting;
-use crate::failure::Failure;
+use crate::output::failure::Failure;
+use crate::supervise::progress::Sighting;
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum Order {
     Acquire,
-    /// Stop waiting until the next [`Request::Acquire`]. Ignored once the lock is granted.
+    /// Stop waiting until the next [`Order::Acquire`]. Ignored once the lock is granted.
     Pause,
     /// Asks for a [`Report::SafeFor`].
     Check,
@@ -26,7 +26,7 @@ pub enum Report {
     /// The settings are sound.
     Ready,
     Waiting(Sighting),
-    Granted(Grant),
+    Granted(Granted),
     SafeFor(Option<Duration>),
     /// The keeper is stopping the group, and has this long to do it.
     Lost(Duration, Failure),
@@ -35,7 +35,7 @@ pub enum Report {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Grant {
+pub struct Granted {
     pub tag: Option<String>,
     pub session: Option<String>,
     pub host_description: Option<String>,

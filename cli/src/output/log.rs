@@ -8,7 +8,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output;
+use super::text;
 use crate::settings::Settings;
 
 pub fn start(settings: &Settings) {
@@ -36,6 +36,6 @@ impl<S: Subscriber> Layer<S> for Lines {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        output::say(&line);
+        text::say(&line);
     }
 }

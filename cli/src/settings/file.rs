@@ -8,9 +8,9 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use toml::Value;
 
-use super::KEYS;
+use super::keys::KEYS;
 use super::layers::{Given, Layer, no_wait};
-use crate::failure::{BAD_SETTINGS, Failure};
+use crate::output::failure::{BAD_SETTINGS, Failure};
 
 const MAX_BYTES: u64 = 1_000_000;
 

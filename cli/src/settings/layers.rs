@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 
-use super::KEYS;
-use crate::failure::{BAD_SETTINGS, Failure, USAGE};
+use super::keys::KEYS;
+use crate::output::failure::{BAD_SETTINGS, Failure, USAGE};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -42,7 +42,7 @@ pub type Layer = Vec<(&'static str, Given)>;
 
 pub fn of_flags(flags: &ArgMatches) -> Layer {
     let is_on = |name| flags.try_get_one::<bool>(name).is_ok_and(|on| on == Some(&true));
-    let given = |key: &super::Key| {
+    let given = |key: &super::keys::Key| {
         let value = match key.value {
             Some(_) => flags.try_get_one::<String>(key.name).ok()??.clone(),
             None => is_on(key.name).then_some("true")?.to_owned(),

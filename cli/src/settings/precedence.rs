@@ -6,8 +6,8 @@ use clap::ArgMatches;
 
 use super::file;
 use super::layers::{self, Given, Layer, Layers, Source};
-use crate::failure::Failure;
-use crate::liquibase::{Liquibase, is_launcher};
+use super::liquibase::{Liquibase, is_launcher};
+use crate::output::failure::Failure;
 
 const DECIDES_THE_LOCK: &[&str] =
     &["url", "schema", "table-schema", "table", "preserve-schema-case"];

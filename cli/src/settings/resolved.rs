@@ -1,20 +1,15 @@
 //! Gathers the settings from all their sources, and turns them into the library's.
 
-pub mod file;
-mod keys;
-pub mod layers;
-mod precedence;
-
 use std::ffi::OsString;
 
 use clap::ArgMatches;
 use dblock::adapter::Login;
 use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy};
 
-pub use self::keys::{KEYS, Key, Reach};
-use self::layers::{Layers, Source};
-use crate::failure::{self, Failure};
-use crate::liquibase::Liquibase;
+use super::layers::{self, Layers, Source};
+use super::liquibase::Liquibase;
+use super::precedence;
+use crate::output::failure::{self, Failure};
 
 pub struct Settings {
     pub layers: Layers,

@@ -14,12 +14,12 @@ use nix::sys::signal::Signal::{self, SIGCHLD, SIGKILL, SIGSTOP, SIGTSTP};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::channel::{Report, Request, line};
-use super::group::Group;
 use super::job::Job;
 use super::signals::{FATAL, Signals};
 use super::watchdog::{Action, Watchdog};
-use crate::failure::Failure;
+use crate::keeper::protocol::{Order, Report, line};
+use crate::output::failure::Failure;
+use crate::process::group::Group;
 
 pub enum Event {
     Report(Report),
@@ -66,7 +66,7 @@ impl Events {
     }
 
     /// A keeper that cannot hear this has ended, which is an event of its own.
-    pub fn send(&mut self, request: &Request) {
+    pub fn send(&mut self, request: &Order) {
         if let Some(channel) = &mut self.channel {
             let _ = channel.get_mut().write_all(&line(request));
         }
@@ -94,9 +94,9 @@ impl Events {
                 }
             }
             match self.watchdog.act() {
-                Some(Action::Ask) => self.send(&Request::Check),
+                Some(Action::Ask) => self.send(&Order::Check),
                 // The job goes first, while the lock is still held.
-                Some(Action::Bite) => {
+                Some(Action::Kill) => {
                     self.job.iter().for_each(|job| job.group.signal(SIGKILL));
                     let _ = kill(self.keeper, SIGKILL);
                     let end = wait(self.keeper, 0);

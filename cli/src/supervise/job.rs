@@ -11,9 +11,9 @@ use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{self, *};
 use nix::unistd::{Pid, getpid, tcsetpgrp};
 
-use super::group::Group;
 use super::signals::{FATAL, stop_own_job};
 use super::terminal::Terminal;
+use crate::process::group::Group;
 
 /// The keeper's answer at the gate while the lock is held.
 pub const GO: u8 = 1;

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use serde::{Deserialize, Serialize};
 
-use crate::output::{printable, say};
+use crate::output::text::{printable, say};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -32,13 +32,13 @@ impl Sighting {
 }
 
 #[derive(Default)]
-pub struct Progress {
+pub struct WaitDisplay {
     live: Option<ProgressBar>,
     logged: Option<Instant>,
     has_named: bool,
 }
 
-impl Progress {
+impl WaitDisplay {
     pub fn show(&mut self, Sighting { line, is_named }: &Sighting) {
         let can_redraw = std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         // A holder that has only just come has not written its row yet.

@@ -8,16 +8,16 @@ use std::time::Instant;
 use nix::errno::Errno;
 use nix::sys::signal::Signal::{SIGINT, SIGTSTP};
 
-use super::channel::{Grant, Report, Request};
 use super::events::{Event, Events};
-use super::group::Group;
-use super::launch::{self, Launch};
-use super::progress::Progress;
+use super::progress::WaitDisplay;
 use super::signals::{CtrlC, die_of_ctrl_c, stop_own_job};
 use super::terminal::Terminal;
 use super::watchdog::Watchdog;
-use crate::failure::{CANNOT_START, Failure, LOST, NOT_FOUND, Outcome};
+use crate::keeper::protocol::{Granted, Order, Report};
+use crate::output::failure::{CANNOT_START, Failure, LOST, NOT_FOUND, Outcome};
+use crate::process::group::Group;
 use crate::settings::Settings;
+use crate::wrap::launch::{self, Launch};
 
 pub struct Supervisor<'a> {
     settings: &'a Settings,
@@ -52,7 +52,7 @@ impl<'a> Supervisor<'a> {
             Err(Early::KeeperGone) => None,
         };
         let succeeded = matches!(outcome, Some(Ok(0)));
-        self.events.send(&Request::Release { succeeded });
+        self.events.send(&Order::Release { succeeded });
         while self.events.keeper_ended_in_order.is_none()
             && !matches!(self.events.next()?, Event::Interrupted(_))
         {}
@@ -84,10 +84,10 @@ impl<'a> Supervisor<'a> {
         }
         let grant = self.acquire()?;
         self.events.watchdog = Watchdog::Starting { asked: Instant::now() };
-        self.events.send(&Request::Check);
+        self.events.send(&Order::Check);
         let launch = Launch::new(self.settings, &grant)?;
         if let Some(file) = &launch.file {
-            self.events.send(&Request::Remove(file.path().to_owned()));
+            self.events.send(&Order::Remove(file.path().to_owned()));
         }
         if let Some(script) = &unless {
             self.skip_if(launch.check(script), true)?;
@@ -95,10 +95,10 @@ impl<'a> Supervisor<'a> {
         self.supervise(launch.program(), true).map(|(code, _)| code)
     }
 
-    fn acquire(&mut self) -> Result<Grant, Early> {
+    fn acquire(&mut self) -> Result<Granted, Early> {
         loop {
-            self.events.send(&Request::Acquire);
-            let mut progress = Progress::default();
+            self.events.send(&Order::Acquire);
+            let mut progress = WaitDisplay::default();
             while let Some(report) = self.next_report()? {
                 match report {
                     Report::Granted(grant) => return Ok(grant),
@@ -107,7 +107,7 @@ impl<'a> Supervisor<'a> {
                 }
             }
             // A suspended waiter must not take the lock and sit on it.
-            self.events.send(&Request::Pause);
+            self.events.send(&Order::Pause);
             drop(progress);
             stop_own_job(SIGTSTP);
         }

@@ -7,7 +7,7 @@ use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp, tcsetpgrp};
 
-use super::group::Group;
+use crate::process::group::Group;
 
 pub struct Terminal {
     pub device: File,

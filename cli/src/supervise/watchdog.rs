@@ -14,20 +14,20 @@ pub enum Watchdog {
     },
     Resting {
         ask_at: Instant,
-        bite_at: Instant,
+        kill_at: Instant,
     },
     Waiting {
         asked: Instant,
-        bite_at: Instant,
+        kill_at: Instant,
     },
     CountingDown {
-        bite_at: Instant,
+        kill_at: Instant,
     },
 }
 
 pub enum Action {
     Ask,
-    Bite,
+    Kill,
 }
 
 impl Watchdog {
@@ -35,7 +35,7 @@ impl Watchdog {
     fn new(since: Instant, safe_for: Option<Duration>) -> Self {
         safe_for.map_or(Self::Off, |left| Self::Resting {
             ask_at: since + left / 2,
-            bite_at: since + left * 9 / 10,
+            kill_at: since + left * 9 / 10,
         })
     }
 
@@ -48,25 +48,25 @@ impl Watchdog {
     /// The lock is lost, and the keeper has `left` to stop the group and exit.
     pub fn count_down(&mut self, left: Duration) {
         *self =
-            Self::CountingDown { bite_at: Instant::now() + (left * 9 / 10).max(TIME_TO_ANSWER) };
+            Self::CountingDown { kill_at: Instant::now() + (left * 9 / 10).max(TIME_TO_ANSWER) };
     }
 
     pub fn due(&self) -> Option<Instant> {
         match *self {
             Self::Off | Self::Starting { .. } => None,
             Self::Resting { ask_at: due, .. }
-            | Self::Waiting { bite_at: due, .. }
-            | Self::CountingDown { bite_at: due } => Some(due),
+            | Self::Waiting { kill_at: due, .. }
+            | Self::CountingDown { kill_at: due } => Some(due),
         }
     }
 
     pub fn act(&mut self) -> Option<Action> {
         let now = Instant::now();
         self.due().filter(|due| *due <= now)?;
-        if let Self::Resting { bite_at, .. } = *self {
-            *self = Self::Waiting { asked: now, bite_at: bite_at.max(now + TIME_TO_ANSWER) };
+        if let Self::Resting { kill_at, .. } = *self {
+            *self = Self::Waiting { asked: now, kill_at: kill_at.max(now + TIME_TO_ANSWER) };
             return Some(Action::Ask);
         }
-        Some(Action::Bite)
+        Some(Action::Kill)
     }
 }

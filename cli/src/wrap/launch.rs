@@ -6,8 +6,8 @@ use std::process::Command;
 
 use tempfile::NamedTempFile;
 
-use super::channel::Grant;
 use super::nesting;
+use crate::keeper::protocol::Granted;
 use crate::settings::Settings;
 
 pub struct Launch {
@@ -17,7 +17,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(settings: &Settings, grant: &Grant) -> io::Result<Self> {
+    pub fn new(settings: &Settings, grant: &Granted) -> io::Result<Self> {
         let mut launch =
             Self { command: settings.command.clone(), variables: Vec::new(), file: None };
         let (Some(tag), Some(description)) = (&grant.tag, &grant.host_description) else {

@@ -7,9 +7,9 @@ use dblock::adapter::tag_markers;
 use java_properties::PropertiesWriter;
 use tempfile::NamedTempFile;
 
-use super::sources::Origin;
-use super::{DRIVER_FILE, Liquibase, is_launcher};
-use crate::run::Launch;
+use super::launch::Launch;
+use crate::settings::liquibase::sources::Origin;
+use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher};
 
 impl Liquibase {
     /// The file that this gives must last as long as the child.

@@ -5,8 +5,8 @@ use std::env::{split_paths, var_os};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::{Liquibase, is_launcher};
-use crate::failure::{BAD_SETTINGS, Failure};
+use crate::output::failure::{BAD_SETTINGS, Failure};
+use crate::settings::liquibase::{Liquibase, is_launcher};
 
 pub fn refuse_plugin(liquibase: &Liquibase, command: &[OsString]) -> Result<(), Failure> {
     let homes = var_os("LIQUIBASE_HOME").map(PathBuf::from).or_else(|| launcher_folder(command));

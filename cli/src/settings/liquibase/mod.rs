@@ -1,20 +1,17 @@
 //! Wrapping Liquibase: taking dblock's settings from its own, and tagging what it does.
 
-mod plugin;
-mod sources;
-mod tagging;
+pub mod sources;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-pub use self::plugin::refuse_plugin;
 use self::sources::{Entry, Properties, Sources, read_properties};
-use crate::failure::Failure;
+use crate::output::failure::Failure;
 use crate::settings::layers::{Given, Layer, bad_value, is_true};
 
-const DRIVER_FILE: &str = "driverPropertiesFile";
+pub const DRIVER_FILE: &str = "driverPropertiesFile";
 
 pub fn is_launcher(command: &[OsString]) -> bool {
     command
@@ -24,9 +21,9 @@ pub fn is_launcher(command: &[OsString]) -> bool {
 }
 
 pub struct Liquibase {
-    sources: Sources,
+    pub sources: Sources,
     /// The contents of the user's driver properties file.
-    driver: Properties,
+    pub driver: Properties,
 }
 
 impl Liquibase {
@@ -38,11 +35,11 @@ impl Liquibase {
         Ok(Self { driver: path.map(read_properties).transpose()?.unwrap_or_default(), sources })
     }
 
-    fn global(&self, aliases: &[&str]) -> Option<Given> {
+    pub fn global(&self, aliases: &[&str]) -> Option<Given> {
         self.sources.global(aliases).map(|entry| entry.given.clone())
     }
 
-    fn of_command(&self, name: &str) -> Option<Given> {
+    pub fn of_command(&self, name: &str) -> Option<Given> {
         self.sources.of_command(name).map(|entry| entry.given.clone())
     }
 

@@ -8,7 +8,7 @@ use encoding_rs::UTF_8;
 use encoding_rs::mem::decode_latin1;
 use java_properties::PropertiesIter;
 
-use crate::failure::Failure;
+use crate::output::failure::Failure;
 use crate::settings::file::{bad_file, read_bytes};
 use crate::settings::layers::Given;
 

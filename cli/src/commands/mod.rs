@@ -1,0 +1,7 @@
+//! The command line, and a file for each subcommand.
+
+pub mod arguments;
+pub mod clear;
+pub mod doctor;
+pub mod run;
+pub mod status;

@@ -1,0 +1,3 @@
+//! What both of a run's processes ask of the operating system.
+
+pub mod group;

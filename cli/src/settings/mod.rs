@@ -1,0 +1,11 @@
+//! Where each setting comes from. Flags, variables, file keys and help all derive from [`KEYS`].
+
+mod file;
+mod keys;
+pub mod layers;
+pub mod liquibase;
+mod precedence;
+mod resolved;
+
+pub use self::keys::{KEYS, Key, Reach};
+pub use self::resolved::Settings;

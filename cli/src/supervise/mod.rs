@@ -1,0 +1,9 @@
+//! The process that the user started. It runs COMMAND, and stands in for it towards the shell.
+
+pub mod events;
+pub mod job;
+pub mod progress;
+pub mod signals;
+pub mod supervisor;
+pub mod terminal;
+pub mod watchdog;
