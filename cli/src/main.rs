@@ -15,14 +15,17 @@ use clap_complete::Shell;
 
 use crate::commands::{arguments, clear, doctor, run, status};
 use crate::output::failure::{self, Failure, Outcome};
-use crate::output::{log, text};
+use crate::output::{log, stderr, text};
+use crate::process::limits;
 use crate::settings::Settings;
 
 fn main() -> ExitCode {
     let matches = arguments::parse();
     let outcome =
         matches.subcommand().map_or(Ok(failure::USAGE), |(name, flags)| dispatch(name, flags));
-    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+    let code = outcome.unwrap_or_else(Failure::report);
+    stderr::flush();
+    ExitCode::from(code)
 }
 
 fn dispatch(subcommand: &str, flags: &ArgMatches) -> Outcome {
@@ -36,12 +39,14 @@ fn dispatch(subcommand: &str, flags: &ArgMatches) -> Outcome {
         "man" => arguments::write_manual(&mut page)?,
         _ => return with_settings(subcommand, flags),
     }
-    text::print(String::from_utf8_lossy(&page).trim_end()).map(|()| 0)
+    text::print(String::from_utf8_lossy(&page).trim_end())?;
+    Ok(0)
 }
 
 fn with_settings(subcommand: &str, flags: &ArgMatches) -> Outcome {
+    limits::require_descriptors()?;
     let settings = Settings::resolve(flags)?;
-    log::start(&settings);
+    log::start(settings.quiet, settings.verbose);
     match subcommand {
         "run" => run::run(&settings),
         "status" => block_on(status::status(&settings, flags.get_flag("json"))),

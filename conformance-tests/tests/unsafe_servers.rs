@@ -9,7 +9,7 @@ async fn assert_refused(url: &str, reason: &str) -> Result<()> {
     for lock in [locker.changelog(), locker.named("job"), locker.named("job").slots(2)] {
         let Err(error) = lock.acquire().await else { bail!("{lock:?} was granted") };
         ensure!(error.kind() == ErrorKind::UnsafeServer, "{error:?}");
-        for words in [reason, "primary", "--strategy table --heartbeat", "--allow-unsafe-server"] {
+        for words in [reason, "primary", r#"`strategy = "table"`"#, "`allow-unsafe-server`"] {
             ensure!(error.to_string().contains(words), "{words:?} is not in: {error}");
         }
     }

@@ -20,10 +20,14 @@ pub use admin::clear::Cleared;
 pub use admin::doctor::{Check, Verdict};
 pub use api::caller::{CallerLock, Refused};
 pub use api::guard::Guard;
+pub use api::held::Held;
 pub use api::lock::Lock;
 pub use api::locker::Locker;
-pub use model::config::{Config, Strategy, Wait};
+pub use model::config::{Config, Wait};
 #[doc(hidden)]
 pub use model::duration::parse_duration;
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::holder::{Holder, Mode, State};
+pub use model::remedy::{Remedy, RemedyPart};
+pub use model::strategy::Strategy;
+pub use secrecy::{ExposeSecret, SecretString};

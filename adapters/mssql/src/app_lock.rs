@@ -64,11 +64,15 @@ pub(crate) async fn unlock(wire: &mut dyn Wire, locks: &[NativeLock]) -> Result<
     Ok(())
 }
 
-/// Whether this session has the lock, in its mode.
-pub(crate) async fn is_held(wire: &mut dyn Wire, lock: &NativeLock) -> Result<bool, Fault> {
-    let sql = "SELECT APPLOCK_MODE('public', @P1, 'Session')";
-    let [held] = one_row(wire, sql, &[name(&lock.key)?]).await?;
-    Ok(held.as_deref() == Some(mode(lock)))
+/// Whether this session has the lock, in its mode, and whether its database is writable.
+pub(crate) async fn standing(
+    wire: &mut dyn Wire,
+    lock: &NativeLock,
+) -> Result<(bool, bool), Fault> {
+    let sql = "SELECT APPLOCK_MODE('public', @P1, 'Session'), \
+               CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128))";
+    let [held, updates] = one_row(wire, sql, &[name(&lock.key)?]).await?;
+    Ok((held.as_deref() == Some(mode(lock)), updates.as_deref() == Some("READ_WRITE")))
 }
 
 /// How other sessions hold a key.

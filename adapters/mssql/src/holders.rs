@@ -51,10 +51,13 @@ fn of_one_key(requests: &[Request]) -> Option<Holders> {
     }
     let granted = requests.iter().filter(|request| request.is_granted);
     let waiters = requests.iter().filter(|request| request.is_waiting).count();
-    Some(Holders::new(
-        granted.map(|request| request.peer.clone()).collect(),
-        waiters.try_into().ok(),
-    ))
+    Some(
+        Holders::new(
+            granted.map(|request| request.peer.clone()).collect(),
+            waiters.try_into().ok(),
+        )
+        .complete(),
+    )
 }
 
 /// `None` without the grant, or on Babelfish, which lacks the view.

@@ -29,6 +29,9 @@ use async_trait::async_trait;
 use dblock_core::adapter::{Adapter, Dialect, Fault, Limits, Session};
 use dblock_core::{Config, Result};
 
+/// The driver, in the version that [`CallerLock`] takes.
+pub use tiberius;
+
 pub use crate::caller::{CallerLock, Tiberius};
 use crate::session::MsSqlSession;
 use crate::target::Target;

@@ -21,12 +21,12 @@ pub(crate) async fn tagged(
     // Without the right the view raises no error. It shows only this session, as if the run's had ended.
     require_sight(wire, probe).await?;
     let sql = format!(
-        "SELECT s.session_id, {LOGIN_TIME} FROM sys.dm_exec_sessions s \
+        "SELECT s.session_id, {LOGIN_TIME}, DB_NAME(s.database_id) FROM sys.dm_exec_sessions s \
          WHERE CHARINDEX(@P1, s.program_name) > 0 AND s.session_id <> @@SPID"
     );
     let peer = |row: Vec<_>| {
-        let [id, login_time] = row.try_into().map_err(|_| Failure::Shape)?;
-        Ok(Peer::new(id, login_time, false))
+        let [id, login_time, database] = row.try_into().map_err(|_| Failure::Shape)?;
+        Ok(Peer::new(id, login_time, false).in_database(database))
     };
     wire.run(&sql, &[tag]).await?.into_iter().map(peer).collect()
 }
@@ -65,5 +65,5 @@ fn unnamed_holder(probe: &Probe) -> Fault {
         _ => "sys.dm_tran_locks does not tell its key from others that start the same way",
     };
     Fault::new(FaultKind::Unsupported, format!("cannot tell which session holds the lock: {cause}"))
-        .with_help("stop the holder's process, or KILL the session that `dblock status` names")
+        .with_help("stop the holder's process, or KILL the session that the lock's status names")
 }

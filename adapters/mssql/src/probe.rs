@@ -13,6 +13,8 @@ const DESCRIBE: &str = "SELECT CAST(@@SPID AS int), DB_NAME(), SCHEMA_NAME(), US
     CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), \
     (SELECT CAST(delayed_durability AS int) FROM sys.databases WHERE name = DB_NAME())";
 
+pub(crate) const READ_ONLY: &str =
+    "its database is read-only, and a primary does not see a replica's locks";
 const FORCED_DELAY: &str = "2";
 pub(crate) const BABELFISH: &str = "Babelfish";
 
@@ -53,9 +55,7 @@ impl Probe {
                 "it is Babelfish, where sp_getapplock can leak locks and crash the server".into(),
             ),
             (_, Some("READ_WRITE")) => None,
-            (_, Some(_)) => Some(
-                "its database is read-only, and a primary does not see a replica's locks".into(),
-            ),
+            (_, Some(_)) => Some(READ_ONLY.into()),
             (_, None) => Some("it does not say whether its database is a read-only replica".into()),
         };
         server.volatile_because = match (database.as_deref(), durability.as_deref()) {

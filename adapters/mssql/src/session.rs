@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use dblock_core::Remedy;
 use dblock_core::adapter::{
     Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement,
 };
 
-use crate::probe::{Edition, Probe};
+use crate::probe::{Edition, Probe, READ_ONLY};
 use crate::wire::{Wire, one_row};
 use crate::{app_lock, grants, holders, peers};
 
@@ -39,7 +40,14 @@ impl MsSqlSession {
     /// A reset or a failover takes all of a session's locks, so the oldest stands for the rest.
     async fn is_intact(&mut self) -> Result<bool, Fault> {
         match self.held.first() {
-            Some(oldest) => app_lock::is_held(&mut *self.wire, oldest).await,
+            Some(oldest) => {
+                let (is_held, is_writable) = app_lock::standing(&mut *self.wire, oldest).await?;
+                if !is_writable && !self.allows_unsafe && self.probe.server.unsafe_because.is_none()
+                {
+                    return Err(Fault::unsafe_server(READ_ONLY));
+                }
+                Ok(is_held)
+            }
             None => {
                 let [id] = one_row(&mut *self.wire, "SELECT CAST(@@SPID AS int)", &[]).await?;
                 Ok(id.as_ref() == Some(&self.probe.id))
@@ -82,7 +90,8 @@ impl Session for MsSqlSession {
         // Its APPLOCK_TEST tries the lock, and each refusal brings the crash nearer.
         if self.probe.edition == Edition::Babelfish && !self.allows_unsafe {
             let fault = Fault::new(FaultKind::Unsafe, "asking Babelfish about a lock can crash it");
-            return Err(fault.with_help("accept the risk with --allow-unsafe-server"));
+            return Err(fault
+                .with_remedy(Remedy::new("accept the risk with ").setting("allow-unsafe-server")));
         }
         let mut holders = holders::holders(&mut *self.wire, key).await?;
         // APPLOCK_TEST overlooks the session's own locks.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Login, Parameters};
-use dblock_core::{Config, Error, Result};
+use dblock_core::{Config, Error, Remedy, Result};
 use secrecy::ExposeSecret;
 use tiberius::AuthMethod;
 
@@ -62,8 +62,12 @@ impl Target {
         refuse_the_rest(parameters)?;
 
         let user = user.ok_or_else(|| {
-            Error::bad_setting("user", "none is set, and SQL Server needs a login")
-                .with_help("put it in the URL, or set DBLOCK_USER and DBLOCK_PASSWORD")
+            Error::bad_setting("user", "none is set, and SQL Server needs a login").with_remedy(
+                Remedy::new("put it in the URL, or set ")
+                    .setting("user")
+                    .text(" and ")
+                    .setting("password"),
+            )
         })?;
         let password = password.as_ref().map_or("", ExposeSecret::expose_secret);
         let program = program.as_deref().unwrap_or("dblock");

@@ -10,7 +10,7 @@ use mysql_async::prelude::Queryable;
 use crate::dialect::MySql;
 use crate::fault::fault;
 use crate::probe::Probe;
-use crate::user_lock;
+use crate::user_lock::UserLocks;
 
 /// A lock on the caller's own [`Conn`]. See [`dblock_core::CallerLock`] for what it promises.
 ///
@@ -54,11 +54,12 @@ impl Driver for MySqlAsync {
         lock: &NativeLock,
         wait: Duration,
     ) -> Result<bool, Fault> {
-        user_lock::lock(conn, server.product.starts_with("MariaDB"), lock, wait).await
+        let is_mariadb = server.product.starts_with("MariaDB");
+        UserLocks { is_mariadb, needs_writable: false }.lock(conn, lock, wait).await
     }
 
     async fn unlock(conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {
-        user_lock::unlock(conn, locks).await
+        UserLocks { is_mariadb: false, needs_writable: false }.unlock(conn, locks).await
     }
 
     /// A plain drop would hand it to its pool, lock and all. One poll marks it as closed.

@@ -20,6 +20,10 @@ impl Dialect for MySql {
         Key::new(format!("dblock.{}", hex::encode(&digest[..24])))
     }
 
+    fn schemas_are_databases(&self) -> bool {
+        true
+    }
+
     fn quote(&self, identifier: &str) -> String {
         format!("`{}`", identifier.replace('`', "``"))
     }

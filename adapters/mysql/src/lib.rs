@@ -12,23 +12,27 @@ mod target;
 mod tls;
 mod user_lock;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{Adapter, Dialect, Fault, Limits, Session};
 use dblock_core::{Config, Result};
 
+/// The driver, in the version that [`CallerLock`] takes.
+pub use mysql_async;
+
 pub use crate::caller::{CallerLock, MySqlAsync};
 use crate::session::MySqlSession;
 use crate::target::Target;
 
 /// One MySQL or MariaDB database.
-pub struct MySqlAdapter(Target);
+pub struct MySqlAdapter(Arc<Target>);
 
 impl MySqlAdapter {
     /// Reads a MySQL or JDBC URL and any certificates that it names. It opens no connection.
     pub fn new(config: &Config) -> Result<Self> {
-        Target::new(config).map(Self)
+        Target::new(config).map(Arc::new).map(Self)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use dblock_core::adapter::{Fault, FaultKind, Server};
 use mysql_async::Conn;
 
-use crate::user_lock::rows;
+use crate::user_lock::{READ_ONLY, rows};
 
 /// Servers that speak the protocol, and whose lock functions are stubs or stop at one node.
 const LOOK_ALIKES: &[&str] = &["Vitess", "SingleStore", "MemSQL", "Doris", "StarRocks", "Dolt"];
@@ -87,7 +87,7 @@ fn topology_problem(version: &str, variables: &HashMap<String, String>) -> Optio
         {
             "it is in multi-primary Group Replication, and other members do not see its locks"
         } else if is_on("read_only") || is_on("innodb_read_only") {
-            "it is a read-only replica, whose locks the primary does not see"
+            READ_ONLY
         } else {
             return None;
         };

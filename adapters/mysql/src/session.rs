@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,17 +13,19 @@ use crate::dialect::{MySql, inline, literal};
 use crate::fault::{NO_SUCH_SESSION, fault};
 use crate::probe::Probe;
 use crate::target::Target;
-use crate::user_lock::{self, Prepared, get_lock_call, name, rows, value};
+use crate::user_lock::{UserLocks, get_lock_call, name, rows};
 
 pub(crate) struct MySqlSession {
     conn: Conn,
     probe: Probe,
-    tries: u64,
-    prepared: Option<Prepared>,
+    target: Arc<Target>,
+    locks: UserLocks,
+    /// Oldest first.
+    held: Vec<NativeLock>,
 }
 
 impl MySqlSession {
-    pub async fn open(target: &Target, limits: Limits) -> Result<Self, Fault> {
+    pub async fn open(target: &Arc<Target>, limits: Limits) -> Result<Self, Fault> {
         let (mut conn, tls) =
             target.connect().await.map_err(|fault| fault.context(&target.place))?;
         let mut probe = Probe::run(&mut conn).await?;
@@ -39,9 +42,11 @@ impl MySqlSession {
              lock_wait_timeout = {statement}, innodb_lock_wait_timeout = {statement}, \
              sql_select_limit = DEFAULT, sql_safe_updates = 0, {running}"
         );
+        let needs_writable = !target.allows_unsafe && probe.server.unsafe_because.is_none();
+        let locks = UserLocks { is_mariadb: probe.is_mariadb, needs_writable };
         match conn.query_drop(settings).await.map_err(fault) {
             Err(fault) if probe.server.unsafe_because.is_none() => Err(fault),
-            _ => Ok(Self { conn, probe, tries: 0, prepared: None }),
+            _ => Ok(Self { conn, probe, target: target.clone(), locks, held: Vec::new() }),
         }
     }
 
@@ -49,6 +54,10 @@ impl MySqlSession {
         let right = if self.probe.is_mariadb { "CONNECTION ADMIN" } else { "CONNECTION_ADMIN" };
         format!("GRANT {right} ON *.* TO {}", self.probe.server.grantee)
     }
+}
+
+fn session_number(id: &str) -> Result<u64, Fault> {
+    id.parse().map_err(|_| Fault::unexpected("the list of sessions", id))
 }
 
 #[async_trait]
@@ -62,34 +71,20 @@ impl Session for MySqlSession {
     }
 
     async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        self.tries += u64::from(wait.is_zero());
-        // A session that locks only once spends no round trip on preparing. The server may refuse it.
-        if self.tries == 2 && wait.is_zero() {
-            self.prepared = Prepared::new(&mut self.conn).await.ok();
-        }
-        match &self.prepared {
-            Some(prepared) if wait.is_zero() && Prepared::suits(lock) => {
-                prepared.try_lock(&mut self.conn, &lock.key).await
-            }
-            _ => user_lock::lock(&mut self.conn, self.probe.is_mariadb, lock, wait).await,
-        }
+        let is_granted = self.locks.lock(&mut self.conn, lock, wait).await?;
+        self.held.extend(is_granted.then(|| lock.clone()));
+        Ok(is_granted)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
-        match (&self.prepared, locks) {
-            (Some(prepared), [lock]) if Prepared::suits(lock) => {
-                prepared.unlock(&mut self.conn, &lock.key).await
-            }
-            _ => user_lock::unlock(&mut self.conn, locks).await,
-        }
+        self.held.truncate(self.held.len().saturating_sub(locks.len()));
+        self.locks.unlock(&mut self.conn, locks).await
     }
 
-    /// A proxy may answer a bare ping itself, or move the client to another session.
     async fn ping(&mut self) -> Result<(), Fault> {
-        match value(&mut self.conn, "SELECT CONNECTION_ID()").await? {
-            Some(id) if id == self.probe.id => Ok(()),
-            _ => Err(Fault::new(FaultKind::Disconnected, "a proxy has replaced the session")),
-        }
+        // On a server whose lock functions are stubs, no lock shows.
+        let oldest = self.held.first().filter(|_| self.probe.server.unsafe_because.is_none());
+        self.locks.ping(&mut self.conn, &self.probe.id, oldest).await
     }
 
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
@@ -109,12 +104,21 @@ impl Session for MySqlSession {
         let calls = tag_markers(tag).map(|marker| format!("IS_USED_LOCK({})", literal(&marker)));
         let sql = format!("SELECT {}", calls.collect::<Vec<_>>().join(", "));
         let ids = rows(&mut self.conn, &sql).await?.into_iter().flatten().flatten();
-        Ok(ids.map(|id| Peer::new(Some(id), None, false)).collect())
+        let mut peers = Vec::new();
+        for id in ids {
+            // The list leaves out other accounts' sessions, unless this one has PROCESS.
+            let sql = format!(
+                "SELECT db FROM information_schema.processlist WHERE id = {}",
+                session_number(&id)?
+            );
+            let database = rows(&mut self.conn, &sql).await?.concat().pop().flatten();
+            peers.push(Peer::new(Some(id), None, false).in_database(database));
+        }
+        Ok(peers)
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
-        let id = peer.id.as_deref().and_then(|id| id.parse::<u64>().ok());
-        let id = id.ok_or_else(|| Fault::unexpected("the list of sessions", &peer.id))?;
+        let id = session_number(peer.id.as_deref().unwrap_or_default())?;
         match self.conn.query_drop(format!("KILL CONNECTION {id}")).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_SESSION => Ok(()),
             outcome => outcome.map_err(fault).map_err(|fault| match fault.kind() {
@@ -165,6 +169,24 @@ impl Session for MySqlSession {
             ))),
             Err(fault) => Ok(Some(fault.to_string())),
         }
+    }
+
+    /// A session that waits for a semi-synchronous replica hears nothing else, and keeps its locks.
+    async fn cancel(self: Box<Self>, statement: &Statement) {
+        let Self { conn, probe, target, .. } = *self;
+        drop(conn);
+        let Ok(id) = session_number(&probe.id) else { return };
+        let Ok((mut other, _)) = target.connect().await else { return };
+        // After a restart the id is another session's, so it must be running this very statement.
+        let find = format!(
+            "SELECT 1 FROM information_schema.processlist \
+             WHERE id = {id} AND LOCATE({}, CONVERT(info USING utf8mb4)) > 0",
+            literal(&inline(statement))
+        );
+        if rows(&mut other, &find).await.is_ok_and(|found| !found.is_empty()) {
+            let _ = other.query_drop(format!("KILL CONNECTION {id}")).await;
+        }
+        let _ = other.disconnect().await;
     }
 
     async fn close(self: Box<Self>) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Fault, Host, Login, Url, bad_url};
-use dblock_core::{Config, Result};
+use dblock_core::{Config, Remedy, Result};
 use mysql_async::{Conn, DriverError, Error, OptsBuilder};
 use secrecy::ExposeSecret;
 
@@ -30,6 +30,7 @@ pub(crate) struct Target {
     /// The server logs each connection that leaves on finding no TLS, so it is asked only once.
     offers_no_tls: AtomicBool,
     pub connect_timeout: Duration,
+    pub allows_unsafe: bool,
 }
 
 impl Target {
@@ -41,7 +42,7 @@ impl Target {
             return Err(bad_url(
                 "it lets the driver choose among servers, and each has its own locks",
             )
-            .with_help("give dblock the primary's URL with --url"));
+            .with_remedy(Remedy::new("give dblock the primary's URL with ").setting("url")));
         }
         let (host, parameters) = (url.hosts.pop(), &mut url.parameters);
         let port = host.as_ref().and_then(|host| host.port).unwrap_or(DEFAULT_PORT);
@@ -81,6 +82,7 @@ impl Target {
             place: socket.unwrap_or_else(|| format!("{host} port {port}")),
             tls,
             offers_no_tls: AtomicBool::new(false),
+            allows_unsafe: config.allow_unsafe_server,
             connect_timeout: limit.map_or(DEFAULT_CONNECT_TIMEOUT, unit),
         })
     }

@@ -10,7 +10,7 @@ use crate::target::Parts;
 
 const FORM: &str = "write jdbc:oracle:thin:@//HOST:PORT/SERVICE";
 const QUOTE_IT: &str =
-    "put a password that has an @ in double quotes, or give it in DBLOCK_PASSWORD";
+    "put a password that has an @ in double quotes, or give it apart from the URL";
 
 pub(crate) fn parse(login: &Login) -> Result<Parts> {
     let rest = ["oracle:thin:", "oracle:oci:", "oracle:oci8:"]
@@ -68,8 +68,9 @@ fn parse_address(text: &str) -> Result<Address> {
         (Some(rest), _) => (true, rest),
         (_, Some(rest)) => (false, rest),
         _ if text.contains("://") => {
-            return Err(bad_url("its protocol is neither tcp nor tcps")
-                .with_help("give dblock a URL of its own with --url"));
+            return Err(bad_url("its protocol is neither tcp nor tcps").with_remedy(
+                dblock_core::Remedy::new("give dblock a URL of its own with ").setting("url"),
+            ));
         }
         _ => (false, text.strip_prefix("//").unwrap_or(text)),
     };

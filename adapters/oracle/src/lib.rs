@@ -25,6 +25,9 @@ use async_trait::async_trait;
 use dblock_core::adapter::{Adapter, Dialect, Fault, Limits, Session};
 use dblock_core::{Config, Error, Result};
 
+/// The driver, in the version that [`CallerLock`] takes.
+pub use oracle;
+
 pub use crate::caller::{Blocking, CallerLock};
 use crate::session::OracleSession;
 use crate::target::Target;

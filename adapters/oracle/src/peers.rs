@@ -145,7 +145,7 @@ fn listed_holders(rows: Rows) -> Result<Holders, Fault> {
             mode => sessions.push(Peer::new(id, serial, mode == Some("4"))),
         }
     }
-    Ok(Holders::new(sessions, Some(waiters)))
+    Ok(Holders::new(sessions, Some(waiters)).complete())
 }
 
 fn is_denied<T>(outcome: Result<T, Fault>) -> Result<bool, Fault> {

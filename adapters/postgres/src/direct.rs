@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use dblock_core::adapter::{Fault, NativeLock};
+use dblock_core::adapter::{Fault, FaultKind, NativeLock};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
 
+use crate::dialect::literal;
 use crate::fault::of_statement;
 use crate::key::{Advisory, call, wait_slice};
-use crate::wire::{last_row, verdict};
+use crate::wire::{ask_until_answered, last_row, verdict};
 
 #[derive(Default)]
 pub(crate) struct Direct {
@@ -44,7 +45,35 @@ impl Direct {
                 verdict(last_row(client, &sql).await?.first())?
             }
         };
-        if were_held { Ok(()) } else { Err(Fault::unexpected("pg_advisory_unlock", false)) }
+        if !were_held {
+            return Err(Fault::new(
+                FaultKind::Other,
+                "pg_advisory_unlock says that the lock was not held",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Only a proxy could take one of a session's locks away, and it would take them all.
+    pub async fn ping(
+        client: &Client,
+        pid: &str,
+        visible: Option<&NativeLock>,
+    ) -> Result<(), Fault> {
+        let mut sql = format!(
+            "SET LOCAL statement_timeout = 0; SELECT pg_backend_pid()::text = {}",
+            literal(pid)
+        );
+        if let Some(lock) = visible {
+            let key = Advisory::parse(&lock.key)?.filter();
+            sql += &format!(
+                " AND EXISTS (SELECT 1 FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND granted AND {key})"
+            );
+        }
+        if verdict(ask_until_answered(client, &sql).await?.first())? {
+            return Ok(());
+        }
+        Err(Fault::new(FaultKind::Disconnected, "a proxy has reset or replaced the session"))
     }
 
     async fn ask(

@@ -24,6 +24,7 @@ pub(crate) fn of_statement(error: Error) -> Fault {
 fn kind_of(code: &str) -> FaultKind {
     match code {
         "42501" => FaultKind::Denied,
+        "25006" => FaultKind::ReadOnly,
         "42P01" => FaultKind::MissingTable,
         "42703" => FaultKind::MissingColumn,
         "23505" | "42P07" | "42710" | "42701" => FaultKind::Exists,

@@ -12,6 +12,7 @@ mod noted_tls;
 mod pooled;
 mod pooler;
 mod probe;
+mod search_path;
 mod session;
 mod target;
 mod tls;
@@ -24,6 +25,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dblock_core::adapter::{Adapter, Dialect, Fault, Limits, Session};
 use dblock_core::{Config, Result};
+
+/// The driver, in the version that [`CallerLock`] takes.
+pub use tokio_postgres;
 
 pub use crate::caller::{CallerLock, TokioPostgres};
 use crate::session::PostgresSession;

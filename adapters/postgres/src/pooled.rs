@@ -1,11 +1,12 @@
 //! Transaction-level locks, behind a pooler. Only an open transaction is sure to keep its server
-//! session, so one holds all the locks, with a savepoint before each.
+//! session, so one holds all the locks, with a savepoint after each.
 //!
 //! That transaction must hold no snapshot, or it would hold up vacuum and `CREATE INDEX
 //! CONCURRENTLY`. So it is READ COMMITTED, uses the simple protocol, and runs nothing but the lock
 //! calls. All else goes to a second connection.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock};
@@ -15,9 +16,9 @@ use tokio_postgres::Client;
 use crate::fault::of_statement;
 use crate::key::{call, wait_slice};
 use crate::limits;
-use crate::probe::Locks;
+use crate::probe::{Locks, STANDBY};
 use crate::target::Target;
-use crate::wire::{Wire, last_row, verdict};
+use crate::wire::{Wire, ask_until_answered, last_row, verdict};
 
 pub(crate) const POOL_HELP: &str = "a lock takes two server connections from the pool, and its \
                                     work needs more: raise pool_size, or connect to the server directly";
@@ -48,8 +49,11 @@ impl Pooled {
         lock: &NativeLock,
         wait: Duration,
     ) -> Result<Option<String>, Fault> {
-        let try_lock =
-            format!("SELECT {}, pg_backend_pid()", call("try_advisory_xact_lock", lock)?);
+        // The pooler may give each transaction another server, so each says whether it is a standby.
+        let try_lock = format!(
+            "SELECT {}, pg_backend_pid(), pg_is_in_recovery()",
+            call("try_advisory_xact_lock", lock)?
+        );
         let slice = if wait.is_zero() { String::new() } else { wait_slice(lock, wait)? };
         let can_look = !wait.is_zero() && self.target.locks.get() == Some(&Locks::Real);
         let is_awaited = if can_look { IS_AWAITED } else { "false" };
@@ -68,10 +72,14 @@ impl Pooled {
                     return Ok(None);
                 }
             }
-            format!("SAVEPOINT lock_{}; {try_lock}, false", self.held)
+            format!("{try_lock}, false")
         };
-        let row = last_row(&wire.client, &sql).await?;
-        if verdict(row.first())? && !verdict(row.get(2))? {
+        let row =
+            last_row(&wire.client, &format!("{sql}; SAVEPOINT lock_{}", self.held + 1)).await?;
+        if verdict(row.get(2))? && !self.target.allows_unsafe {
+            return Err(Fault::unsafe_server(STANDBY));
+        }
+        if verdict(row.first())? && !verdict(row.get(3))? {
             self.held += 1;
             return Ok(Some(row.get(1).cloned().flatten().unwrap_or_default()));
         }
@@ -82,10 +90,21 @@ impl Pooled {
         self.roll_back_to(wire, self.held.saturating_sub(count)).await
     }
 
+    /// Only the transaction that has the locks knows this savepoint. Unlike a query, going back to
+    /// it takes no snapshot.
+    pub async fn ping(&self, wire: &Wire) -> Result<(), Fault> {
+        let sql = match self.held {
+            0 => String::new(),
+            held => format!("ROLLBACK TO lock_{held}"),
+        };
+        ask_until_answered(&wire.client, &sql).await.map(drop)
+    }
+
     async fn roll_back_to(&mut self, wire: &Wire, keep: usize) -> Result<(), Fault> {
         let sql = match keep {
-            0 => "ROLLBACK".to_owned(),
-            _ => format!("ROLLBACK TO lock_{keep}; RELEASE lock_{keep}"),
+            // The first of these proves that it is still the same transaction.
+            0 => "ROLLBACK TO lock_1; ROLLBACK".to_owned(),
+            _ => format!("ROLLBACK TO lock_{keep}"),
         };
         wire.client.batch_execute(&sql).await.map_err(of_statement)?;
         self.held = keep;
@@ -99,28 +118,43 @@ impl Pooled {
         job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         if self.held == 0 {
-            return transact(wire, self.limits, job).await;
+            return transact(wire, self.limits, &AtomicBool::new(false), job).await;
         }
-        let kept = self.second.take().filter(|second| !second.client.is_closed());
+        let (kept, has_begun) = (
+            self.second.take().filter(|second| !second.client.is_closed()),
+            AtomicBool::new(false),
+        );
         let patience = self.limits.idle / 2;
-        let mut on_second = std::pin::pin!(async {
-            let second = match kept {
-                Some(second) => second,
-                None => Wire::open(&self.target, &self.target.endpoints[self.endpoint]).await?,
-            };
-            let outcome = transact(&second, self.limits, job).await;
-            self.second = Some(second);
-            outcome
-        });
-        if let Ok(outcome) = timeout(patience, &mut on_second).await {
-            return outcome;
-        }
-        // If the first connection answers and the second still does not, the network is not the cause.
-        wire.client.batch_execute("").await.map_err(of_statement)?;
-        timeout(patience / 6, on_second).await.unwrap_or_else(|_| {
+        let outcome = {
+            let mut on_second = std::pin::pin!(async {
+                let second = match kept {
+                    Some(second) => second,
+                    None => Wire::open(&self.target, &self.target.endpoints[self.endpoint]).await?,
+                };
+                transact(self.second.insert(second), self.limits, &has_begun, job).await
+            });
+            if let Ok(outcome) = timeout(patience, &mut on_second).await {
+                return outcome;
+            }
+            // If the first connection answers and the second still does not, the network is not the cause.
+            wire.client.batch_execute("").await.map_err(of_statement)?;
+            match timeout(patience / 6, &mut on_second).await {
+                Ok(outcome) => Some(outcome),
+                // It has its server connection, so the pool is not the cause either.
+                Err(_) if has_begun.load(Ordering::Relaxed) => Some(on_second.await),
+                Err(_) => None,
+            }
+        };
+        outcome.unwrap_or_else(|| {
+            self.second = None;
             let message = "the pooler's pool is too small: no second server connection came free";
             Err(Fault::new(FaultKind::Settings, message).with_help(POOL_HELP))
         })
+    }
+
+    /// The connection that row statements go to, where that is not the first.
+    pub fn into_second(self) -> Option<Wire> {
+        self.second.filter(|_| self.held > 0)
     }
 
     pub async fn close(self) {
@@ -134,10 +168,17 @@ impl Pooled {
 async fn transact<T>(
     wire: &Wire,
     limits: Limits,
+    has_begun: &AtomicBool,
     job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     let (client, begin) = (&wire.client, limits::begin_durable(limits, wire.version));
-    let (begun, outcome, committed) = tokio::join!(biased; client.batch_execute(&begin), job(client), client.batch_execute("COMMIT"));
+    let begin = async {
+        let begun = client.batch_execute(&begin).await;
+        has_begun.store(true, Ordering::Relaxed);
+        begun
+    };
+    let (begun, outcome, committed) =
+        tokio::join!(biased; begin, job(client), client.batch_execute("COMMIT"));
     begun.map_err(of_statement)?;
     let value = outcome?;
     committed.map(|()| value).map_err(of_statement)

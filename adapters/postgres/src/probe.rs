@@ -8,6 +8,7 @@ use tokio_postgres::Client;
 use crate::dialect::{Postgres, literal};
 use crate::key::{Advisory, call};
 use crate::pooler::announced_pid;
+use crate::search_path;
 use crate::target::Wanted;
 use crate::wire::last_row;
 
@@ -18,6 +19,7 @@ const LOOK_ALIKES: &[&str] =
 /// Well under `deadlock_timeout`, so that a waiter is gone before it is taken for part of a deadlock.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
+pub(crate) const STANDBY: &str = "it is a standby, whose locks the primary does not see";
 pub(crate) const STUBS: &str = "its advisory lock functions take no lock";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,11 +40,11 @@ pub(crate) struct Probe {
 
 impl Probe {
     /// Changes no setting, since it cannot know yet whether the session is its own.
-    pub async fn run(client: &Client, search_path: Option<&str>) -> Result<Self, Fault> {
-        let search_path = search_path.map(|path| {
+    pub async fn run(client: &Client, own_path: Option<&str>) -> Result<Self, Fault> {
+        let set_path = own_path.map(|path| {
             format!("SELECT pg_catalog.set_config('search_path', {}, true); ", literal(path))
         });
-        let who = search_path.unwrap_or_default()
+        let who = set_path.unwrap_or_default()
             + "SELECT version(), current_database(), current_schema(), current_user, pg_backend_pid()";
         let row = last_row(client, &who).await?;
         let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row)
@@ -50,7 +52,8 @@ impl Probe {
             return Err(Fault::new(FaultKind::Other, "the server did not describe the session"));
         };
         let look_alike = LOOK_ALIKES.iter().find(|name| version.contains(*name));
-        let state = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), current_setting('fsync')";
+        let state = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), current_setting('fsync'), \
+                     current_setting('search_path')";
         let state = if look_alike.is_some() { Vec::new() } else { last_row(client, state).await? };
         let is =
             |index: usize, value: &str| state.get(index).and_then(Option::as_deref) == Some(value);
@@ -59,14 +62,15 @@ impl Probe {
         server.product = version.split(' ').take(2).collect::<Vec<_>>().join(" ");
         (server.database, server.schema, server.grantee) =
             (database, schema, Postgres.quote(&user));
+        let servers_path = state.get(3).and_then(Option::as_deref);
+        server.search_path =
+            search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
         // In doubt, take the way that is safe on both.
         server.pooled =
             announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);
         server.unsafe_because = match look_alike {
             Some(name) => Some(format!("it is {name}, whose advisory locks exclude nobody")),
-            None => {
-                is(0, "t").then(|| "it is a standby, whose locks the primary does not see".into())
-            }
+            None => is(0, "t").then(|| STANDBY.into()),
         };
         server.volatile_because = is(2, "off").then(|| "fsync is off".into());
         server.without_idle_limit = "an unplugged one soon after the heartbeat timeout; a frozen one \

@@ -26,6 +26,9 @@ pub(crate) struct PostgresSession {
     way: Way,
     server: Server,
     pid: String,
+    target: Arc<Target>,
+    /// Oldest first.
+    held: Vec<NativeLock>,
 }
 
 enum Way {
@@ -92,12 +95,14 @@ impl PostgresSession {
         } else {
             Way::Direct(Direct::default())
         };
-        Ok(Self { wire, way, server, pid: probe.pid })
+        Ok(Self { wire, way, server, pid: probe.pid, target: target.clone(), held: Vec::new() })
     }
 
     async fn peers(&mut self, sql: String, parameters: &[&str]) -> Result<Vec<Peer>, Fault> {
-        let to_peer = |row: Vec<Option<String>>| match <[_; 3]>::try_from(row) {
-            Ok([id, started, shared]) => Ok(Peer::new(id, started, shared.as_deref() == Some("1"))),
+        let to_peer = |row: Vec<Option<String>>| match <[_; 4]>::try_from(row) {
+            Ok([id, started, shared, database]) => {
+                Ok(Peer::new(id, started, shared.as_deref() == Some("1")).in_database(database))
+            }
             Err(row) => Err(Fault::unexpected("a query of sessions", row)),
         };
         self.query(&Statement::new(sql, parameters)).await?.into_iter().map(to_peer).collect()
@@ -119,25 +124,39 @@ impl Session for PostgresSession {
     }
 
     async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        match &mut self.way {
-            Way::Direct(direct) => direct.lock(&self.wire.client, lock, wait).await,
+        let is_granted = match &mut self.way {
+            Way::Direct(direct) => direct.lock(&self.wire.client, lock, wait).await?,
             Way::Pooled(pooled) => {
                 let pid = pooled.lock(&self.wire, lock, wait).await?;
-                Ok(pid.map(|pid| self.pid = pid).is_some())
+                pid.map(|pid| self.pid = pid).is_some()
             }
-        }
+        };
+        self.held.extend(is_granted.then(|| lock.clone()));
+        Ok(is_granted)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
+        self.held.truncate(self.held.len().saturating_sub(locks.len()));
         match &mut self.way {
             Way::Direct(direct) => direct.unlock(&self.wire.client, locks).await,
             Way::Pooled(pooled) => pooled.unlock(&self.wire, locks.len()).await,
         }
     }
 
-    /// An empty query takes no snapshot.
+    /// A backend never turns from a primary into a standby, so that needs no asking again.
     async fn ping(&mut self) -> Result<(), Fault> {
-        self.wire.client.batch_execute("").await.map_err(of_statement)
+        match &self.way {
+            Way::Pooled(pooled) => pooled.ping(&self.wire).await,
+            // Its locks do not show, and it may not know the functions that would look.
+            Way::Direct(_) if self.server.unsafe_because.is_some() => {
+                self.wire.client.batch_execute("").await.map_err(of_statement)
+            }
+            Way::Direct(_) => {
+                let is_visible = self.target.locks.get() == Some(&Locks::Real);
+                Direct::ping(&self.wire.client, &self.pid, self.held.first().filter(|_| is_visible))
+                    .await
+            }
+        }
     }
 
     async fn ended(&mut self) -> Fault {
@@ -147,18 +166,18 @@ impl Session for PostgresSession {
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         // One look at pg_locks serves for both; a waiter is a row without an id.
         let sql = format!(
-            "SELECT CASE WHEN granted THEN coalesce(l.pid, 0) END, {STARTED}, mode = 'ShareLock' \
+            "SELECT CASE WHEN granted THEN coalesce(l.pid, 0) END, {STARTED}, mode = 'ShareLock', NULL::text \
              FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid WHERE {}",
             Advisory::parse(key)?.filter()
         );
         let (sessions, waiters): (Vec<_>, Vec<_>) =
             self.peers(sql, &[]).await?.into_iter().partition(|peer| peer.id.is_some());
-        Ok(Holders::new(sessions, waiters.len().try_into().ok()))
+        Ok(Holders::new(sessions, waiters.len().try_into().ok()).complete())
     }
 
     async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
         let sql = format!(
-            "SELECT pid, {STARTED}, false FROM pg_catalog.pg_stat_activity \
+            "SELECT pid, {STARTED}, false, datname::text FROM pg_catalog.pg_stat_activity \
              WHERE strpos(application_name, $1) > 0 AND pid <> pg_backend_pid()"
         );
         self.peers(sql, &[tag]).await
@@ -213,6 +232,15 @@ impl Session for PostgresSession {
             Some(_) => Some(format!("GRANT USAGE, CREATE ON SCHEMA {schema} TO {grantee}")),
             None => Some(format!("there is no schema {schema}")),
         })
+    }
+
+    /// A backend that waits for a synchronous standby hears nothing else, and keeps its locks.
+    async fn cancel(self: Box<Self>, _: &Statement) {
+        let second = match self.way {
+            Way::Pooled(pooled) => pooled.into_second(),
+            Way::Direct(_) => None,
+        };
+        second.unwrap_or(self.wire).cancel(&self.target).await;
     }
 
     async fn close(self: Box<Self>) {

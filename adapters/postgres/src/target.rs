@@ -48,6 +48,7 @@ pub(crate) struct Target {
     pub login: tokio_postgres::Config,
     pub search_path: Option<String>,
     pub wanted: Wanted,
+    pub allows_unsafe: bool,
     pub tls: Tls,
     /// For all the endpoints together.
     pub connect_timeout: Duration,
@@ -118,6 +119,7 @@ impl Target {
             login,
             search_path: parameters.take(&["currentSchema", "search_path"]),
             wanted: wanted(parameters)?,
+            allows_unsafe: config.allow_unsafe_server,
             tls: Tls::new(parameters, is_jdbc, variable("HOME").as_deref())?,
             connect_timeout: config.connect_timeout.unwrap_or(each.saturating_mul(count)),
             endpoints,

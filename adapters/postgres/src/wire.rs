@@ -91,6 +91,11 @@ impl Wire {
         }
     }
 
+    /// Asks the server, on a connection of its own, to stop the statement that is under way.
+    pub async fn cancel(&self, target: &Target) {
+        let _ = self.client.cancel_token().cancel_query(target.tls.connector.clone()).await;
+    }
+
     pub async fn close(self) {
         let Self { client, mut task, .. } = self;
         drop(client);
@@ -111,6 +116,19 @@ pub(crate) async fn last_row(client: &Client, sql: &str) -> Result<Vec<Option<St
         (0..row.len()).map(|index| row.try_get(index).ok().flatten().map(str::to_owned)).collect()
     };
     Ok(row.map(text).unwrap_or_default())
+}
+
+/// For a question that is safe to repeat. That an administrator cancelled it says nothing.
+pub(crate) async fn ask_until_answered(
+    client: &Client,
+    sql: &str,
+) -> Result<Vec<Option<String>>, Fault> {
+    loop {
+        match last_row(client, sql).await {
+            Err(fault) if fault.kind() == FaultKind::Contended => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Only an explicit yes or no counts.

@@ -101,6 +101,8 @@ impl Session for SqliteSession {
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
         self.held.truncate(self.held.len().saturating_sub(locks.len()));
+        // Checked first: until the unlock, nobody else can have had these locks.
+        self.locks.check()?;
         locks.iter().try_for_each(|lock| self.locks.unlock(&lock.key))
     }
 
@@ -112,7 +114,7 @@ impl Session for SqliteSession {
         let mut sessions = self.locks.holders(key)?;
         let own = self.held.iter().find(|lock| lock.key == *key);
         sessions.extend(own.map(|lock| Peer::new(Some(self.id()), None, lock.shared)));
-        Ok(Holders::new(sessions, None))
+        Ok(Holders::new(sessions, None).complete())
     }
 
     /// There is no server for a statement to outlive its process in.

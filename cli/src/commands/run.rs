@@ -8,15 +8,18 @@ use std::fs::File;
 use std::os::unix::net::UnixStream;
 
 use dblock::Strategy;
+use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::keeper::driver;
-use crate::output::failure::Outcome;
+use crate::output::failure::{Failure, Outcome, SYSTEM};
 use crate::settings::Settings;
 use crate::settings::layers::Source;
-use crate::supervise::events::Events;
+use crate::supervise::events::{Events, Keeper};
 use crate::supervise::signals::Signals;
 use crate::supervise::supervisor::Supervisor;
+use crate::supervise::watchdog::Watchdog;
+use crate::wrap::exposure;
 use crate::wrap::plugin::refuse_plugin;
 
 pub fn run(settings: &Settings) -> Outcome {
@@ -24,28 +27,37 @@ pub fn run(settings: &Settings) -> Outcome {
         settings.liquibase.as_ref().filter(|_| settings.config.strategy != Strategy::None)
     {
         refuse_plugin(liquibase, &settings.command)?;
+        liquibase.warn_of_hidden_tag(&settings.scheme());
         if settings.layers.get("owner").is_some_and(|owner| owner.source == Source::Flag("owner")) {
             tracing::warn!("--owner has no effect: Liquibase writes the row, and names its host");
         }
     }
+    exposure::warn_before_run(settings);
     // The keeper leaves these blocked: it has to outlast a signal that is sent to every process.
     let signals = Signals::block()?;
     let (channel, keepers_channel) = UnixStream::pair()?;
-    let (gate, keepers_gate) = UnixStream::pair()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
     let supervisor = std::process::id();
     // SAFETY: no second thread has been started yet, so the child may go on to run any code.
     #[expect(unsafe_code, reason = "the keeper is a second process with the same settings")]
-    match unsafe { fork() }? {
+    let forked = unsafe { fork() };
+    match forked
+        .map_err(|errno| Failure::new(SYSTEM, format!("cannot start a process: {errno}")))?
+    {
         ForkResult::Parent { child } => {
-            drop((keepers_channel, keepers_gate));
-            Supervisor::new(settings, Events::new(signals, child, channel, gate)).run()
+            drop((keepers_channel, null));
+            // It then reaps COMMAND's orphans, whose zombies would pass for work that is left.
+            let _ = set_child_subreaper(true);
+            let watchdog = Watchdog::new(settings.heartbeat_timeout());
+            let events = Events::new(signals, Keeper::new(child, channel), watchdog);
+            Supervisor::new(settings, events).run()
         }
         ForkResult::Child => {
-            drop((channel, gate, signals));
+            drop((channel, signals));
             setsid()?;
-            let null = File::options().read(true).write(true).open("/dev/null")?;
             dup2_stdin(&null).and(dup2_stdout(&null))?;
-            crate::block_on(driver::keep(settings, supervisor, keepers_channel, keepers_gate))
+            driver::keep(settings, supervisor, keepers_channel);
+            Ok(0)
         }
     }
 }

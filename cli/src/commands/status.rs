@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use dblock::{Holder, State};
 use humantime::{format_duration, format_rfc3339_seconds};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::output::failure::Outcome;
 use crate::output::text;
@@ -17,7 +17,7 @@ pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
     locker.close().await;
     let holders = holders.map_err(|error| settings.blame(&error))?;
     if as_json {
-        text::print_json(&holders.iter().map(to_json).collect())?;
+        text::print_json(&json!(holders))?;
     } else if holders.is_empty() {
         text::print("No lock is held.")?;
     } else {
@@ -32,21 +32,6 @@ pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
 
 fn timestamp(time: SystemTime) -> String {
     format_rfc3339_seconds(time).to_string()
-}
-
-fn to_json(holder: &Holder) -> Value {
-    json!({
-        "lock": holder.lock,
-        "state": holder.state.to_string(),
-        "mode": holder.mode.to_string(),
-        "strategy": holder.strategy.to_string(),
-        "owner": holder.owner,
-        "pid": holder.pid,
-        "since": holder.since.map(timestamp),
-        "expires": holder.expires.map(timestamp),
-        "session": holder.session,
-        "waiters": holder.waiters,
-    })
 }
 
 fn to_row(holder: &Holder) -> [String; 10] {

@@ -1,124 +1,320 @@
-//! The process that holds the lock. It lets go only when COMMAND's group is gone, or has succeeded.
+//! Runs the keeper's [`Machine`] on a real clock, real processes and a real lock.
 
-use std::io;
-use std::os::unix::net::UnixStream as StdStream;
+use std::future::pending;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::pin::Pin;
 use std::time::Duration;
 
-use dblock::{Guard, Lock, Locker};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::UnixStream;
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy};
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use tempfile::TempPath;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::hold::hold;
-use super::protocol::{Order, Report, line};
-use crate::output::failure::{Failure, Outcome};
+use super::machine::{Action, Event, Facts, Machine};
+use super::protocol::{Ending, Order, Report, Sighting, line};
+use crate::output::failure::{Failure, LOST};
+use crate::output::stderr;
+use crate::process::group::Group;
+use crate::process::limits;
 use crate::settings::Settings;
-use crate::supervise::progress::Sighting;
-use crate::wrap::{launch, nesting};
+use crate::wrap::grant::Grant;
+use crate::wrap::{exposure, nesting};
 
 const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
-/// Reports pile up unread while the supervisor is stopped.
-const TIME_TO_SEND: Duration = Duration::from_secs(1);
+/// After a silent release, where what is left will free itself.
+const TIME_TO_CLOSE_IN_SILENCE: Duration = Duration::from_secs(1);
+/// The same, where it would not.
+const TIME_TO_CLEAR_PLAIN_ROW: Duration = Duration::from_secs(10);
 
-pub struct Channel(Lines<BufReader<UnixStream>>);
-
-impl Channel {
-    /// `None` once the supervisor is gone. Cancel safe.
-    pub async fn next(&mut self) -> Option<Order> {
-        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
-    }
-
-    pub async fn send(&mut self, report: Report) {
-        let _ = timeout(TIME_TO_SEND, self.0.get_mut().write_all(&line(&report))).await;
-    }
-}
-
-/// Failures go to the supervisor, which prints them and chooses the exit code.
-pub async fn keep(
-    settings: &Settings,
-    supervisor: u32,
-    channel: StdStream,
-    gate: StdStream,
-) -> Outcome {
-    let (mut channel, gate) =
-        (Channel(BufReader::new(to_async(channel)?).lines()), to_async(gate)?);
-    let locker = settings.locker();
-    let work = async {
-        let locker = locker.as_ref().map_err(Failure::clone)?;
-        let lock = lock(settings, locker).reported_pid(supervisor);
-        lock.validate().map_err(|error| settings.blame(&error))?;
-        channel.send(Report::Ready).await;
-        while let Some(Order::Acquire) = channel.next().await {
-            match acquire(settings, lock.clone(), &mut channel).await? {
-                Waited::Granted(guard) => return hold(settings, guard, &mut channel, gate).await,
-                Waited::Paused => {}
-                Waited::Unwanted => break,
-            }
-        }
+/// The keeper's whole life. Failures go to the supervisor, which prints them and chooses the exit code.
+pub fn keep(settings: &Settings, supervisor: u32, channel: UnixStream) {
+    let serve = || {
+        stderr::stop_blocking()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let keeper = runtime.block_on(async { Keeper::new(settings, supervisor, &channel) })?;
+        runtime.block_on(keeper.run());
         Ok(())
     };
-    if let Err(failure) = work.await {
-        channel.send(Report::Failed(failure)).await;
+    if let Err(failure) = serve() {
+        send(&channel, &Report::Failed(failure));
     }
-    // A session lock goes with this process anyway. A row that an abandoned acquire wrote does not.
-    if let Ok(locker) = locker {
-        let _ = timeout(TIME_TO_CLOSE, locker.close()).await;
-    }
-    Ok(0)
 }
 
-fn to_async(stream: StdStream) -> io::Result<UnixStream> {
-    stream.set_nonblocking(true)?;
-    UnixStream::from_std(stream)
+/// A supervisor that cannot hear this has ended, which is an event of its own.
+fn send(mut channel: &UnixStream, report: &Report) {
+    let _ = channel.write_all(&line(report));
 }
 
-fn lock(settings: &Settings, locker: &Locker) -> Lock {
-    type Change = fn(Lock) -> Lock;
-    let options: [(bool, Change); 4] = [
-        (settings.shared, Lock::shared),
-        (settings.token, Lock::with_token),
-        (settings.liquibase.is_some(), Lock::for_liquibase),
-        (launch::tags_sessions(settings), Lock::with_tagged_sessions),
-    ];
-    let lock = settings.slots.into_iter().fold(settings.lock_on(locker), Lock::slots);
-    options.into_iter().filter(|(is_on, _)| *is_on).fold(lock, |lock, (_, change)| change(lock))
+/// The call to the library that is under way.
+type Call = Pin<Box<dyn Future<Output = Answer>>>;
+
+enum Answer {
+    Acquired(Result<Guard, Error>),
+    Released(Result<(), Error>),
+    Closed,
 }
 
-enum Waited {
-    Granted(Guard),
-    Paused,
-    Unwanted,
-}
-
-async fn acquire(
-    settings: &Settings,
+struct Keeper<'a> {
+    settings: &'a Settings,
+    machine: Machine,
+    started: Instant,
+    channel: &'a UnixStream,
+    /// `None` once the supervisor is gone.
+    orders: Option<Lines<BufReader<tokio::net::UnixStream>>>,
+    locker: Locker,
     lock: Lock,
-    channel: &mut Channel,
-) -> Result<Waited, Failure> {
-    let (news, mut sightings) = mpsc::unbounded_channel();
-    let lock = lock.on_wait(move |holders| drop(news.send(holders.to_vec())));
-    let mut acquire = std::pin::pin!(lock.acquire());
-    loop {
-        tokio::select! {
-            biased;
-            outcome = &mut acquire => {
-                return outcome.map(Waited::Granted).map_err(|error| settings.blame(&error));
-            }
-            request = channel.next() => return Ok(match request {
-                Some(Order::Pause) => Waited::Paused,
-                _ => Waited::Unwanted,
-            }),
-            Some(holders) = sightings.recv() => {
-                if let Some(outer) = holders.iter().find(|holder| nesting::encloses(holder)) {
-                    let message = format!(
-                        "lock {:?} is held by an enclosing dblock run, and locks are not re-entrant",
-                        outer.lock
-                    );
-                    return Err(Failure::new(settings.conflict_exit_code, message));
+    call: Option<Call>,
+    sightings: watch::Receiver<Vec<Holder>>,
+    is_sighting_unseen: bool,
+    guard: Option<Guard>,
+    has_heard_of_loss: bool,
+    has_admitted: bool,
+    time_to_close: Duration,
+    files: Vec<TempPath>,
+}
+
+impl<'a> Keeper<'a> {
+    fn new(
+        settings: &'a Settings,
+        supervisor: u32,
+        channel: &'a UnixStream,
+    ) -> Result<Self, Failure> {
+        channel.set_nonblocking(true)?;
+        let orders = tokio::net::UnixStream::from_std(channel.try_clone()?)?;
+        let locker = settings.locker()?;
+        limits::require_spare_thread()?;
+        let (news, sightings) = watch::channel(Vec::new());
+        let lock =
+            configured_lock(settings, &locker).reported_pid(supervisor).on_wait(move |holders| {
+                news.send_replace(holders.to_vec());
+            });
+        lock.validate().map_err(|error| settings.blame(&error))?;
+        Ok(Self {
+            settings,
+            machine: Machine::new(settings.heartbeat_timeout()),
+            started: Instant::now(),
+            channel,
+            orders: Some(BufReader::new(orders).lines()),
+            locker,
+            lock,
+            call: None,
+            sightings,
+            is_sighting_unseen: false,
+            guard: None,
+            has_heard_of_loss: false,
+            has_admitted: false,
+            time_to_close: TIME_TO_CLOSE,
+            files: Vec::new(),
+        })
+    }
+
+    async fn run(mut self) {
+        self.send(Report::Ready);
+        loop {
+            let Some(event) = self.next_event().await else { continue };
+            for action in self.machine.step(event, self.facts()) {
+                if action == Action::Exit {
+                    return;
                 }
-                channel.send(Report::Waiting(Sighting::of(&holders))).await;
+                self.perform(action);
             }
         }
     }
+
+    fn send(&self, report: Report) {
+        send(self.channel, &report);
+    }
+
+    fn fail(&self, error: &Error) {
+        self.send(Report::Failed(self.settings.blame(error)));
+    }
+
+    fn facts(&self) -> Facts {
+        Facts {
+            now: self.started.elapsed(),
+            is_lost: self.guard.as_ref().is_some_and(|guard| guard.check().is_err()),
+            safe_for: self.guard.as_ref().and_then(Guard::safe_for),
+        }
+    }
+
+    /// `None` for something that is no concern of the machine's.
+    async fn next_event(&mut self) -> Option<Event> {
+        let held = self.guard.as_ref().filter(|_| !self.has_heard_of_loss).map(Guard::held);
+        let next_look = self.machine.next_look().map(|look| sleep_until(self.started + look));
+        tokio::select! {
+            biased;
+            _ = if_any(held.as_ref().map(Held::lost)) => {
+                self.has_heard_of_loss = true;
+                Some(Event::Lost)
+            }
+            answer = if_any(self.call.as_mut()) => Some(self.on_answer(answer)),
+            text = if_any(self.orders.as_mut().map(Lines::next_line)) => {
+                let order = text.ok().flatten().and_then(|text| serde_json::from_str(&text).ok());
+                self.on_order(order)
+            }
+            Ok(()) = self.sightings.changed() => self.on_sighting(),
+            () = if_any(next_look) => {
+                let look = |&group: &Group| (group, group.presence());
+                Some(Event::Looked(self.machine.groups().iter().map(look).collect()))
+            }
+        }
+    }
+
+    fn on_order(&mut self, order: Option<Order>) -> Option<Event> {
+        let Some(order) = order else {
+            self.orders = None;
+            return Some(Event::SupervisorGone);
+        };
+        match order {
+            Order::Acquire => return Some(Event::Acquire),
+            Order::Pause => return Some(Event::Pause),
+            Order::Check => return Some(Event::Check),
+            Order::Admit(leader) => return Some(Event::Admit(Group::led_by(leader))),
+            Order::Release(ending) => return Some(Event::Release(ending)),
+            Order::Seen => self.is_sighting_unseen = false,
+            Order::Say(line) => stderr::say(&line),
+            Order::Remove(path) => self.files.extend(TempPath::try_from_path(path)),
+        }
+        None
+    }
+
+    fn on_sighting(&mut self) -> Option<Event> {
+        let holders = self.sightings.borrow_and_update().clone();
+        if self.guard.is_some() {
+            return None;
+        }
+        if let Some(outer) = holders.iter().find(|holder| nesting::encloses(holder)) {
+            let lock = &outer.lock;
+            let why = format!(
+                "lock {lock:?} is held by an enclosing dblock run, and locks are not re-entrant"
+            );
+            self.send(Report::Failed(Failure::new(self.settings.conflict_exit_code, why)));
+            return Some(Event::WaitFailed);
+        }
+        if !self.is_sighting_unseen {
+            self.is_sighting_unseen = true;
+            self.send(Report::Waiting(Sighting::of(&holders)));
+        }
+        None
+    }
+
+    fn on_answer(&mut self, answer: Answer) -> Event {
+        self.call = None;
+        match answer {
+            Answer::Acquired(Ok(guard)) => {
+                self.send(Report::Granted(Grant::of(&guard)));
+                self.guard = Some(guard);
+                Event::Granted
+            }
+            Answer::Acquired(Err(error)) => {
+                self.fail(&error);
+                Event::WaitFailed
+            }
+            Answer::Released(Err(error)) if error.kind() == ErrorKind::Lost => {
+                self.fail(&error);
+                self.time_to_close = self.time_to_close_in_silence();
+                Event::Released { was_lost: true }
+            }
+            Answer::Released(outcome) => {
+                if let Err(unconfirmed) = outcome {
+                    tracing::warn!("{unconfirmed}");
+                    self.time_to_close = self.time_to_close_in_silence();
+                }
+                self.send(Report::Released);
+                Event::Released { was_lost: false }
+            }
+            Answer::Closed => Event::Closed,
+        }
+    }
+
+    /// A release waits for as long as the server answers, so what it has not done is held up.
+    fn time_to_close_in_silence(&self) -> Duration {
+        let config = &self.settings.config;
+        let can_stick = config.strategy == Strategy::Table && !config.heartbeat;
+        if can_stick { TIME_TO_CLEAR_PLAIN_ROW } else { TIME_TO_CLOSE_IN_SILENCE }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::StartWait => {
+                let lock = self.lock.clone();
+                self.call = Some(Box::pin(async move { Answer::Acquired(lock.acquire().await) }));
+            }
+            Action::StopWait => self.call = None,
+            Action::Answer(safe_for) => self.send(Report::SafeFor(safe_for)),
+            Action::Admit => {
+                self.has_admitted = true;
+                self.send(Report::Admitted);
+            }
+            Action::ReportLoss => {
+                if let Some(Err(loss)) = self.guard.as_ref().map(Guard::check) {
+                    self.fail(&loss);
+                }
+            }
+            Action::ReportIdle => {
+                let why = "the lock was given up: dblock was stopped, and COMMAND was not running";
+                self.send(Report::Failed(Failure::new(LOST, why)));
+            }
+            Action::Term(group) => group.signal_and_wake(SIGTERM),
+            Action::Kill(group) => group.signal(SIGKILL),
+            Action::WarnOfSurvivor => {
+                tracing::warn!(
+                    "a process of COMMAND cannot be killed; the lock is not released until it ends"
+                );
+            }
+            Action::Release(ending) => self.release(ending),
+            Action::Close => {
+                let (locker, limit) = (self.locker.clone(), self.time_to_close);
+                self.call = Some(Box::pin(async move {
+                    let _ = timeout(limit, locker.close()).await;
+                    Answer::Closed
+                }));
+            }
+            Action::Exit => {}
+        }
+    }
+
+    fn release(&mut self, ending: Ending) {
+        if ending == Ending::Killed && self.has_admitted {
+            exposure::warn_after_kill(self.settings);
+        }
+        let guard = self.guard.take();
+        self.call = Some(Box::pin(async move {
+            Answer::Released(match guard {
+                Some(guard) if ending == Ending::Succeeded => guard.release().await,
+                Some(guard) => guard.abort().await,
+                None => Ok(()),
+            })
+        }));
+    }
+}
+
+async fn if_any<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}
+
+fn configured_lock(settings: &Settings, locker: &Locker) -> Lock {
+    let mut lock = settings.lock_on(locker);
+    if let Some(slots) = settings.slots {
+        lock = lock.slots(slots);
+    }
+    if settings.shared {
+        lock = lock.shared();
+    }
+    if settings.token {
+        lock = lock.with_token();
+    }
+    if settings.liquibase.is_some() {
+        lock = lock.for_liquibase();
+    }
+    if exposure::tags_sessions(settings) {
+        lock = lock.with_tagged_sessions();
+    }
+    lock
 }

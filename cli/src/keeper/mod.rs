@@ -1,5 +1,5 @@
 //! The process that holds the lock. It lets go only when the work is gone, or has succeeded.
 
 pub mod driver;
-pub mod hold;
+pub mod machine;
 pub mod protocol;

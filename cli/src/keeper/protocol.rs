@@ -1,24 +1,41 @@
 //! What the supervisor and the keeper tell each other, a line of JSON at a time.
+//!
+//! Neither sends more than a few lines that the other has not answered, so a write never has to
+//! wait, even for a process that is stopped.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use dblock::Holder;
 use serde::{Deserialize, Serialize};
 
 use crate::output::failure::Failure;
-use crate::supervise::progress::Sighting;
+use crate::wrap::grant::Grant;
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Acquire,
     /// Stop waiting until the next [`Order::Acquire`]. Ignored once the lock is granted.
     Pause,
-    /// Asks for a [`Report::SafeFor`].
+    /// Answers a [`Report::Waiting`], and allows the next.
+    Seen,
+    /// A line for standard error, which may block and so is not the supervisor's to write.
+    Say(String),
+    /// Asks for a [`Report::SafeFor`], which comes in every state.
     Check,
     /// A file to remove when the run is over, however it ends.
-    Remove(std::path::PathBuf),
-    Release {
-        succeeded: bool,
-    },
+    Remove(PathBuf),
+    /// This process group wants to start. It may, on a [`Report::Admitted`].
+    Admit(i32),
+    Release(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    /// By a signal, so perhaps in the middle of a statement.
+    Killed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,20 +43,34 @@ pub enum Report {
     /// The settings are sound.
     Ready,
     Waiting(Sighting),
-    Granted(Granted),
+    Granted(Grant),
+    /// How long nobody else can have the lock, if there is a limit to that.
     SafeFor(Option<Duration>),
-    /// The keeper is stopping the group, and has this long to do it.
-    Lost(Duration, Failure),
-    /// The keeper's last words.
+    Admitted,
+    /// The release has its verdict, and that is no loss.
+    Released,
+    /// The first of these is the run's outcome.
     Failed(Failure),
 }
 
+/// Who is in the way.
 #[derive(Serialize, Deserialize)]
-pub struct Granted {
-    pub tag: Option<String>,
-    pub session: Option<String>,
-    pub host_description: Option<String>,
-    pub token: Option<u64>,
+pub struct Sighting {
+    pub line: String,
+    pub is_named: bool,
+}
+
+impl Sighting {
+    pub fn of(holders: &[Holder]) -> Self {
+        let line = match holders {
+            [] => "waiting for the lock".to_owned(),
+            [only] => format!("waiting for lock {:?}: {only}", only.lock),
+            [first, rest @ ..] => {
+                format!("waiting for lock {:?}: {first}, and {} more", first.lock, rest.len())
+            }
+        };
+        Self { line, is_named: holders.first().is_some_and(|holder| holder.owner.is_some()) }
+    }
 }
 
 pub fn line(message: &impl Serialize) -> Vec<u8> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use super::text;
+use super::stderr;
 
 pub const USAGE: u8 = 2;
 pub const UNAVAILABLE: u8 = 69;
@@ -31,7 +31,7 @@ impl Failure {
     }
 
     pub fn report(self) -> u8 {
-        text::say(&format!("error: {}", self.message));
+        stderr::say(&format!("error: {}", self.message));
         self.code
     }
 }

@@ -8,11 +8,10 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::text;
-use crate::settings::Settings;
+use super::stderr;
 
-pub fn start(settings: &Settings) {
-    let level = match (settings.quiet, settings.verbose) {
+pub fn start(quiet: bool, verbose: bool) {
+    let level = match (quiet, verbose) {
         (_, true) => LevelFilter::DEBUG,
         (true, false) => LevelFilter::ERROR,
         (false, false) => LevelFilter::WARN,
@@ -36,6 +35,6 @@ impl<S: Subscriber> Layer<S> for Lines {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        text::say(&line);
+        stderr::say(&line);
     }
 }

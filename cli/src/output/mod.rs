@@ -1,5 +1,7 @@
 //! What the command says, and its exit codes.
 
+pub mod advice;
 pub mod failure;
 pub mod log;
+pub mod stderr;
 pub mod text;

@@ -1,11 +1,9 @@
 //! All text for people passes through here, so that none from a database or a file can drive a
 //! terminal.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 
 use comfy_table::{Table, presets};
-
-use super::failure::Failure;
 
 fn is_hazard(c: char) -> bool {
     let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -18,15 +16,9 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
-/// Writes to standard error. A closed one must not stop the work of keeping a lock.
-pub fn say(message: &str) {
-    let lines = message.lines().map(|line| printable(line) + "\n").collect::<String>();
-    let _ = std::io::stderr().write_all(lines.as_bytes());
-}
-
-pub fn print(text: &str) -> Result<(), Failure> {
+pub fn print(text: &str) -> io::Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
         _ => Ok(()),
     }
 }
@@ -34,7 +26,7 @@ pub fn print(text: &str) -> Result<(), Failure> {
 pub fn print_table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-) -> Result<(), Failure> {
+) -> io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
@@ -42,7 +34,7 @@ pub fn print_table<const N: usize>(
     print(&table.trim_fmt())
 }
 
-pub fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
+pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
     // JSON itself escapes only the controls below the space.
     let escape = |c: char| match c {
         c if c > ' ' && is_hazard(c) => format!("\\u{:04x}", u32::from(c)),

@@ -1,3 +1,4 @@
 //! What both of a run's processes ask of the operating system.
 
 pub mod group;
+pub mod limits;

@@ -1,6 +1,7 @@
 //! Gathers the settings from all their sources, and turns them into the library's.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::ArgMatches;
 use dblock::adapter::Login;
@@ -9,7 +10,10 @@ use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy};
 use super::layers::{self, Layers, Source};
 use super::liquibase::Liquibase;
 use super::precedence;
+use crate::output::advice;
 use crate::output::failure::{self, Failure};
+
+const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Settings {
     pub layers: Layers,
@@ -79,6 +83,10 @@ impl Settings {
         Login::without_account(&Config::new(url)).map(|login| login.scheme()).unwrap_or_default()
     }
 
+    pub fn heartbeat_timeout(&self) -> Duration {
+        self.config.heartbeat_timeout.unwrap_or(DEFAULT_HEARTBEAT_TIMEOUT)
+    }
+
     pub fn locker(&self) -> Result<Locker, Failure> {
         dblock::locker(&self.config).map_err(|error| self.blame(&error))
     }
@@ -106,6 +114,7 @@ impl Settings {
         };
         let code = match error.kind() {
             ErrorKind::Busy | ErrorKind::TimedOut => self.conflict_exit_code,
+            ErrorKind::System => failure::SYSTEM,
             ErrorKind::Lost => failure::LOST,
             ErrorKind::PermissionDenied => failure::DENIED,
             ErrorKind::Config if is_usage => failure::USAGE,
@@ -113,7 +122,7 @@ impl Settings {
             _ => failure::UNAVAILABLE,
         };
         let origin = source.map(|source| format!("\n  set by {source}")).unwrap_or_default();
-        Failure::new(code, format!("{error}{origin}"))
+        Failure::new(code, format!("{}{origin}", advice::explain(error)))
     }
 }
 

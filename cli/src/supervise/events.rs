@@ -8,17 +8,17 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGKILL, SIGSTOP, SIGTSTP};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
+use super::children::{self, Work};
 use super::job::Job;
 use super::signals::{FATAL, Signals};
 use super::watchdog::{Action, Watchdog};
 use crate::keeper::protocol::{Order, Report, line};
-use crate::output::failure::Failure;
+use crate::output::failure::{Failure, LOST};
 use crate::process::group::Group;
 
 pub enum Event {
@@ -36,50 +36,66 @@ pub enum Event {
     Suspend,
 }
 
-pub struct Events {
-    signals: Signals,
-    keeper: Pid,
-    /// `None` while it lives.
-    pub keeper_ended_in_order: Option<bool>,
+/// What the supervisor knows of the keeper.
+pub struct Keeper {
+    pid: Pid,
     /// `None` once the keeper has closed it.
     channel: Option<BufReader<UnixStream>>,
-    gate: UnixStream,
-    job: Option<Job>,
-    pub watchdog: Watchdog,
-    /// The first that the keeper reported.
+    pub is_gone: bool,
+    /// The watchdog killed it.
+    pub was_frozen: bool,
+    pub has_released: bool,
+    /// The first that it reported.
     pub failure: Option<Failure>,
 }
 
+impl Keeper {
+    pub fn new(pid: Pid, channel: UnixStream) -> Self {
+        let channel = Some(BufReader::new(channel));
+        Self { pid, channel, is_gone: false, was_frozen: false, has_released: false, failure: None }
+    }
+}
+
+pub fn keeper_lost() -> Failure {
+    Failure::new(LOST, "the lock was lost: the process that held it was killed or frozen")
+}
+
+pub struct Events {
+    signals: Signals,
+    pub keeper: Keeper,
+    job: Option<Job>,
+    pub work: Work,
+    pub watchdog: Watchdog,
+}
+
 impl Events {
-    pub fn new(signals: Signals, keeper: Pid, channel: UnixStream, gate: UnixStream) -> Self {
-        let (channel, watchdog) = (Some(BufReader::new(channel)), Watchdog::Off);
-        Self {
-            signals,
-            keeper,
-            keeper_ended_in_order: None,
-            channel,
-            gate,
-            job: None,
-            watchdog,
-            failure: None,
-        }
+    pub fn new(signals: Signals, keeper: Keeper, watchdog: Watchdog) -> Self {
+        Self { signals, keeper, job: None, work: Work::default(), watchdog }
     }
 
     /// A keeper that cannot hear this has ended, which is an event of its own.
-    pub fn send(&mut self, request: &Order) {
-        if let Some(channel) = &mut self.channel {
-            let _ = channel.get_mut().write_all(&line(request));
+    pub fn send(&mut self, order: &Order) {
+        if let Some(channel) = &mut self.keeper.channel {
+            let _ = channel.get_mut().write_all(&line(order));
         }
     }
 
-    pub fn start_job(&mut self, command: Command, is_locked: bool) -> io::Result<Group> {
-        let job = Job::start(command, self.signals.inherited, is_locked.then_some(&self.gate))?;
-        Ok(self.job.insert(job).group)
+    /// The program waits for [`open_gate`](Self::open_gate).
+    pub fn fork_job(&mut self, command: Command) -> io::Result<Group> {
+        Ok(self.job.insert(Job::fork(command, self.signals.inherited)?).group)
     }
 
-    /// Whether the job had the terminal.
+    pub fn open_gate(&mut self) -> io::Result<()> {
+        self.job.as_mut().map_or(Ok(()), Job::open_gate)
+    }
+
+    /// Whether the job had the terminal. One that is still at the gate never starts.
     pub fn finish_job(&mut self, was_killed: bool) -> bool {
         self.job.take().is_some_and(|job| job.finish(was_killed))
+    }
+
+    fn running_job(&self) -> Option<&Job> {
+        self.job.as_ref().filter(|job| job.is_running())
     }
 
     pub fn next(&mut self) -> io::Result<Event> {
@@ -87,30 +103,39 @@ impl Events {
             if let Some(event) = self.reap().or_else(|| self.take_signal()) {
                 return Ok(event);
             }
-            if self.wait_for_input()? {
-                match self.read_report() {
-                    Some(report) => return Ok(Event::Report(report)),
-                    None => continue,
-                }
-            }
-            match self.watchdog.act() {
-                Some(Action::Ask) => self.send(&Order::Check),
-                // The job goes first, while the lock is still held.
-                Some(Action::Kill) => {
-                    self.job.iter().for_each(|job| job.group.signal(SIGKILL));
-                    let _ = kill(self.keeper, SIGKILL);
-                    let end = wait(self.keeper, 0);
-                    return Ok(self.keeper_ended(end.is_some_and(|(_, status)| status.success())));
-                }
-                None => {}
+            if !self.wait_for_input()? {
+                self.heed_watchdog();
+            } else if let Some(report) = self.read_report() {
+                return Ok(Event::Report(report));
             }
         }
     }
 
-    /// Takes every child's status, since as process 1 it inherits all orphans.
+    fn heed_watchdog(&mut self) {
+        let is_working = self.running_job().is_some();
+        match self.watchdog.act(Instant::now(), is_working) {
+            Some(Action::Ask) => self.send(&Order::Check),
+            Some(Action::KillWork) => {
+                self.work.kill();
+                if is_working {
+                    self.keeper.failure.get_or_insert_with(keeper_lost);
+                }
+            }
+            Some(Action::KillKeeper) => {
+                // The work goes first, while the lock is still held.
+                self.work.kill();
+                self.keeper.was_frozen = true;
+                let _ = kill(self.keeper.pid, SIGKILL);
+            }
+            None => {}
+        }
+    }
+
+    /// Takes every child's status, since it inherits the orphans of its jobs.
     fn reap(&mut self) -> Option<Event> {
         loop {
-            let (pid, status) = wait(Pid::from_raw(-1), libc::WNOHANG | libc::WUNTRACED)?;
+            let (pid, status) = children::next_change()?;
+            self.work.forget_empty();
             match (self.job.as_mut().filter(|job| job.group.0 == pid), status.stopped_signal()) {
                 (Some(job), Some(stop)) => {
                     job.mirror_stop(Signal::try_from(stop).unwrap_or(SIGSTOP))
@@ -119,8 +144,12 @@ impl Events {
                     let had_terminal = self.finish_job(status.signal().is_some());
                     return Some(Event::JobEnded { status, had_terminal });
                 }
-                (None, None) if pid == self.keeper => {
-                    return Some(self.keeper_ended(status.success()));
+                (None, None) if pid == self.keeper.pid => {
+                    while self.keeper.channel.is_some() {
+                        self.read_report();
+                    }
+                    self.keeper.is_gone = true;
+                    return Some(Event::KeeperGone);
                 }
                 (None, _) => {}
             }
@@ -129,7 +158,7 @@ impl Events {
 
     fn take_signal(&mut self) -> Option<Event> {
         loop {
-            match (self.signals.next()?, &self.job) {
+            match (self.signals.next()?, self.running_job()) {
                 // It may be for a child that ended after the last look.
                 (SIGCHLD, _) => {
                     if let Some(event) = self.reap() {
@@ -143,6 +172,7 @@ impl Events {
                     }
                 }
                 (signal, None) if FATAL.contains(&signal) => {
+                    self.watchdog.hurry(Instant::now());
                     return Some(Event::Interrupted(signal));
                 }
                 (SIGTSTP, None) => return Some(Event::Suspend),
@@ -153,55 +183,44 @@ impl Events {
 
     /// True if there is something on the channel. Also returns for a signal or the watchdog.
     fn wait_for_input(&self) -> io::Result<bool> {
-        if self.channel.as_ref().is_some_and(|channel| !channel.buffer().is_empty()) {
+        let channel = self.keeper.channel.as_ref();
+        if channel.is_some_and(|channel| !channel.buffer().is_empty()) {
             return Ok(true);
         }
-        let left = self.watchdog.due().map(|due| due.saturating_duration_since(Instant::now()));
-        let limit = left.map(|left| {
-            PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
-        });
-        let sources = [self.signals.descriptor()]
-            .into_iter()
-            .chain(self.channel.iter().map(|c| c.get_ref().as_fd()));
-        let mut sources =
-            sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect::<Vec<_>>();
-        match poll(&mut sources, limit.unwrap_or(PollTimeout::NONE)) {
+        let limit = match self.watchdog.next(self.running_job().is_some()) {
+            Some((_, due)) => {
+                let left = due.saturating_duration_since(Instant::now());
+                let rounded_up = left + Duration::from_nanos(999_999);
+                PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
+            }
+            None => PollTimeout::NONE,
+        };
+        let mut sources = vec![PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)];
+        if let Some(channel) = channel {
+            sources.push(PollFd::new(channel.get_ref().as_fd(), PollFlags::POLLIN));
+        }
+        match poll(&mut sources, limit) {
             Ok(_) | Err(Errno::EINTR) => Ok(sources.get(1).and_then(PollFd::any) == Some(true)),
             Err(errno) => Err(errno.into()),
         }
     }
 
-    fn keeper_ended(&mut self, in_order: bool) -> Event {
-        while self.channel.is_some() {
-            self.read_report();
-        }
-        (self.keeper_ended_in_order, self.watchdog) = (Some(in_order), Watchdog::Off);
-        Event::KeeperGone
-    }
-
     /// `None` for a report that needs nothing of the supervisor, and for the channel's end.
     fn read_report(&mut self) -> Option<Report> {
         let mut text = String::new();
-        let _ = self.channel.as_mut()?.read_line(&mut text);
+        let _ = self.keeper.channel.as_mut()?.read_line(&mut text);
         match serde_json::from_str(&text) {
-            Ok(Report::SafeFor(left)) => self.watchdog.answered(left),
-            Ok(Report::Lost(left, loss)) => {
-                self.watchdog.count_down(left);
-                self.failure = Some(loss);
+            Ok(Report::SafeFor(left)) => {
+                self.watchdog.answered(left);
+                return Some(Report::SafeFor(left));
             }
-            Ok(Report::Failed(failure)) => _ = self.failure.get_or_insert(failure),
+            Ok(Report::Released) => self.keeper.has_released = true,
+            Ok(Report::Failed(failure)) => {
+                self.keeper.failure.get_or_insert(failure);
+            }
             Ok(report) => return Some(report),
-            Err(_) => self.channel = None,
+            Err(_) => self.keeper.channel = None,
         }
         None
     }
-}
-
-/// `None` if no child has changed.
-#[expect(unsafe_code, reason = "nix's waitpid loses a child that a real-time signal killed")]
-fn wait(which: Pid, options: libc::c_int) -> Option<(Pid, ExitStatus)> {
-    let mut status = 0;
-    // SAFETY: the call writes only to `status`.
-    let pid = unsafe { libc::waitpid(which.as_raw(), &mut status, options) };
-    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }

@@ -1,64 +1,74 @@
 //! One program under the supervisor, in a process group of its own.
+//!
+//! It is forked first and waits at a gate, so that the keeper knows its group before it runs. A
+//! plain spawn would block the supervisor for all that time.
 
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::convert::Infallible;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::errno::Errno;
+use nix::libc;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{self, *};
-use nix::unistd::{Pid, getpid, tcsetpgrp};
+use nix::unistd::{ForkResult, fork, setpgid};
 
 use super::signals::{FATAL, stop_own_job};
 use super::terminal::Terminal;
 use crate::process::group::Group;
 
-/// The keeper's answer at the gate while the lock is held.
-pub const GO: u8 = 1;
-
 pub struct Job {
     pub group: Group,
     terminal: Option<Terminal>,
+    /// `None` once the program has been let through.
+    gate: Option<Gate>,
+}
+
+struct Gate {
+    /// A byte lets the program start. Closing it ends the process.
+    go: PipeWriter,
+    /// Closes when the program starts, or gives the error number.
+    failure: PipeReader,
 }
 
 impl Job {
-    /// With a `gate`, the program starts only once the keeper knows its group and has confirmed the
-    /// lock. Otherwise the error is `ECANCELED`.
-    pub fn start(
-        mut command: Command,
-        mask: SigSet,
-        gate: Option<&UnixStream>,
-    ) -> io::Result<Self> {
+    #[expect(unsafe_code, reason = "the keeper must know the group before the program starts")]
+    pub fn fork(command: Command, mask: SigSet) -> io::Result<Self> {
         let terminal = Terminal::controlling();
-        let to_lend = terminal.as_ref().filter(|terminal| terminal.is_wanted && terminal.is_ours());
-        let device = to_lend.map(|terminal| terminal.device.try_clone()).transpose()?;
-        let mut gate = gate.map(UnixStream::try_clone).transpose()?;
-        let prepare = move || {
-            // Reaches the program itself even if both of dblock's processes are killed together.
-            set_pdeathsig(SIGKILL)?;
-            if let Some(gate) = &mut gate {
-                let mut answer = [0];
-                let asked = gate
-                    .write_all(&getpid().as_raw().to_be_bytes())
-                    .and_then(|()| gate.read_exact(&mut answer));
-                if asked.is_err() || answer != [GO] {
-                    return Err(Errno::ECANCELED.into());
-                }
+        let ((gate, go), (failure, mut report)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: the supervisor has one thread, so its child may run any code.
+        match unsafe { fork() }? {
+            ForkResult::Parent { child } => {
+                setpgid(child, child)?;
+                Ok(Self { group: Group(child), terminal, gate: Some(Gate { go, failure }) })
             }
-            if let Some(device) = &device {
-                let _ = tcsetpgrp(device, getpid());
+            ForkResult::Child => {
+                drop((go, failure));
+                let Err(error) = wait_and_exec(command, mask, gate);
+                let _ =
+                    report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_be_bytes());
+                // SAFETY: it only ends this process, without the supervisor's destructors.
+                unsafe { libc::_exit(127) }
             }
-            Ok(mask.thread_set_mask()?)
-        };
-        // SAFETY: the supervisor has one thread, so its child may run any code before the exec.
-        #[expect(unsafe_code, reason = "the keeper must know the group before the program starts")]
-        let started = unsafe { command.process_group(0).pre_exec(prepare) }.spawn();
-        if let Some(terminal) = to_lend.filter(|_| started.is_err()) {
-            terminal.seize();
         }
-        Ok(Self { group: Group(Pid::from_raw(started?.id().cast_signed())), terminal })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.gate.is_none()
+    }
+
+    /// Lets the program start. One that has been killed at the gate is no error: it has ended.
+    pub fn open_gate(&mut self) -> io::Result<()> {
+        let Some(Gate { mut go, mut failure }) = self.gate.take() else { return Ok(()) };
+        if let Some(terminal) = &self.terminal {
+            terminal.lend(self.group);
+        }
+        let mut number = [0; 4];
+        if go.write_all(&[1]).is_ok() && failure.read_exact(&mut number).is_ok() {
+            return Err(io::Error::from_raw_os_error(i32::from_be_bytes(number)));
+        }
+        Ok(())
     }
 
     pub fn forward(&self, signal: Signal) {
@@ -94,4 +104,16 @@ impl Job {
         terminal.filter(|_| was_killed).inspect(|terminal| terminal.restore_modes());
         terminal.is_some()
     }
+}
+
+fn wait_and_exec(
+    mut command: Command,
+    mask: SigSet,
+    mut gate: PipeReader,
+) -> io::Result<Infallible> {
+    // Reaches the program itself even if both of dblock's processes are killed together.
+    set_pdeathsig(SIGKILL)?;
+    gate.read_exact(&mut [0])?;
+    mask.thread_set_mask()?;
+    Err(command.exec())
 }

@@ -1,5 +1,6 @@
 //! The process that the user started. It runs COMMAND, and stands in for it towards the shell.
 
+pub mod children;
 pub mod events;
 pub mod job;
 pub mod progress;

@@ -1,36 +1,46 @@
 //! The steps of a run, as the process that the user started takes them.
+//!
+//! Until the keeper has ended it writes nothing to standard error but a terminal's live line, since
+//! a full pipe would stop it from watching.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal::{SIGINT, SIGTSTP};
 
-use super::events::{Event, Events};
+use super::events::{Event, Events, keeper_lost};
 use super::progress::WaitDisplay;
 use super::signals::{CtrlC, die_of_ctrl_c, stop_own_job};
 use super::terminal::Terminal;
-use super::watchdog::Watchdog;
-use crate::keeper::protocol::{Granted, Order, Report};
-use crate::output::failure::{CANNOT_START, Failure, LOST, NOT_FOUND, Outcome};
-use crate::process::group::Group;
+use crate::keeper::protocol::{Ending, Order, Report};
+use crate::output::failure::{CANNOT_START, Failure, NOT_FOUND, Outcome, SYSTEM};
+use crate::output::stderr;
 use crate::settings::Settings;
+use crate::wrap::grant::Grant;
 use crate::wrap::launch::{self, Launch};
 
 pub struct Supervisor<'a> {
     settings: &'a Settings,
     events: Events,
-    /// The group that was last started under the lock.
-    group: Option<Group>,
+    is_locked: bool,
     ctrl_c: Option<CtrlC>,
+}
+
+/// How a program, or a wait, ended.
+#[derive(Clone, Copy)]
+struct Exit {
+    code: u8,
+    /// Whether a signal had a part in it.
+    was_signalled: bool,
 }
 
 /// Why a run ends before COMMAND has ended.
 enum Early {
     KeeperGone,
-    Code(u8),
+    Exit(Exit),
     Failed(Failure),
 }
 
@@ -42,75 +52,112 @@ impl<E: Into<Failure>> From<E> for Early {
 
 impl<'a> Supervisor<'a> {
     pub fn new(settings: &'a Settings, events: Events) -> Self {
-        Self { settings, events, group: None, ctrl_c: None }
+        Self { settings, events, is_locked: false, ctrl_c: None }
     }
 
     pub fn run(mut self) -> Outcome {
-        let outcome = match self.work() {
-            Ok(code) | Err(Early::Code(code)) => Some(Ok(code)),
-            Err(Early::Failed(failure)) => Some(Err(failure)),
-            Err(Early::KeeperGone) => None,
+        let (outcome, ending) = match self.work() {
+            Ok(exit) | Err(Early::Exit(exit)) => (Ok(exit.code), exit.ending()),
+            Err(Early::Failed(failure)) => (Err(failure), Ending::Failed),
+            Err(Early::KeeperGone) => (Err(keeper_lost()), Ending::Killed),
         };
-        let succeeded = matches!(outcome, Some(Ok(0)));
-        self.events.send(&Order::Release { succeeded });
-        while self.events.keeper_ended_in_order.is_none()
-            && !matches!(self.events.next()?, Event::Interrupted(_))
-        {}
-        let is_orderly = self.events.keeper_ended_in_order == Some(true);
-        if let Some(group) = self.group.filter(|_| !succeeded && !is_orderly) {
-            group.kill_and_wait();
+        let was_in_term = self.events.watchdog.vouches_for(Instant::now());
+        let released = self.release(ending);
+        let failure = self.keepers_failure(was_in_term);
+        let is_unconfirmed = self.is_locked && !self.events.keeper.has_released;
+        if is_unconfirmed && (ending != Ending::Succeeded || failure.is_some()) {
+            self.events.work.kill_and_wait();
         }
         self.events.finish_job(true);
-        if let Some(failure) = self.events.failure {
+        // If there is no thread to be had, the last words are written in place.
+        let _ = stderr::stop_blocking();
+        released?;
+        if let Some(failure) = failure {
             // With `--conflict-exit-code 0`, a busy lock is no error.
             return if self.settings.quiet && failure.code == 0 { Ok(0) } else { Err(failure) };
         }
-        let killed = "the lock was lost: the process that held it was killed or frozen";
-        let outcome = outcome.ok_or_else(|| Failure::new(LOST, killed))?;
-        if self.events.keeper_ended_in_order == Some(false) {
+        if is_unconfirmed {
             tracing::warn!("the release of the lock was not confirmed");
         }
         if let Some(ctrl_c) = self.ctrl_c.filter(|_| Terminal::controlling().is_some()) {
+            stderr::flush();
             die_of_ctrl_c(ctrl_c);
         }
         outcome
     }
 
-    fn work(&mut self) -> Result<u8, Early> {
+    /// Returns when the keeper has ended, or the user will wait no longer.
+    fn release(&mut self, ending: Ending) -> io::Result<()> {
+        if self.events.keeper.is_gone {
+            return Ok(());
+        }
+        self.events.finish_job(true);
+        self.events.send(&Order::Release(ending));
+        self.events.watchdog.wake(Instant::now());
+        while !matches!(self.events.next()?, Event::KeeperGone | Event::Interrupted(_)) {}
+        Ok(())
+    }
+
+    /// What overrules the outcome of the work.
+    fn keepers_failure(&mut self, was_in_term: bool) -> Option<Failure> {
+        let keeper = &mut self.events.keeper;
+        if keeper.failure.is_some() || !self.is_locked || keeper.has_released {
+            return keeper.failure.take();
+        }
+        // With no verdict: a keeper that died took the lock with it, at a time that nobody knows.
+        let has_died = keeper.is_gone && !keeper.was_frozen;
+        (has_died || !was_in_term).then(keeper_lost)
+    }
+
+    fn work(&mut self) -> Result<Exit, Early> {
         let unless = self.settings.unless.as_deref();
-        while self.next_report()?.is_none() {}
-        if let Some(script) = &unless {
-            self.skip_if(launch::check(script), false)?;
+        self.await_report(|report| matches!(report, Report::Ready))?;
+        if let Some(script) = unless {
+            self.skip_if(launch::check(script))?;
         }
         let grant = self.acquire()?;
-        self.events.watchdog = Watchdog::Starting { asked: Instant::now() };
-        self.events.send(&Order::Check);
+        self.is_locked = true;
+        // No program starts before the watchdog knows how long the lock is safe.
+        self.events.watchdog.wake(Instant::now());
+        self.await_report(|report| matches!(report, Report::SafeFor(_)))?;
         let launch = Launch::new(self.settings, &grant)?;
         if let Some(file) = &launch.file {
             self.events.send(&Order::Remove(file.path().to_owned()));
         }
-        if let Some(script) = &unless {
-            self.skip_if(launch.check(script), true)?;
+        if let Some(script) = unless {
+            self.skip_if(launch.check(script))?;
         }
-        self.supervise(launch.program(), true).map(|(code, _)| code)
+        self.supervise(launch.program())
     }
 
-    fn acquire(&mut self) -> Result<Granted, Early> {
+    fn acquire(&mut self) -> Result<Grant, Early> {
         loop {
             self.events.send(&Order::Acquire);
-            let mut progress = WaitDisplay::default();
+            let mut display = WaitDisplay::default();
             while let Some(report) = self.next_report()? {
                 match report {
                     Report::Granted(grant) => return Ok(grant),
-                    Report::Waiting(sighting) if !self.settings.quiet => progress.show(&sighting),
+                    Report::Waiting(sighting) => {
+                        if !self.settings.quiet
+                            && let Some(line) = display.show(&sighting)
+                        {
+                            self.events.send(&Order::Say(line));
+                        }
+                        self.events.send(&Order::Seen);
+                    }
                     _ => {}
                 }
             }
             // A suspended waiter must not take the lock and sit on it.
             self.events.send(&Order::Pause);
-            drop(progress);
+            drop(display);
             stop_own_job(SIGTSTP);
         }
+    }
+
+    fn await_report(&mut self, is_it: fn(&Report) -> bool) -> Result<(), Early> {
+        while !self.next_report()?.as_ref().is_some_and(is_it) {}
+        Ok(())
     }
 
     /// `None` for a Ctrl-Z.
@@ -119,65 +166,86 @@ impl<'a> Supervisor<'a> {
             Event::Report(report) => Ok(Some(report)),
             Event::Suspend => Ok(None),
             Event::Interrupted(signal) => {
-                Err(Early::Code(self.killed_by(signal as i32, CtrlC::HeardByAll)))
+                Err(Early::Exit(self.killed_by(signal as i32, CtrlC::HeardByAll)))
             }
-            _ => Err(Early::KeeperGone),
+            // Only a kill ends a program at the gate.
+            Event::KeeperGone | Event::JobEnded { .. } | Event::Forwarded => Err(Early::KeeperGone),
         }
     }
 
-    fn killed_by(&mut self, signal: i32, if_ctrl_c: CtrlC) -> u8 {
+    fn killed_by(&mut self, signal: i32, if_ctrl_c: CtrlC) -> Exit {
         self.ctrl_c = (signal == SIGINT as i32).then_some(if_ctrl_c);
-        (128 + signal) as u8
+        Exit { code: (128 + signal) as u8, was_signalled: true }
     }
 
-    fn skip_if(&mut self, check: Command, is_locked: bool) -> Result<(), Early> {
-        match self.supervise(check, is_locked)? {
-            (0, _) => {
-                tracing::info!("nothing to do: the --unless command succeeded");
-                Err(Early::Code(0))
-            }
-            (code, true) => Err(Early::Code(code)),
-            (_, false) => Ok(()),
+    fn skip_if(&mut self, check: Command) -> Result<(), Early> {
+        let exit = self.supervise(check)?;
+        if exit.code == 0 && self.settings.verbose {
+            let line = "dblock: nothing to do: the --unless command succeeded";
+            self.events.send(&Order::Say(line.to_owned()));
         }
+        if exit.code == 0 || exit.was_signalled { Err(Early::Exit(exit)) } else { Ok(()) }
     }
 
-    /// Gives the exit code, and whether a signal had a part in it.
-    fn supervise(&mut self, command: Command, is_locked: bool) -> Result<(u8, bool), Early> {
-        // A whole command line in quotes may hold a password.
-        let name = command.get_program().to_string_lossy();
-        let name =
-            name.split_once(' ').map_or(name.to_string(), |(first, _)| format!("{first} ..."));
-        let group = self.events.start_job(command, is_locked).map_err(|error| {
-            let code = match error.kind() {
-                _ if error.raw_os_error() == Some(Errno::ECANCELED as i32) => {
-                    return Early::KeeperGone;
-                }
-                ErrorKind::NotFound => NOT_FOUND,
-                _ => CANNOT_START,
-            };
-            Early::Failed(Failure::new(code, format!("cannot start {name:?}: {error}")))
-        })?;
-        self.group = Some(group).filter(|_| is_locked);
+    fn supervise(&mut self, command: Command) -> Result<Exit, Early> {
+        let name = program_name(&command);
+        let group = self.events.fork_job(command).map_err(|error| cannot_start(&name, &error))?;
+        if self.is_locked {
+            self.events.work.add(group);
+            self.events.send(&Order::Admit(group.0.as_raw()));
+            self.await_report(|report| matches!(report, Report::Admitted))?;
+        }
+        self.events.open_gate().map_err(|error| cannot_start(&name, &error))?;
         let mut was_signalled = false;
         loop {
             match self.events.next()? {
                 Event::JobEnded { status, had_terminal } => {
-                    let Some(signal) = status.signal() else {
-                        return Ok((status.code().unwrap_or(1) as u8, was_signalled));
-                    };
-                    let ctrl_c = match had_terminal && !was_signalled {
-                        true => CtrlC::HeardByCommandAlone,
-                        false => CtrlC::HeardByAll,
-                    };
-                    return Ok((self.killed_by(signal, ctrl_c), true));
+                    return Ok(self.exit_of(status, had_terminal, was_signalled));
                 }
                 Event::Forwarded => was_signalled = true,
                 Event::KeeperGone => {
-                    group.kill_and_wait();
+                    self.events.work.add(group);
+                    self.events.work.kill_and_wait();
                     return Err(Early::KeeperGone);
                 }
                 Event::Report(_) | Event::Interrupted(_) | Event::Suspend => {}
             }
         }
     }
+
+    fn exit_of(&mut self, status: ExitStatus, had_terminal: bool, was_signalled: bool) -> Exit {
+        match status.signal() {
+            None => Exit { code: status.code().unwrap_or(1) as u8, was_signalled },
+            Some(signal) if had_terminal && !was_signalled => {
+                self.killed_by(signal, CtrlC::HeardByCommandAlone)
+            }
+            Some(signal) => self.killed_by(signal, CtrlC::HeardByAll),
+        }
+    }
+}
+
+impl Exit {
+    fn ending(self) -> Ending {
+        match self.code {
+            0 => Ending::Succeeded,
+            // A shell gives 128 and more for a child of its own that was killed.
+            code if self.was_signalled || (129..=192).contains(&code) => Ending::Killed,
+            _ => Ending::Failed,
+        }
+    }
+}
+
+/// A whole command line in quotes may hold a password.
+fn program_name(command: &Command) -> String {
+    let name = command.get_program().to_string_lossy();
+    name.split_once(' ').map_or(name.to_string(), |(first, _)| format!("{first} ..."))
+}
+
+fn cannot_start(name: &str, error: &io::Error) -> Failure {
+    let code = match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EAGAIN | Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) => SYSTEM,
+        _ if error.kind() == ErrorKind::NotFound => NOT_FOUND,
+        _ => CANNOT_START,
+    };
+    Failure::new(code, format!("cannot start {name:?}: {error}"))
 }

@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, tcgetpgrp, tcsetpgrp};
 use crate::process::group::Group;
 
 pub struct Terminal {
-    pub device: File,
+    device: File,
     modes: Option<Termios>,
     /// Until COMMAND asks for the terminal, others in a pipeline keep it, such as a pager.
     pub is_wanted: bool,
@@ -43,7 +43,7 @@ impl Terminal {
         tcgetpgrp(&self.device) == Ok(group.0) && self.seize()
     }
 
-    pub fn seize(&self) -> bool {
+    fn seize(&self) -> bool {
         tcsetpgrp(&self.device, getpgrp()).is_ok()
     }
 

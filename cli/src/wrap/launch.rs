@@ -1,55 +1,53 @@
 //! The programs that a run starts, with the environment that the lock gives them.
 
-use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::Command;
 
 use tempfile::NamedTempFile;
 
-use super::nesting;
-use crate::keeper::protocol::Granted;
+use super::environment::Environment;
+use super::grant::Grant;
+use super::{libpq, nesting};
 use crate::settings::Settings;
 
 pub struct Launch {
-    pub command: Vec<OsString>,
-    variables: Vec<(&'static str, OsString)>,
+    environment: Environment,
     pub file: Option<NamedTempFile>,
 }
 
 impl Launch {
-    pub fn new(settings: &Settings, grant: &Granted) -> io::Result<Self> {
-        let mut launch =
-            Self { command: settings.command.clone(), variables: Vec::new(), file: None };
+    pub fn new(settings: &Settings, grant: &Grant) -> io::Result<Self> {
+        let mut environment =
+            Environment { command: settings.command.clone(), variables: Vec::new() };
         let (Some(tag), Some(description)) = (&grant.tag, &grant.host_description) else {
-            return Ok(launch);
+            return Ok(Self { environment, file: None });
         };
-        launch.set(nesting::VARIABLE, nesting::with(grant));
+        environment.set(nesting::VARIABLE, nesting::with(grant));
         if let Some(token) = grant.token {
-            launch.set("DBLOCK_TOKEN", token.to_string());
+            environment.set("DBLOCK_TOKEN", token.to_string());
         }
-        if let Some(enclosing) = libpq_tags(settings) {
-            launch.set("PGAPPNAME", format!("{enclosing} {tag}").trim_start());
+        if let Some(enclosing) = libpq::enclosing_tags(settings) {
+            environment.set(libpq::VARIABLE, format!("{enclosing} {tag}").trim_start());
         }
-        if let Some(liquibase) = &settings.liquibase {
-            launch.file = liquibase.tag(&mut launch, &settings.scheme(), tag, description)?;
-        }
-        Ok(launch)
-    }
-
-    pub fn set(&mut self, variable: &'static str, value: impl AsRef<OsStr>) {
-        self.variables.push((variable, value.as_ref().to_owned()));
+        let file = match &settings.liquibase {
+            Some(liquibase) => {
+                liquibase.tag(&mut environment, &settings.scheme(), tag, description)?
+            }
+            None => None,
+        };
+        Ok(Self { environment, file })
     }
 
     pub fn program(&self) -> Command {
-        let mut words = self.command.iter();
+        let mut words = self.environment.command.iter();
         let mut program = Command::new(words.next().cloned().unwrap_or_default());
-        program.args(words).envs(self.variables.clone());
+        program.args(words).envs(self.environment.variables.clone());
         program
     }
 
     pub fn check(&self, script: &str) -> Command {
         let mut check = check(script);
-        check.envs(self.variables.clone());
+        check.envs(self.environment.variables.clone());
         check
     }
 }
@@ -59,16 +57,4 @@ pub fn check(script: &str) -> Command {
     let mut check = Command::new("/bin/sh");
     check.args(["-c", "--", script]).stdin(std::process::Stdio::null()).stdout(io::stderr());
     check
-}
-
-pub fn tags_sessions(settings: &Settings) -> bool {
-    settings.liquibase.is_some() || libpq_tags(settings).is_some()
-}
-
-/// The tags that enclosing runs have put in `PGAPPNAME`, if this run is to add its own.
-fn libpq_tags(settings: &Settings) -> Option<String> {
-    let name = std::env::var_os("PGAPPNAME").unwrap_or_default().into_string().ok()?;
-    let is_ours = name.is_empty()
-        || (name.starts_with("dblock-") && std::env::var_os(nesting::VARIABLE).is_some());
-    (is_ours && settings.scheme().starts_with("postgres")).then_some(name)
 }

@@ -7,7 +7,7 @@ use dblock::adapter::tag_markers;
 use java_properties::PropertiesWriter;
 use tempfile::NamedTempFile;
 
-use super::launch::Launch;
+use super::environment::Environment;
 use crate::settings::liquibase::sources::Origin;
 use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher};
 
@@ -15,7 +15,7 @@ impl Liquibase {
     /// The file that this gives must last as long as the child.
     pub fn tag(
         &self,
-        launch: &mut Launch,
+        environment: &mut Environment,
         scheme: &str,
         tag: &str,
         host_description: &str,
@@ -25,38 +25,49 @@ impl Liquibase {
             self.session_property(scheme, tag).map(|tag| self.driver_file(tag)).transpose()?;
         if let Some(file) = &file {
             let path = file.path().display().to_string();
-            let keys = self.point_to(launch, &path);
+            let keys = self.point_to(environment, &path);
             options.extend(keys.iter().map(|key| format!("-D{key}={path}")));
         }
-        append(launch, "JAVA_OPTS", &options);
+        append(environment, "JAVA_OPTS", &options);
         // Every JVM reads this one, but also announces it.
-        if !is_launcher(&launch.command) {
-            append(launch, "JAVA_TOOL_OPTIONS", &options);
+        if !is_launcher(&environment.command) {
+            append(environment, "JAVA_TOOL_OPTIONS", &options);
         }
         Ok(file)
     }
 
     /// Puts dblock's driver properties file in place of the user's. Gives the system properties
     /// that must name it too.
-    fn point_to(&self, launch: &mut Launch, path: &str) -> Vec<String> {
-        launch.set("LIQUIBASE_COMMAND_DRIVER_PROPERTIES_FILE", path);
+    fn point_to(&self, environment: &mut Environment, path: &str) -> Vec<String> {
+        environment.set("LIQUIBASE_COMMAND_DRIVER_PROPERTIES_FILE", path);
         let mut keys = match self.sources.of_command(DRIVER_FILE) {
             None => Vec::new(),
             Some(own) => match &own.origin {
                 &Origin::Argument(index) => {
-                    let word = launch.command[index].to_string_lossy();
+                    let word = environment.command[index].to_string_lossy();
                     let flag = word.strip_suffix(&own.given.value).unwrap_or_default();
-                    launch.command[index] = format!("{flag}{path}").into();
+                    environment.command[index] = format!("{flag}{path}").into();
                     Vec::new()
                 }
                 Origin::Property(key) => vec![key.clone()],
                 Origin::Variable | Origin::File => self.sources.command_keys(DRIVER_FILE).into(),
             },
         };
-        if !is_launcher(&launch.command) {
+        if !is_launcher(&environment.command) {
             keys.push(format!("liquibase.{DRIVER_FILE}"));
         }
         keys
+    }
+
+    pub fn warn_of_hidden_tag(&self, scheme: &str) {
+        let Some((name, _)) = self.session_property(scheme, "") else { return };
+        let in_url = format!("{}=", name.to_lowercase());
+        if self.of_command("url").is_some_and(|url| url.value.to_lowercase().contains(&in_url)) {
+            tracing::warn!(
+                "{name} in Liquibase's URL hides dblock's tag, so the statement of a killed run cannot \
+                 be ended; move it to a driver properties file"
+            );
+        }
     }
 
     /// The driver property that tags a session, joined to the user's value for it.
@@ -75,13 +86,6 @@ impl Liquibase {
             }
             _ => return None,
         };
-        let in_url = format!("{}=", name.to_lowercase());
-        if self.of_command("url").is_some_and(|url| url.value.to_lowercase().contains(&in_url)) {
-            tracing::warn!(
-                "{name} in Liquibase's URL hides dblock's tag, so the statement of a killed run cannot \
-                 be ended; move it to a driver properties file"
-            );
-        }
         let own = self.driver.get(name).map(|own| format!("{separator}{own}"));
         let mut value = value + &own.unwrap_or_default();
         // Oracle's driver refuses a longer one.
@@ -117,11 +121,11 @@ impl Liquibase {
     }
 }
 
-fn append(launch: &mut Launch, variable: &'static str, options: &[String]) {
+fn append(environment: &mut Environment, variable: &'static str, options: &[String]) {
     let mut all = std::env::var_os(variable).unwrap_or_default();
     if !all.is_empty() {
         all.push(" ");
     }
     all.push(options.join(" "));
-    launch.set(variable, all);
+    environment.set(variable, all);
 }

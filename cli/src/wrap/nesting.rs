@@ -2,7 +2,7 @@
 
 use dblock::Holder;
 
-use crate::keeper::protocol::Granted;
+use super::grant::Grant;
 
 /// Has a word `tag/session` for each enclosing run.
 pub const VARIABLE: &str = "DBLOCK_ENCLOSING";
@@ -12,7 +12,7 @@ fn words() -> String {
 }
 
 /// The variable's value for this run's COMMAND.
-pub fn with(grant: &Granted) -> String {
+pub fn with(grant: &Grant) -> String {
     let [tag, session] =
         [&grant.tag, &grant.session].map(|text| text.as_deref().unwrap_or_default());
     format!("{} {tag}/{session}", words()).trim_start().to_owned()

@@ -17,11 +17,13 @@ async fn a_named_lock_warns_once_and_still_excludes(cx: &Context) -> Result<()> 
     let (job, stranger) = (cx.named("job"), cx.stranger_url().await?);
     // First it may not create the table, and then it may not write it.
     for _ in 0..2 {
-        let (lock, log) = (job.url(&stranger).lock()?, Log::new()?);
+        let (locker, log) = (job.url(&stranger).locker()?, Log::new()?);
+        let lock = job.lock_from(&locker);
         log.record(async { lock.acquire().await?.release().await }).await?;
         let guard = log.record(lock.acquire()).await?;
         job.finds_it_busy().await?;
         guard.release().await?;
+        locker.close().await;
         ensure!(log.warnings()?.len() == 1, "{}", log.text()?);
         let guard = job.acquire().await?;
         job.url(&stranger).finds_it_busy().await?;
@@ -35,7 +37,7 @@ async fn the_changelog_lock_fails_unless_its_row_is_ignored(cx: &Context) -> Res
     for _ in 0..2 {
         let lock = stranger.lock()?;
         let error = failure(ErrorKind::PermissionDenied, lock.acquire().await)?;
-        ensure!(error.to_string().contains("--ignore-table-lock"), "{error}");
+        ensure!(error.to_string().contains("`ignore-table-lock`"), "{error}");
         let guard = stranger.set("ignore-table-lock", true).acquire().await?;
         cx.changelog().finds_it_busy().await?;
         guard.release().await?;

@@ -188,4 +188,8 @@ impl Session for MeddledSession {
     async fn close(self: Box<Self>) {
         self.session.close().await;
     }
+
+    async fn cancel(self: Box<Self>, statement: &Statement) {
+        self.session.cancel(statement).await;
+    }
 }

@@ -1,4 +1,4 @@
-use super::Key;
+use super::lock::Key;
 
 /// A server's key forms and SQL. The provided methods give standard SQL.
 pub trait Dialect: Send + Sync {
@@ -7,6 +7,12 @@ pub trait Dialect: Send + Sync {
 
     /// The key for a named lock: the [`digest`](super::digest) of `text`, cut to the server's form.
     fn named_key(&self, scope: &Scope, text: &str) -> Key;
+
+    /// Whether the server has one level only, so that a schema is a database, and a key is the whole
+    /// server's.
+    fn schemas_are_databases(&self) -> bool {
+        false
+    }
 
     /// The schema that Liquibase would use for this setting.
     fn fold_schema(&self, schema: &str) -> String {

@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Dialect, Fault, NativeLock, Server};
+use super::dialect::Dialect;
+use super::fault::Fault;
+use super::lock::NativeLock;
+use super::server::Server;
 
 /// Native locks on a connection that the caller opened, for [`CallerLock`](crate::CallerLock).
 /// These calls run on the caller's runtime, and leave the session's settings as they found them.

@@ -1,6 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::model::error::{Error, ErrorKind};
+use crate::model::remedy::{Remedy, RemedyPart};
+
 /// The classes of failure that the core tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +28,10 @@ pub enum FaultKind {
     Unsupported,
     /// Anything else.
     Other,
+    /// A write was refused because the server, the session or the transaction is read-only.
+    ReadOnly,
+    /// The operating system refused a thread, a file descriptor or memory.
+    System,
 }
 
 /// A failure in an adapter. Its text must hold no password.
@@ -32,14 +39,32 @@ pub enum FaultKind {
 pub struct Fault {
     pub(crate) kind: FaultKind,
     pub(crate) message: String,
-    pub(crate) help: Option<String>,
+    pub(crate) remedy: Option<Remedy>,
+    /// The core gave up waiting, so nothing is known of the session.
+    pub(crate) is_silence: bool,
     pub(crate) source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Fault {
     /// A fault with a message that is complete by itself.
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), help: None, source: None }
+        Self { kind, message: message.into(), remedy: None, is_silence: false, source: None }
+    }
+
+    pub(crate) fn silence(message: impl Into<String>) -> Self {
+        Self { is_silence: true, ..Self::new(FaultKind::Disconnected, message) }
+    }
+
+    /// The fault for a server on which a session lock would exclude nobody.
+    pub fn unsafe_server(reason: &str) -> Self {
+        let remedy = Remedy::new("connect to the primary, use ")
+            .part(RemedyPart::SettingWith("strategy", "table"))
+            .text(" ")
+            .setting("heartbeat")
+            .text(", or accept the risk with ")
+            .setting("allow-unsafe-server");
+        let message = format!("a session lock is not safe on this server: {reason}");
+        Self::new(FaultKind::Unsafe, message).with_remedy(remedy)
     }
 
     /// The fault for an answer that is neither a yes nor a no.
@@ -49,8 +74,14 @@ impl Fault {
 
     /// Adds what the user can do about it.
     #[must_use]
-    pub fn with_help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        self.with_remedy(Remedy::new(help))
+    }
+
+    /// As [`with_help`](Self::with_help), for advice that names a setting.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.remedy = Some(remedy);
         self
     }
 
@@ -73,6 +104,15 @@ impl Fault {
         self.kind
     }
 
+    pub(crate) fn is_refusal_to_write(&self) -> bool {
+        matches!(self.kind, FaultKind::Denied | FaultKind::ReadOnly)
+    }
+
+    /// Whether a promotion of the server could mend it.
+    pub(crate) fn is_of_a_replica(&self) -> bool {
+        matches!(self.kind, FaultKind::Unsafe | FaultKind::ReadOnly)
+    }
+
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self.kind, FaultKind::Disconnected | FaultKind::Contended)
     }
@@ -81,8 +121,35 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+        self.remedy.iter().try_for_each(|remedy| write!(f, " ({remedy})"))
     }
 }
 
 impl std::error::Error for Fault {}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let kind = match fault.kind {
+            FaultKind::Disconnected => ErrorKind::Unavailable,
+            FaultKind::Denied => ErrorKind::PermissionDenied,
+            FaultKind::Unsafe => ErrorKind::UnsafeServer,
+            FaultKind::Settings => ErrorKind::Config,
+            FaultKind::Unsupported => ErrorKind::Unsupported,
+            FaultKind::System => ErrorKind::System,
+            FaultKind::MissingTable
+            | FaultKind::MissingColumn
+            | FaultKind::Exists
+            | FaultKind::Contended
+            | FaultKind::ReadOnly
+            | FaultKind::Other => ErrorKind::Database,
+        };
+        let mut error = Self::new(kind, fault.message);
+        if let Some(remedy) = fault.remedy {
+            error = error.with_remedy(remedy);
+        }
+        if let Some(source) = fault.source {
+            error = error.with_source(source);
+        }
+        error
+    }
+}

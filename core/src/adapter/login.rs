@@ -1,12 +1,13 @@
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::bad_url;
 use crate::model::config::Config;
 use crate::model::error::{Error, Result};
+use crate::model::remedy::Remedy;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 const MAX_PASSWORD_FILE_BYTES: u64 = 64 * 1024;
@@ -40,7 +41,7 @@ impl Login {
     pub fn without_account(config: &Config) -> Result<Self> {
         let url = config.url.as_ref().map_or("", |url| url.expose_secret().trim());
         if url.is_empty() {
-            return Err(bad_url("none is set").with_help("give --url, or set DBLOCK_URL"));
+            return Err(bad_url("none is set").with_remedy(Remedy::new("give ").setting("url")));
         }
         if url.len() > MAX_URL_BYTES {
             return Err(bad_url(format!("it is longer than {MAX_URL_BYTES} bytes")));
@@ -69,6 +70,11 @@ impl Login {
         let scheme = self.url().split_once(':').map_or("", |(scheme, _)| scheme);
         scheme.split('+').next().unwrap_or_default().to_ascii_lowercase()
     }
+}
+
+/// An error in the URL. `problem` must repeat no value from it.
+pub fn bad_url(problem: impl fmt::Display) -> Error {
+    Error::bad_setting("url", problem)
 }
 
 fn read_password(path: &Path) -> Result<SecretString> {

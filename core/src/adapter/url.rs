@@ -7,16 +7,12 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
-use super::Login;
+use super::login::{Login, bad_url};
 use crate::model::error::{Error, Result};
+use crate::model::remedy::Remedy;
 
 const UNESCAPED: &str =
     "write @ / ? # ; and % in a password or name as %40 %2F %3F %23 %3B and %25";
-
-/// An error in the URL. `problem` must repeat no value from it.
-pub fn bad_url(problem: impl fmt::Display) -> Error {
-    Error::bad_setting("url", problem)
-}
 
 /// `scheme://user:password@host:port,host:port/database?name=value`, decoded.
 #[derive(Debug)]
@@ -268,7 +264,7 @@ impl Parameters {
     /// The error for a parameter that matters and that the adapter cannot honour.
     pub fn cannot_honour(name: &str) -> Error {
         bad_url(format!("dblock cannot honour the parameter {name:?}, which affects security or the choice of server"))
-            .with_help("give dblock a URL of its own with --url")
+            .with_remedy(Remedy::new("give dblock a URL of its own with ").setting("url"))
     }
 }
 

@@ -2,7 +2,7 @@ use std::sync::mpsc;
 
 use tokio::sync::oneshot;
 
-use super::{Fault, FaultKind};
+use super::fault::{Fault, FaultKind};
 
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -27,7 +27,7 @@ impl<T: 'static> Worker<T> {
             Err(fault) => drop(opened.send(Err(fault))),
         };
         std::thread::Builder::new().name(name.to_owned()).spawn(serve).map_err(|error| {
-            Fault::new(FaultKind::Other, format!("cannot start a thread: {error}"))
+            Fault::new(FaultKind::System, format!("cannot start a thread: {error}"))
         })?;
         outcome.await.map_err(|_| stopped())??;
         Ok(Self(jobs))

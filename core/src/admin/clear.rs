@@ -1,19 +1,23 @@
 //! Removing stale rows and, when forced, live holders.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use crate::adapter::{Fault, FaultKind, Key};
-use crate::admin::status;
-use crate::model::config::Strategy;
 use crate::model::holder::{Holder, State};
 use crate::model::name::Name;
 use crate::model::settings::Settings;
-use crate::rows::orphans;
+use crate::model::strategy::Strategy;
+use crate::rows::holders;
+use crate::rows::layout::{Expect, Row};
+use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::rule::{Outcome, RowRule};
-use crate::rows::store::{self, Expect, Row};
+use crate::rows::stamp::Stamp;
+use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
+use crate::session::log;
 
 const TIME_TO_END: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
@@ -30,21 +34,22 @@ pub struct Cleared {
 
 pub(crate) async fn clear(
     session: &mut BoundedSession,
-    settings: &Settings,
+    settings: Arc<Settings>,
     names: &[Name],
     force: bool,
 ) -> Result<Cleared, Fault> {
-    let mut cleared = Cleared::default();
+    let (mut cleared, mut rule) = (Cleared::default(), RowRule::new(settings.clone()));
     for name in names {
-        let before = status::of_lock(session, name, settings.reports()).await?;
-        let rows = if settings.reports() { store::peek(session, name).await? } else { Vec::new() };
+        let store = Store::of(session, name);
+        let before = holders::of_lock(session, name, settings.reports()).await?;
+        let rows = if settings.reports() { store.peek(session).await? } else { Vec::new() };
         if force {
             end_holders(session, name, &rows, &before).await?;
         }
         for row in &rows {
-            remove(session, settings, name, row, force).await?;
+            remove(session, &mut rule, &store, row, force).await?;
         }
-        let after = status::of_lock(session, name, settings.reports()).await?;
+        let after = holders::of_lock(session, name, settings.reports()).await?;
         let is_gone = |old: &Holder| {
             // An ended holder's row stays until its successor has replaced it.
             !after.iter().any(|new| {
@@ -81,7 +86,7 @@ async fn end_holders(
             .with_help("stop that process; its lock goes with it"));
     }
     let mut keys: Vec<Key> =
-        rows.iter().filter_map(|row| status::key_named_by(session, name, row)).collect();
+        rows.iter().filter_map(|row| holders::key_named_by(session, name, row)).collect();
     keys.push(session.key(name, 1));
     keys.dedup();
     let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
@@ -114,13 +119,13 @@ async fn end_holders(
 
 async fn remove(
     session: &mut BoundedSession,
-    settings: &Settings,
-    name: &Name,
+    rule: &mut RowRule,
+    store: &Store,
     row: &Row,
     force: bool,
 ) -> Result<(), Fault> {
     let stamp = row.stamp();
-    match RowRule::default().remove_if_dead(session, settings, name, row).await? {
+    match rule.remove_if_dead(session, store, row).await? {
         Outcome::Removed | Outcome::Changed => return Ok(()),
         Outcome::Orphans(reason) if !force => return Err(reason),
         // Where the account may not even look for the run's sessions, the operator's word is all there is.
@@ -128,24 +133,20 @@ async fn remove(
             Some(stamp) if session.tagged_sessions(&stamp.run.tag()).await.is_ok() => {
                 return Err(reason);
             }
-            _ => tracing::warn!("{reason}"),
+            _ => log::warn(reason.to_string()),
         },
-        Outcome::Live | Outcome::Foreign | Outcome::Harmless if !force => return Ok(()),
+        Outcome::Live | Outcome::Foreign if !force => return Ok(()),
         // A successor has the key and will replace the row, or readers still share it.
-        Outcome::Live | Outcome::Harmless
-            if status::describe(name, row).strategy == Strategy::Session =>
-        {
-            return Ok(());
-        }
-        Outcome::Live | Outcome::Foreign | Outcome::Harmless => {
+        Outcome::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
+        Outcome::Live | Outcome::Foreign => {
             if let Some(stamp) = &stamp
-                && let Err(reason) = orphans::end(session, stamp).await?
+                && let Orphans::Left(reason) =
+                    orphans::end(session, stamp, Reach::ThisDatabase).await?
             {
-                tracing::warn!("{reason}");
+                log::warn(reason.to_string());
             }
         }
     }
-    let expect =
-        stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), |stamp| Expect::Run(&stamp.run));
-    store::vacate(session, name, &row.slot, expect).await.map(drop)
+    let expect = stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), Expect::Stamp);
+    store.vacate(session, &row.slot, expect).await.map(drop)
 }

@@ -3,18 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use humantime::format_duration;
 use tokio::time::Instant;
 
-use crate::adapter::{Fault, FaultKind, NativeLock, Server, Statement, Table};
-use crate::engine::waiter::unsafe_server;
-use crate::model::config::Strategy;
+use crate::adapter::{Fault, FaultKind, NativeLock, Statement, Table};
 use crate::model::name::Name;
-use crate::model::settings::Settings;
 use crate::rows::stamp::RunId;
-use crate::rows::store;
+use crate::rows::{named, sql, tokens};
 use crate::session::bounded::BoundedSession;
 use crate::session::pool::Pool;
+use crate::strategy::contract::{Recovery, Strategy};
 
 const TIME_TO_FREE: Duration = Duration::from_secs(5);
 
@@ -58,16 +55,14 @@ pub(crate) fn check(subject: &'static str, verdict: Verdict, detail: impl Into<S
 
 pub(crate) async fn diagnose(
     pool: &Pool,
+    strategy: &dyn Strategy,
     session: &mut BoundedSession,
     names: &[Name],
 ) -> Result<Vec<Check>, Fault> {
     let server = session.server().clone();
     // A row lock does not rest on the native one.
-    let if_native_fails = if pool.settings.config.strategy == Strategy::Session {
-        Verdict::Unsafe
-    } else {
-        Verdict::Warning
-    };
+    let if_native_fails =
+        if strategy.rests_on_native_lock() { Verdict::Unsafe } else { Verdict::Warning };
     let tls = server.tls.map_or("not known", |on| if on { "on" } else { "off" });
     let pooler =
         if server.pooled { "found; a lock is held by one open transaction" } else { "none found" };
@@ -83,19 +78,22 @@ pub(crate) async fn diagnose(
         check("tls", Verdict::Ok, tls),
         check("pooler", Verdict::Ok, pooler),
     ];
-    checks.extend(
-        server
-            .unsafe_because
-            .iter()
-            .map(|reason| check("topology", if_native_fails, unsafe_server(reason).to_string())),
-    );
+    checks.extend(server.unsafe_because.iter().map(|reason| {
+        check("topology", if_native_fails, Fault::unsafe_server(reason).to_string())
+    }));
     checks.extend(server.volatile_because.iter().map(|reason| {
         check("durability", Verdict::Warning, format!("no fencing tokens: {reason}"))
     }));
     for name in names {
         checks.push(check("key", Verdict::Ok, format!("{} for lock {name}", session.key(name, 1))));
     }
-    for (table, column) in store::every_table(session) {
+    // Each with one of its columns.
+    let tables = [
+        (session.scope.table.clone(), "ID"),
+        (sql::own_table(session, named::TABLE), "lock_id"),
+        (sql::own_table(session, tokens::TABLE), "lock_id"),
+    ];
+    for (table, column) in tables {
         checks.push(check_table(session, &table, column).await?);
     }
     checks.push(match prove_exclusion(pool, session).await {
@@ -116,7 +114,10 @@ pub(crate) async fn diagnose(
                 .map(|grant| check("grant", Verdict::Warning, grant)),
         );
     }
-    checks.push(check_recovery(&pool.settings, &server));
+    checks.push(match strategy.recovery(&server) {
+        Recovery::Bounded(detail) => check("recovery", Verdict::Ok, detail),
+        Recovery::Unbounded(detail) => check("recovery", Verdict::Warning, detail),
+    });
     Ok(checks)
 }
 
@@ -127,7 +128,7 @@ async fn check_table(
 ) -> Result<Check, Fault> {
     let name = session.dialect.qualify(table);
     let finding = |verdict, detail: &str| Ok(check("table", verdict, format!("{name} {detail}")));
-    if !store::exists(session, table).await? {
+    if !sql::exists(session, table).await? {
         return match session.creation_obstacle(table).await? {
             Some(obstacle) => finding(Verdict::Warning, &format!("cannot be created: {obstacle}")),
             None => finding(Verdict::Ok, "will be created on first use"),
@@ -180,28 +181,4 @@ async fn prove_exclusion(
         }
     }
     second.unlock_to(0).await.map(|()| None)
-}
-
-fn check_recovery(settings: &Settings, server: &Server) -> Check {
-    let (timeout, ttl) =
-        (format_duration(settings.timing.timeout), format_duration(settings.timing.ttl));
-    let any_holder = "a killed, frozen or unplugged holder keeps the lock";
-    let (verdict, detail) = match settings.config.strategy {
-        Strategy::Session if server.capabilities.idle_limit => (
-            Verdict::Ok,
-            format!(
-                "a killed holder frees the lock at once; a frozen or unplugged one within {timeout}"
-            ),
-        ),
-        Strategy::Session => (
-            Verdict::Warning,
-            format!("a killed holder frees the lock at once; {}", server.without_idle_limit),
-        ),
-        Strategy::Lease => (Verdict::Ok, format!("{any_holder} for up to {ttl}")),
-        _ if settings.config.heartbeat => {
-            (Verdict::Ok, format!("{any_holder} until a waiter has watched it for {timeout}"))
-        }
-        _ => (Verdict::Warning, format!("{any_holder} until someone runs `dblock clear --force`")),
-    };
-    check("recovery", verdict, detail)
 }

@@ -1,26 +1,21 @@
 //! Who holds what. Nothing here takes a lock or writes a row.
 
-use std::collections::HashMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-use crate::adapter::{Fault, Holders, Key};
-use crate::model::config::Strategy;
-use crate::model::holder::{Holder, Mode, State};
+use crate::adapter::Fault;
+use crate::model::holder::Holder;
 use crate::model::name::Name;
-use crate::rows::stamp::{Stamp, Writer};
-use crate::rows::store::{self, Row};
+use crate::rows::{holders, named};
 use crate::session::bounded::BoundedSession;
-
-/// The last second of the year 9999, which is as far as RFC 3339 goes.
-const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
 /// The changelog lock, and every named lock that has a row.
 pub(crate) async fn every_name(
     session: &mut BoundedSession,
     reads_rows: bool,
 ) -> Result<Vec<Name>, Fault> {
-    let named = if reads_rows { store::names_in_use(session).await? } else { Vec::new() };
-    Ok([vec![Name::changelog()], named].concat())
+    let mut names = vec![Name::changelog()];
+    if reads_rows {
+        names.extend(named::names_in_use(session).await?);
+    }
+    Ok(names)
 }
 
 pub(crate) async fn of_locks(
@@ -28,125 +23,9 @@ pub(crate) async fn of_locks(
     names: &[Name],
     reads_rows: bool,
 ) -> Result<Vec<Holder>, Fault> {
-    let mut holders = Vec::new();
+    let mut all = Vec::new();
     for name in names {
-        holders.extend(of_lock(session, name, reads_rows).await?);
+        all.extend(holders::of_lock(session, name, reads_rows).await?);
     }
-    Ok(holders)
-}
-
-pub(crate) async fn of_lock(
-    session: &mut BoundedSession,
-    name: &Name,
-    reads_rows: bool,
-) -> Result<Vec<Holder>, Fault> {
-    let rows = if reads_rows { store::peek(session, name).await? } else { Vec::new() };
-    let own_key = session.key(name, 1);
-    let mut natives = HashMap::from([(own_key.clone(), native_holders(session, &own_key).await?)]);
-    let mut entries = Vec::new();
-    for row in rows {
-        let mut holder = describe(name, &row);
-        if let Some(key) = key_named_by(session, name, &row) {
-            if !natives.contains_key(&key) {
-                natives.insert(key.clone(), native_holders(session, &key).await?);
-            }
-            if let Some(Some(native)) = natives.get(&key) {
-                let is_there = native
-                    .sessions
-                    .iter()
-                    .any(|peer| peer.id.is_none() || peer.id == holder.session);
-                holder.state = if is_there { State::Held } else { State::Stale };
-                holder.waiters = native.waiters;
-            }
-        }
-        entries.push((holder, row));
-    }
-    if entries.iter().any(|(holder, _)| holder.state == State::Stale) {
-        // A holder that released between the two looks has left nothing behind.
-        let rows_now = store::read(session, name).await?;
-        entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
-    }
-    let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
-    let native = natives.remove(&own_key).flatten().unwrap_or_default();
-    for peer in native.sessions {
-        let reports_it = |holder: &Holder| {
-            holder.state == State::Held && (peer.id.is_none() || holder.session == peer.id)
-        };
-        if !holders.iter().any(reports_it) {
-            let mode = if peer.shared { Mode::Shared } else { Mode::Exclusive };
-            let (state, strategy) = (State::Held, Strategy::Session);
-            holders.push(Holder {
-                state,
-                strategy,
-                mode,
-                session: peer.id,
-                waiters: native.waiters,
-                ..unknown(name)
-            });
-        }
-    }
-    Ok(holders)
-}
-
-/// The native key of a `session` row, where it can be told.
-pub(crate) fn key_named_by(session: &BoundedSession, name: &Name, row: &Row) -> Option<Key> {
-    let Writer::Session { key, .. } = row.stamp()?.writer else { return None };
-    key.resolve(session.key(name, 1))
-}
-
-/// `None` where the server will not say.
-async fn native_holders(session: &mut BoundedSession, key: &Key) -> Result<Option<Holders>, Fault> {
-    match session.holders(key).await {
-        Err(fault) if !fault.is_passing() => {
-            tracing::info!("cannot see who holds the native lock: {fault}");
-            Ok(None)
-        }
-        holders => holders.map(Some),
-    }
-}
-
-/// What a row says of itself.
-pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
-    let Some((owner, stamp)) = row.text.as_deref().and_then(Stamp::parse) else {
-        return Holder { owner: row.text.clone(), ..unknown(name) };
-    };
-    let holder = Holder {
-        owner: Some(owner.to_owned()),
-        pid: Some(stamp.pid),
-        since: time_at(Duration::from_secs(stamp.since)),
-        expires: row.expires.map(Duration::from_millis).and_then(time_at),
-        tag: Some(stamp.run.tag()),
-        ..unknown(name)
-    };
-    match stamp.writer {
-        Writer::Session { mode, session: id, .. } => {
-            Holder { mode, session: Some(id), strategy: Strategy::Session, ..holder }
-        }
-        Writer::Lease => Holder {
-            strategy: Strategy::Lease,
-            state: if row.has_expired { State::Stale } else { State::Held },
-            ..holder
-        },
-        Writer::Table | Writer::Heartbeat { .. } => holder,
-    }
-}
-
-fn time_at(since_epoch: Duration) -> Option<SystemTime> {
-    (since_epoch <= LATEST_TIME).then(|| UNIX_EPOCH + since_epoch)
-}
-
-fn unknown(name: &Name) -> Holder {
-    Holder {
-        lock: name.as_str().to_owned(),
-        state: State::Unverified,
-        mode: Mode::Exclusive,
-        strategy: Strategy::Table,
-        owner: None,
-        pid: None,
-        since: None,
-        expires: None,
-        session: None,
-        tag: None,
-        waiters: None,
-    }
+    Ok(all)
 }

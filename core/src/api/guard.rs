@@ -1,138 +1,127 @@
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
-
-use crate::engine::hold::{Order, not_a_lease};
-use crate::engine::tenure::Tenure;
-use crate::engine::waiter::Grant;
-use crate::model::error::{Error, Result};
-use crate::rows::stamp::Stamp;
+use super::held::Held;
+use crate::engine::hold::{Handle, not_a_lease};
+use crate::engine::verdict::Verdict;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
+use crate::strategy::contract::Work;
 
 /// A held lock. Dropping it releases the lock in the background; [`release`](Self::release) waits
 /// for that, which matters when the process is about to exit.
 #[must_use = "the lock is released when the guard is dropped"]
-pub struct Guard(Option<Held>);
-
-struct Held {
-    tenure: Arc<Tenure>,
-    orders: mpsc::UnboundedSender<Order>,
-    stamp: Stamp,
-    token: Option<u64>,
-    session: Option<String>,
-    task: Option<LockTask>,
+pub struct Guard {
+    held: Held,
+    /// `None` for strategy `none`.
+    hold: Option<(Handle, LockTask)>,
 }
 
 impl Guard {
-    pub(crate) fn new(
-        tenure: Arc<Tenure>,
-        orders: mpsc::UnboundedSender<Order>,
-        grant: &Grant,
-        session: Option<String>,
-    ) -> Self {
-        let (stamp, token) = (grant.stamp.clone(), grant.token);
-        Self(Some(Held { tenure, orders, stamp, token, session, task: None }))
+    pub(super) fn new(hold: Option<(Handle, LockTask)>) -> Self {
+        Self { held: Held::of(hold.as_ref().map(|(handle, _)| handle)), hold }
     }
 
-    pub(crate) fn kept_by(mut self, task: LockTask) -> Self {
-        if let Some(held) = &mut self.0 {
-            held.task = Some(task);
-        }
-        self
-    }
-
-    /// What strategy `none` hands out.
-    pub(crate) fn of_nothing() -> Self {
-        Self(None)
+    /// A view of this lock that can be cloned, and moved to other tasks.
+    pub fn held(&self) -> Held {
+        self.held.clone()
     }
 
     /// Fails if the lock is lost. It reads the clock and asks no server, so it is cheap enough to
     /// call before each step of the work, and right even straight after a freeze or a suspend.
     pub fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |held| held.tenure.check())
+        self.held.check()
     }
 
     /// Resolves when the lock is lost. Stop the work, and only then drop the guard.
     ///
     /// Cancel safe.
     pub async fn lost(&self) -> Error {
-        match &self.0 {
-            Some(held) => held.tenure.lost().await,
-            None => std::future::pending().await,
-        }
+        self.held.lost().await
     }
 
     /// How long the server will keep others out if it hears nothing more from this holder. After a
     /// loss, this is the time left to stop the work: zero if the session or row is known to be gone.
     /// `None` if the lock has no time limit.
     pub fn safe_for(&self) -> Option<Duration> {
-        self.0.as_ref()?.tenure.safe_for()
+        self.held.safe_for()
     }
 
     /// The fencing token, if [`Lock::with_token`](crate::Lock::with_token) asked for one.
     pub fn token(&self) -> Option<u64> {
-        self.0.as_ref()?.token
+        self.held.token()
     }
 
     /// The server's id for the session that holds the lock, as in [`Holder::session`](crate::Holder::session).
     pub fn session(&self) -> Option<&str> {
-        self.0.as_ref()?.session.as_deref()
+        self.held.stamp()?.session()
     }
 
     /// The tag for the work's own database sessions, as in [`Holder::tag`](crate::Holder::tag).
     /// See [`Lock::with_tagged_sessions`](crate::Lock::with_tagged_sessions).
     pub fn tag(&self) -> Option<String> {
-        Some(self.0.as_ref()?.stamp.run.tag())
+        self.held.tag()
     }
 
     /// The value for the system property `liquibase.hostDescription`.
     /// See [`Lock::for_liquibase`](crate::Lock::for_liquibase).
     pub fn host_description(&self) -> Option<String> {
-        Some(self.0.as_ref()?.stamp.to_string())
+        Some(self.held.stamp()?.to_string())
     }
 
     /// Makes a lease last its full time to live from now. Fails on a lost lease, and on other locks.
     ///
     /// Cancel safe: the lease may or may not have been extended, and the guard knows which.
     pub async fn extend(&self) -> Result<()> {
-        match &self.0 {
-            Some(held) => held.order(|reply| Order::Extend { reply }).await,
-            None => Err(not_a_lease()),
+        let Some((handle, _)) = &self.hold else { return Err(not_a_lease()) };
+        tokio::select! {
+            biased;
+            loss = self.lost() => Err(loss),
+            outcome = handle.extend() => outcome.unwrap_or_else(|_| Err(task_died())),
         }
     }
 
-    /// Releases the lock. An error of kind `Lost` says that it was lost before this call.
+    /// Releases the lock, and says whether it lasted until this call:
+    ///
+    /// - `Ok`: the server has confirmed that it did. A row that could not be cleared is logged.
+    /// - `Lost`: it is known to be gone, or [`check`](Self::check) would have failed.
+    /// - `Unavailable`: `check` would have passed, but the server did not confirm it. This comes
+    ///   after 3 seconds of silence, and the release goes on in the background.
     ///
     /// Cancel safe: the release goes on in the background.
     pub async fn release(self) -> Result<()> {
-        self.let_go(true).await
+        self.let_go(Work::Succeeded).await
     }
 
     /// Releases the lock after work that failed: any tagged sessions are ended first, so that no
     /// statement of theirs commits under the next holder. Dropping the guard does the same.
+    /// The result is that of [`release`](Self::release), or an error of another kind if the server
+    /// refused to end them or to clear the row.
     ///
     /// Cancel safe: the release goes on in the background.
     pub async fn abort(self) -> Result<()> {
-        self.let_go(false).await
+        self.let_go(Work::Failed).await
     }
 
-    async fn let_go(self, succeeded: bool) -> Result<()> {
-        match self.0 {
-            Some(held) => held.order(|reply| Order::Release { succeeded, reply }).await,
-            None => Ok(()),
+    async fn let_go(mut self, work: Work) -> Result<()> {
+        let Some((handle, _)) = &mut self.hold else { return Ok(()) };
+        let Ok(verdict) = handle.release(work).await else {
+            return Err(handle.tenure.loss().unwrap_or_else(task_died));
+        };
+        match verdict {
+            Verdict::Held { leftover: None } => Ok(()),
+            Verdict::Held { leftover: Some(refusal) }
+                if work == Work::Failed && refusal.kind() != ErrorKind::Unavailable =>
+            {
+                Err(refusal)
+            }
+            Verdict::Held { leftover: Some(leftover) } => {
+                tracing::warn!("{leftover}");
+                Ok(())
+            }
+            Verdict::Lost(error) | Verdict::Unconfirmed(error) => Err(error),
         }
-    }
-}
-
-impl Held {
-    async fn order(&self, order: impl FnOnce(oneshot::Sender<Result<()>>) -> Order) -> Result<()> {
-        self.tenure.check()?;
-        let (reply, outcome) = oneshot::channel();
-        let _ = self.orders.send(order(reply));
-        outcome.await.unwrap_or_else(|_| Err(task_died()))
     }
 }
 

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
-use crate::admin::clear;
-use crate::admin::clear::Cleared;
-use crate::admin::doctor;
-use crate::admin::doctor::{Check, Verdict};
+use super::database::{Access, Database};
+use super::guard::Guard;
+use super::held::Held;
+use crate::admin::clear::{self, Cleared};
+use crate::admin::doctor::{self, Check, Verdict};
 use crate::admin::status;
-use crate::api::guard::Guard;
-use crate::api::locker::Locker;
-use crate::engine::waiter::{Claim, Deadline, Waiter};
+use crate::engine::deadline::Deadline;
+use crate::engine::waiter::Waiter;
 use crate::model::clock::Moment;
 use crate::model::config::Wait;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::model::plan::LockOptions;
-use crate::rows::stamp::RunId;
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
+use crate::strategy::contract::Acquisition;
 
 type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
 
@@ -28,15 +28,15 @@ type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
 #[derive(Clone)]
 #[must_use = "nothing is locked until `acquire` or `run` is awaited"]
 pub struct Lock {
-    locker: Locker,
-    request: LockOptions,
+    database: Database,
+    options: LockOptions,
     wait: Wait,
     observer: Option<Observer>,
 }
 
 impl Lock {
-    pub(crate) fn new(locker: Locker, request: LockOptions) -> Self {
-        Self { wait: locker.settings.config.wait, locker, request, observer: None }
+    pub(super) fn new(database: Database, options: LockOptions) -> Self {
+        Self { wait: database.settings.config.wait, database, options, observer: None }
     }
 
     /// Waits this long, in place of the locker's limit.
@@ -54,7 +54,7 @@ impl Lock {
 
     /// Takes a named lock as one of any number of readers. MySQL and MariaDB have no such lock.
     pub fn shared(mut self) -> Self {
-        self.request.shared = true;
+        self.options.shared = true;
         self
     }
 
@@ -62,14 +62,14 @@ impl Lock {
     ///
     /// Semaphores of one name share their slots, whatever their sizes, and a plain lock is slot 1.
     pub fn slots(mut self, slots: u32) -> Self {
-        self.request.slots = Some(slots);
+        self.options.slots = Some(slots);
         self
     }
 
     /// Draws a fencing token for an exclusive named lock: see [`Guard::token`]. Each is greater than
     /// the one before. The acquire fails if the token cannot be made durable.
     pub fn with_token(mut self) -> Self {
-        self.request.token = true;
+        self.options.token = true;
         self
     }
 
@@ -77,27 +77,27 @@ impl Lock {
     /// not end in [`Guard::release`], they are ended before the next holder starts.
     /// `docs/databases.md` says how each server is given the tag.
     pub fn with_tagged_sessions(mut self) -> Self {
-        self.request.tags_sessions = true;
+        self.options.tags_sessions = true;
         self
     }
 
     /// Leaves the changelog lock's row free for an unmodified Liquibase to take. That Liquibase must
     /// be given [`Guard::host_description`], which makes its row a report of this lock.
     pub fn for_liquibase(mut self) -> Self {
-        self.request.row_left_to_liquibase = true;
+        self.options.row_left_to_liquibase = true;
         self
     }
 
     /// Reports this process id in the row, for a process that holds the lock on another's behalf.
     #[doc(hidden)]
     pub fn reported_pid(mut self, pid: u32) -> Self {
-        self.request.pid = Some(pid);
+        self.options.pid = Some(pid);
         self
     }
 
     /// Checks the names and options, as an acquire does first, without asking the server.
     pub fn validate(&self) -> Result<()> {
-        self.request.plan(&self.locker.settings).map(drop)
+        self.options.plan(&self.database.settings).map(drop)
     }
 
     /// Waits for the lock. A `Busy` or `TimedOut` error names the holder. `Lost` means that a
@@ -111,37 +111,41 @@ impl Lock {
             // The caller may have been frozen, or the session ended, since the grant. No work has
             // begun, so it is still a waiter.
             match guard.check() {
-                Err(_)
-                    if Deadline::after(self.wait, started.elapsed()).time_left()
-                        > Duration::ZERO => {}
-                checked => return checked.map(|()| guard),
+                Ok(()) => return Ok(guard),
+                Err(loss) if Deadline::after(self.wait, started.elapsed()).has_passed() => {
+                    return Err(loss);
+                }
+                Err(_) => {}
             }
         }
     }
 
     async fn await_grant(&self, waited: Duration) -> Result<Guard> {
-        let plan = self.request.plan(&self.locker.settings)?;
-        let Some(pool) = self.locker.pool.clone() else {
+        let plan = self.options.plan(&self.database.settings)?;
+        let Some(Access { pool, strategy }) = self.database.access.clone() else {
             tracing::warn!(
                 "strategy none: {} is not taken, and nothing keeps others out",
                 plan.label()
             );
-            return Ok(Guard::of_nothing());
+            return Ok(Guard::new(None));
         };
         let span = tracing::info_span!("acquire", lock = plan.names[0].as_str(), strategy = %pool.settings.config.strategy);
         let (news, mut holders) = watch::channel(Vec::new());
         let (caller, mut outcome) = oneshot::channel();
         let (limit, news) = (self.wait, self.observer.is_some().then_some(news));
-        let claim = Claim::new(pool.clone(), plan, RunId::new()?);
+        let acquisition = Acquisition::new(pool.clone(), plan)?;
         let serve = async move {
-            Waiter::new(claim, Deadline::after(limit, waited), news).serve(caller).await
+            Waiter::new(strategy, acquisition, Deadline::after(limit, waited), news)
+                .serve(caller)
+                .await
         };
         let task = span.in_scope(|| LockTask::spawn(pool, serve));
         loop {
             tokio::select! {
                 biased;
                 outcome = &mut outcome => {
-                    return Ok(outcome.unwrap_or_else(|_| Err(task_died()))?.kept_by(task));
+                    let handle = outcome.unwrap_or_else(|_| Err(task_died()))?;
+                    return Ok(Guard::new(Some((handle, task))));
                 }
                 Ok(()) = holders.changed() => {
                     let holders = holders.borrow_and_update().clone();
@@ -162,15 +166,28 @@ impl Lock {
     }
 
     /// Runs `work` under the lock. If the lock is lost, `work` is dropped and the error is `Lost`.
-    /// Any other failure to release is only logged, since the work is done.
+    /// A release that the server does not confirm is only logged, since the work is done.
     ///
     /// Cancel safe: `work` is dropped, and then the lock is released.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.run_with(|_| work).await
+    }
+
+    /// As [`run`](Self::run), for work that needs the lock's token, its tag or `check`.
+    ///
+    /// ```no_run
+    /// # async fn write(token: Option<u64>) {}
+    /// # async fn example(locker: dblock_core::Locker) -> dblock_core::Result<()> {
+    /// let lock = locker.named("prices").with_token();
+    /// lock.run_with(|held| async move { write(held.token()).await }).await
+    /// # }
+    /// ```
+    pub async fn run_with<W: Future>(&self, work: impl FnOnce(Held) -> W) -> Result<W::Output> {
         let guard = self.acquire().await?;
         let output = tokio::select! {
             biased;
             loss = guard.lost() => return Err(loss),
-            output = work => output,
+            output = work(guard.held()) => output,
         };
         match guard.release().await {
             Err(error) if error.kind() == ErrorKind::Lost => return Err(error),
@@ -187,31 +204,47 @@ impl Lock {
     /// Cancel safe, as [`run`](Self::run) is.
     pub async fn run_unless<T, E, F>(
         &self,
-        mut is_done: impl FnMut() -> F,
+        is_done: impl FnMut() -> F,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<Option<T>, E>
     where
         F: Future<Output = Result<bool, E>>,
         E: From<Error>,
     {
+        self.run_unless_with(is_done, |_| work).await
+    }
+
+    /// As [`run_unless`](Self::run_unless), for work that needs the lock's token, its tag or `check`.
+    pub async fn run_unless_with<T, E, F, W>(
+        &self,
+        mut is_done: impl FnMut() -> F,
+        work: impl FnOnce(Held) -> W,
+    ) -> Result<Option<T>, E>
+    where
+        F: Future<Output = Result<bool, E>>,
+        W: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
         self.validate()?;
         if is_done().await? {
             return Ok(None);
         }
-        self.run(async move { if is_done().await? { Ok(None) } else { work.await.map(Some) } })
-            .await?
+        let check_and_work = |held| async move {
+            if is_done().await? { Ok(None) } else { work(held).await.map(Some) }
+        };
+        self.run_with(check_and_work).await?
     }
 
     /// This lock's holders and leftover rows, including a holder that reports in no table.
     ///
     /// Cancel safe.
     pub async fn status(&self) -> Result<Vec<Holder>> {
-        let names = self.request.checked_names()?;
-        self.locker
-            .with_session(|pool, mut session| async move {
-                (status::of_locks(&mut session, &names, pool.settings.reports()).await, session)
-            })
-            .await
+        let names = self.options.checked_names()?;
+        let reads_rows = self.database.settings.reports();
+        let holders = self.database.inspect(move |session| {
+            Box::pin(async move { status::of_locks(session, &names, reads_rows).await })
+        });
+        holders.await
     }
 
     /// Removes this lock's stale rows.
@@ -230,12 +263,12 @@ impl Lock {
     }
 
     async fn clear_rows(&self, force: bool) -> Result<Cleared> {
-        let names = self.request.checked_names()?;
-        self.locker
-            .with_session(move |pool, mut session| async move {
-                (clear::clear(&mut session, &pool.settings, &names, force).await, session)
-            })
-            .await
+        let names = self.options.checked_names()?;
+        let settings = self.database.settings.clone();
+        let cleared = self.database.inspect(move |session| {
+            Box::pin(async move { clear::clear(session, settings, &names, force).await })
+        });
+        cleared.await
     }
 
     /// Describes the server, and proves on a scratch key that one session keeps another out. It
@@ -243,26 +276,25 @@ impl Lock {
     ///
     /// Cancel safe.
     pub async fn diagnose(&self) -> Result<Vec<Check>> {
-        let names = self.request.checked_names()?;
-        if self.locker.pool.is_none() {
+        let names = self.options.checked_names()?;
+        let Some(Access { pool, strategy }) = self.database.access.clone() else {
             return Ok(vec![doctor::check(
                 "exclusion",
                 Verdict::Unsafe,
                 "strategy none keeps nobody out",
             )]);
-        }
-        self.locker
-            .with_session(|pool, mut session| async move {
-                (doctor::diagnose(&pool, &mut session, &names).await, session)
-            })
-            .await
+        };
+        let checks = self.database.inspect(move |session| {
+            Box::pin(async move { doctor::diagnose(&pool, &*strategy, session, &names).await })
+        });
+        checks.await
     }
 }
 
 impl fmt::Debug for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lock")
-            .field("request", &self.request)
+            .field("options", &self.options)
             .field("wait", &self.wait)
             .finish_non_exhaustive()
     }

@@ -1,28 +1,24 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::adapter::{Adapter, Capabilities, Fault};
-use crate::admin::clear;
-use crate::admin::clear::Cleared;
+use super::database::{Access, Database};
+use super::lock::Lock;
+use crate::adapter::{Adapter, Capabilities};
+use crate::admin::clear::{self, Cleared};
 use crate::admin::status;
-use crate::api::lock::Lock;
-use crate::model::config::{Config, Strategy};
+use crate::model::config::Config;
 use crate::model::error::Result;
 use crate::model::holder::Holder;
 use crate::model::name::CHANGELOG;
 use crate::model::plan::LockOptions;
 use crate::model::settings::Settings;
-use crate::session::bounded::BoundedSession;
 use crate::session::pool::Pool;
 use crate::session::thread::LockThread;
+use crate::strategy::choice::choose;
 
 /// Hands out locks on one database. Clones are cheap, and share idle sessions.
 #[derive(Clone)]
-pub struct Locker {
-    pub(crate) settings: Arc<Settings>,
-    /// `None` for strategy `none`.
-    pub(crate) pool: Option<Arc<Pool>>,
-}
+pub struct Locker(Database);
 
 impl Locker {
     /// A locker on an adapter of your own. `dblock::connect` does this for the built-in ones.
@@ -41,11 +37,13 @@ impl Locker {
         thread: impl FnOnce() -> Result<LockThread>,
     ) -> Result<Self> {
         let settings = Arc::new(Settings::new(config)?);
-        let pool = match config.strategy {
-            Strategy::None => None,
-            _ => Some(Pool::new(adapter()?, settings.clone(), thread()?)),
+        let access = match choose(settings.clone()) {
+            Some(strategy) => {
+                Some(Access { pool: Pool::new(adapter()?, settings.clone(), thread()?), strategy })
+            }
+            None => None,
         };
-        Ok(Self { settings, pool })
+        Ok(Self(Database { settings, access }))
     }
 
     /// The lock that guards migrations, which Liquibase knows as row 1 of its lock table.
@@ -61,7 +59,7 @@ impl Locker {
     /// Up to 1,000 named locks, taken all or none on one session. Overlapping sets never deadlock.
     pub fn all(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Lock {
         Lock::new(
-            self.clone(),
+            self.0.clone(),
             LockOptions {
                 names: names.into_iter().map(Into::into).collect(),
                 ..LockOptions::default()
@@ -73,7 +71,7 @@ impl Locker {
     ///
     /// Cancel safe.
     pub async fn capabilities(&self) -> Result<Capabilities> {
-        self.lend(|_, session| async move { (Ok(session.server().capabilities), session) }).await
+        self.0.lend(|session| Box::pin(async move { Ok(session.server().capabilities) })).await
     }
 
     /// The holders and leftover rows of the changelog lock, and of every named lock that has a row.
@@ -81,77 +79,44 @@ impl Locker {
     ///
     /// Cancel safe.
     pub async fn status(&self) -> Result<Vec<Holder>> {
-        self.with_session(|pool, mut session| async move {
-            let reads_rows = pool.settings.reports();
-            let holders = async {
-                let names = status::every_name(&mut session, reads_rows).await?;
-                status::of_locks(&mut session, &names, reads_rows).await
-            };
-            (holders.await, session)
-        })
-        .await
+        let reads_rows = self.0.settings.reports();
+        let holders = self.0.inspect(move |session| {
+            Box::pin(async move {
+                let names = status::every_name(session, reads_rows).await?;
+                status::of_locks(session, &names, reads_rows).await
+            })
+        });
+        holders.await
     }
 
     /// Removes the stale rows of every lock.
     ///
     /// If the future is dropped, the clear still runs to its end.
     pub async fn clear(&self) -> Result<Cleared> {
-        self.with_session(|pool, mut session| async move {
-            let cleared = async {
-                let names = status::every_name(&mut session, pool.settings.reports()).await?;
-                clear::clear(&mut session, &pool.settings, &names, false).await
-            };
-            (cleared.await, session)
-        })
-        .await
+        let settings = self.0.settings.clone();
+        let cleared = self.0.inspect(move |session| {
+            Box::pin(async move {
+                let names = status::every_name(session, settings.reports()).await?;
+                clear::clear(session, settings, &names, false).await
+            })
+        });
+        cleared.await
     }
 
     /// For a clean exit: waits until dropped guards and cancelled acquires have given back what they
-    /// had, then closes the idle sessions. Held locks are not affected, and the locker stays usable.
+    /// had, closes the idle sessions, and gives the subscriber a second to take what was logged. Held
+    /// locks are not affected, and the locker stays usable.
     ///
     /// Cancel safe: it goes on in the background.
     pub async fn close(&self) {
-        if let Some(pool) = self.pool.clone() {
+        if let Some(Access { pool, .. }) = self.0.access.clone() {
             let _ = pool.thread.clone().spawn(async move { pool.close().await }).await;
         }
-    }
-
-    /// As [`lend`](Self::lend), on a database that is there already.
-    pub(crate) async fn with_session<T, F>(
-        &self,
-        job: impl FnOnce(Arc<Pool>, BoundedSession) -> F + Send + 'static,
-    ) -> Result<T>
-    where
-        T: Default + Send + 'static,
-        F: Future<Output = (Result<T, Fault>, BoundedSession)> + Send,
-    {
-        self.pool.iter().try_for_each(|pool| pool.require_database())?;
-        self.lend(job).await
-    }
-
-    /// Lends `job` a session on dblock's thread. With strategy `none` there is nothing to find.
-    async fn lend<T, F>(
-        &self,
-        job: impl FnOnce(Arc<Pool>, BoundedSession) -> F + Send + 'static,
-    ) -> Result<T>
-    where
-        T: Default + Send + 'static,
-        F: Future<Output = (Result<T, Fault>, BoundedSession)> + Send,
-    {
-        let Some(pool) = self.pool.clone() else { return Ok(T::default()) };
-        let thread = pool.thread.clone();
-        let task = async move {
-            let session = pool.take().await?;
-            let (outcome, session) = job(pool.clone(), session).await;
-            pool.put(session);
-            Ok(outcome?)
-        };
-        thread.run(task).await
     }
 }
 
 impl fmt::Debug for Locker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Locker").field("config", &self.settings.config).finish_non_exhaustive()
+        f.debug_struct("Locker").field("config", &self.0.settings.config).finish_non_exhaustive()
     }
 }

@@ -38,6 +38,10 @@ impl Deadline {
         self.end_of_overtime.map_or(Duration::MAX, |end| left(end).saturating_sub(OVERTIME))
     }
 
+    pub fn has_passed(self) -> bool {
+        self.time_left().is_zero()
+    }
+
     pub fn missed(self, label: &str) -> Error {
         match self.limit {
             Wait::For(limit) if !limit.is_zero() => Error::new(

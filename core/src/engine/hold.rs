@@ -1,91 +1,232 @@
-//! The task that keeps a granted lock until its guard lets go.
+//! The one loop that keeps a granted lock, on every strategy, and then releases it.
+//!
+//! It has two halves that run side by side. One talks to the server, and may be kept waiting. The
+//! other watches the clock and answers the guard, and never is.
 
-use crate::strategy::{row, session};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tracing::Instrument;
+use tokio::time::{Instant, sleep_until};
+use tracing::Level;
 
-use crate::api::guard::Guard;
-use crate::engine::tenure::Tenure;
-use crate::engine::waiter::{Claim, Grant};
-use crate::model::config::Strategy;
+use super::tag_watch;
+use super::tenure::Tenure;
+use super::verdict::{self, Progress, Verdict};
+use crate::adapter::Fault;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::session::bounded::BoundedSession;
-pub(crate) use crate::strategy::row::vacate_on_any_session;
+use crate::rows::stamp::Stamp;
+use crate::session::calls::bounded;
+use crate::session::log;
+use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Work};
 
-type Reply = oneshot::Sender<Result<()>>;
-
-pub(crate) enum Order {
-    Release { succeeded: bool, reply: Reply },
-    Extend { reply: Reply },
-}
-
-/// The guard's side of the lock, as the task sees it.
-pub(crate) struct Owner {
+/// The guard's end of a hold.
+pub(crate) struct Handle {
     pub tenure: Arc<Tenure>,
-    orders: mpsc::UnboundedReceiver<Order>,
+    pub stamp: Stamp,
+    pub token: Option<u64>,
+    extensions: mpsc::UnboundedSender<Extension>,
+    release: Option<oneshot::Sender<Release>>,
 }
 
-impl Owner {
-    /// A dropped guard is a release by a run that did not succeed.
-    pub async fn next_order(&mut self) -> Order {
-        let dropped = || Order::Release { succeeded: false, reply: oneshot::channel().0 };
-        let order = self.orders.recv().await.unwrap_or_else(dropped);
-        if matches!(order, Order::Release { .. }) {
-            // The guard outlives the reply by a moment, which must not pass for a loss.
-            self.orders.close();
-        }
-        order
+type Extension = oneshot::Sender<Result<()>>;
+
+struct Release {
+    work: Work,
+    reply: oneshot::Sender<Verdict>,
+}
+
+impl Handle {
+    pub fn extend(&self) -> oneshot::Receiver<Result<()>> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.extensions.send(reply);
+        outcome
     }
 
-    /// Answers with the loss until the guard lets go.
-    pub async fn outlive(&mut self, loss: Error) {
-        loop {
-            let (Order::Extend { reply } | Order::Release { reply, .. }) =
-                match self.orders.recv().await {
-                    Some(order) => order,
-                    None => return,
-                };
-            let _ = reply.send(Err(loss.clone()));
+    /// Only the first call counts.
+    pub fn release(&mut self, work: Work) -> oneshot::Receiver<Verdict> {
+        let (reply, verdict) = oneshot::channel();
+        if let Some(release) = self.release.take() {
+            self.tenure.let_go();
+            let _ = release.send(Release { work, reply });
         }
+        verdict
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.release(Work::Failed);
     }
 }
 
 /// Whatever stops the task, a panic included, the guard must not go on believing in the lock.
-impl Drop for Owner {
+struct EndOnDrop(Arc<Tenure>);
+
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        if !self.orders.is_closed() {
-            self.tenure.end("the task that kept it has stopped");
+        if self.0.check().is_ok() {
+            self.0.end("the task that kept it has stopped");
         }
     }
 }
 
-pub(crate) async fn start(
-    claim: Claim,
-    session: BoundedSession,
+pub(super) async fn hold(
+    strategy: Arc<dyn Strategy>,
+    acquisition: Acquisition,
     grant: Grant,
-    caller: oneshot::Sender<Result<Guard>>,
+    caller: oneshot::Sender<Result<Handle>>,
 ) {
-    let tenure = Arc::new(Tenure::new(
-        claim.plan.label(),
-        &claim.pool.settings,
-        session.server(),
-        grant.confirmed,
-    ));
-    let (sender, orders) = mpsc::unbounded_channel();
-    let id = (claim.strategy() == Strategy::Session).then(|| session.session_id());
-    let span = tracing::info_span!("hold", run = %grant.stamp.run, session = id);
-    span.in_scope(|| tracing::debug!("acquired"));
-    // If the caller has left, this drops the guard, which releases the lock.
-    let _ = caller.send(Ok(Guard::new(tenure.clone(), sender, &grant, id)));
-    let owner = Owner { tenure, orders };
-    match claim.strategy() {
-        Strategy::Session => {
-            session::hold(claim, session, grant.stamp, owner).instrument(span).await
+    let Grant { confirmed, term, stamp, token } = grant;
+    let tenure = Arc::new(Tenure::new(acquisition.plan.label(), term, confirmed));
+    let _end_on_drop = EndOnDrop(tenure.clone());
+    let (extension_sender, extensions) = mpsc::unbounded_channel();
+    let (release_sender, release) = oneshot::channel::<Release>();
+    log_in_hold(&stamp, || tracing::debug!("acquired"), Level::DEBUG);
+    // If the caller has left, this drops the handle, which releases the lock.
+    let _ = caller.send(Ok(Handle {
+        tenure: tenure.clone(),
+        stamp: stamp.clone(),
+        token,
+        extensions: extension_sender,
+        release: Some(release_sender),
+    }));
+
+    let (pool, plan) = (acquisition.loan.pool.clone(), acquisition.plan.clone());
+    let (work_sender, work) = oneshot::channel();
+    let (proved_sender, proved) = oneshot::channel();
+    let (released_sender, released) = oneshot::channel();
+    let progress = Progress {
+        proved,
+        released,
+        last_answer: acquisition.loan.last_answer.clone(),
+        statement_limit: pool.settings.timing.statement_limit(),
+    };
+    let mut holder = Holder { strategy, acquisition, tenure: &tenure, stamp: &stamp, extensions };
+    let talk_to_server = async {
+        holder.keep(confirmed.elapsed()).await;
+        let work = work.await.unwrap_or(Work::Failed);
+        let _ = proved_sender.send(holder.prove(work).await);
+        let _ = released_sender.send(holder.release(work).await);
+    };
+    let answer_guard = async {
+        tenure.watch_clock().await;
+        if let Some(loss) = tenure.loss() {
+            log_in_hold(&stamp, move || tracing::info!("{loss}"), Level::INFO);
         }
-        _ => row::hold(claim, session, grant.stamp, owner).instrument(span).await,
+        let Ok(Release { work, reply }) = release.await else { return };
+        let _ = work_sender.send(work);
+        if let Err(unheard) = reply.send(verdict::judge(&tenure, progress).await)
+            && let Verdict::Held { leftover: Some(error) } | Verdict::Unconfirmed(error) = unheard
+        {
+            log_in_hold(&stamp, move || tracing::warn!("{error}"), Level::WARN);
+        }
+    };
+    tokio::join!(biased; talk_to_server, answer_guard, tag_watch::watch(&pool, &plan, &stamp, &tenure));
+}
+
+/// The half that talks to the server.
+struct Holder<'a> {
+    strategy: Arc<dyn Strategy>,
+    acquisition: Acquisition,
+    tenure: &'a Tenure,
+    stamp: &'a Stamp,
+    extensions: mpsc::UnboundedReceiver<Extension>,
+}
+
+impl Holder<'_> {
+    /// Returns when the guard lets go. Even a lost session stays open until then: if it was only
+    /// slow, closing it would hand the lock on while the work is being stopped.
+    async fn keep(&mut self, since_confirmed: Duration) {
+        let mut due = Instant::now() + self.strategy.interval().saturating_sub(since_confirmed);
+        loop {
+            // After the term, the end of the session or row still matters: it leaves the work no time.
+            let is_watching = self.tenure.safe_for() != Some(Duration::ZERO);
+            tokio::select! {
+                biased;
+                fault = self.strategy.ended(&mut self.acquisition), if is_watching => {
+                    self.tenure.end(&fault.message);
+                }
+                () = self.tenure.until_let_go() => return,
+                () = sleep_until(due), if is_watching => due = self.renew_routinely().await,
+                Some(reply) = self.extensions.recv() => {
+                    let _ = reply.send(self.extend().await);
+                }
+            }
+        }
     }
+
+    /// Gives the time of the next renewal.
+    async fn renew_routinely(&mut self) -> Instant {
+        let started = Instant::now();
+        let renewal =
+            if self.tenure.loss().is_none() { Renewal::Routine } else { Renewal::LookOnly };
+        let Err(fault) = self.renew(renewal).await else {
+            return started + self.strategy.interval();
+        };
+        log_in_hold(
+            self.stamp,
+            move || tracing::info!("cannot renew the lock: {fault}"),
+            Level::INFO,
+        );
+        Instant::now() + self.strategy.retry_interval()
+    }
+
+    async fn extend(&mut self) -> Result<()> {
+        self.tenure.check()?;
+        if !self.strategy.can_extend() {
+            return Err(not_a_lease());
+        }
+        let outcome = self.renew(Renewal::Extension).await;
+        self.tenure.check()?;
+        Ok(outcome?)
+    }
+
+    async fn renew(&mut self, renewal: Renewal) -> Result<(), Fault> {
+        let mut call = self.strategy.renew(&mut self.acquisition, renewal);
+        let proof = tokio::select! {
+            biased;
+            proof = &mut call => proof,
+            // Dropping the call would cost the session that the release needs.
+            () = self.tenure.until_let_go() => {
+                bounded(self.tenure.term_left(), async { Ok(call.await) }).await?
+            }
+        };
+        record(self.tenure, proof)
+    }
+
+    async fn prove(&mut self, work: Work) -> Result<(), Fault> {
+        if self.tenure.loss().is_some() {
+            return Ok(());
+        }
+        record(self.tenure, self.strategy.prove(&mut self.acquisition, self.stamp, work).await)
+    }
+
+    /// After a loss too, since clearing what is still ours spares the next holder the wait.
+    async fn release(mut self, work: Work) -> Result<(), Fault> {
+        let work = if self.tenure.loss().is_some() { Work::Failed } else { work };
+        let outcome = self.strategy.release(&mut self.acquisition, self.stamp, work).await;
+        log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
+        outcome
+    }
+}
+
+/// An error says why nothing was learned.
+fn record(tenure: &Tenure, proof: Proof) -> Result<(), Fault> {
+    match proof {
+        Proof::Renewed(sent) => tenure.confirm(sent),
+        Proof::Held => {}
+        Proof::Gone(reason) => tenure.end(&reason),
+        Proof::Unknown(fault) => return Err(fault),
+    }
+    Ok(())
+}
+
+fn log_in_hold(stamp: &Stamp, event: impl FnOnce() + Send + 'static, level: Level) {
+    let stamp = stamp.clone();
+    log::defer(level, move || {
+        tracing::info_span!("hold", run = %stamp.run, session = stamp.session()).in_scope(event);
+    });
 }
 
 pub(crate) fn not_a_lease() -> Error {

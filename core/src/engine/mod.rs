@@ -2,5 +2,8 @@
 
 pub(crate) mod deadline;
 pub(crate) mod hold;
+pub(crate) mod lookout;
+pub(crate) mod tag_watch;
 pub(crate) mod tenure;
+pub(crate) mod verdict;
 pub(crate) mod waiter;

@@ -1,111 +1,97 @@
 //! Whether a granted lock is still held, as the holder's task and the guard both see it.
+//!
+//! Nothing here logs or waits while it has the state locked.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::adapter::Server;
 use crate::model::clock::Moment;
-use crate::model::config::Strategy;
-use crate::model::error::{Error, ErrorKind};
-use crate::model::settings::{Settings, Timing};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::strategy::contract::Term;
 
 /// Timers stand still during a suspend, so a sleeper looks at the clock at least this often.
 const LONGEST_NAP: Duration = Duration::from_millis(250);
 
-/// How long one confirmation is good for, counted from when it was sent.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Term {
-    /// When the holder declares loss.
-    pub give_up: Duration,
-    /// The earliest that someone else can have the lock. The difference is for stopping the work.
-    pub safe: Duration,
-}
-
-impl Term {
-    /// `None` for a lock that no passage of time can take away.
-    pub fn of(settings: &Settings, server: &Server) -> Option<Self> {
-        let timing = settings.timing;
-        match settings.config.strategy {
-            Strategy::Table if !settings.config.heartbeat => None,
-            Strategy::None => None,
-            Strategy::Lease => Some(Self {
-                give_up: timing.ttl - timing.ttl.min(timing.timeout) / 3,
-                safe: timing.ttl,
-            }),
-            Strategy::Table => Some(Self { give_up: timing.patience(), safe: timing.timeout }),
-            Strategy::Session => {
-                let silence = server.capabilities.longest_silence.unwrap_or(Duration::MAX);
-                let timing = Timing { timeout: timing.timeout.min(silence), ..timing };
-                Some(Self { give_up: timing.patience(), safe: timing.timeout })
-            }
-        }
-    }
-}
-
 pub(crate) struct Tenure {
-    label: String,
+    pub label: String,
     term: Option<Term>,
-    why_it_lapses: &'static str,
     state: watch::Sender<State>,
 }
 
+#[derive(Clone)]
 struct State {
     confirmed: Moment,
+    /// The first reason. Loss is final.
     loss: Option<Error>,
     /// Someone else may have the lock already.
     is_gone: bool,
+    /// The guard has let go. From then on the passage of time is no loss.
+    is_let_go: bool,
 }
 
 impl Tenure {
-    pub fn new(label: String, settings: &Settings, server: &Server, confirmed: Moment) -> Self {
-        let why_it_lapses = match settings.config.strategy {
-            Strategy::Lease => "its lease is about to expire",
-            _ => "the server has not confirmed it for two thirds of the heartbeat timeout",
-        };
-        let state = watch::Sender::new(State { confirmed, loss: None, is_gone: false });
-        Self { label, term: Term::of(settings, server), why_it_lapses, state }
+    pub fn new(label: String, term: Option<Term>, confirmed: Moment) -> Self {
+        let state = State { confirmed, loss: None, is_gone: false, is_let_go: false };
+        Self { label, term, state: watch::Sender::new(state) }
     }
 
-    fn loss(&self, reason: impl std::fmt::Display) -> Error {
-        let loss = Error::new(ErrorKind::Lost, format!("{} was lost: {reason}", self.label));
-        tracing::info!("{loss}");
-        loss
+    fn lost_because(&self, reason: &str) -> Error {
+        Error::new(ErrorKind::Lost, format!("{} was lost: {reason}", self.label))
     }
 
     /// Every change goes through here, so a confirmation cannot revive a term that has run out.
-    fn update(&self, change: impl FnOnce(&mut State)) -> Result<(), Error> {
-        let mut outcome = Ok(());
+    fn update(&self, change: impl FnOnce(&mut State)) -> State {
         self.state.send_if_modified(|state| {
-            let was_held = state.loss.is_none();
-            if was_held && self.term.is_some_and(|term| state.confirmed.elapsed() >= term.give_up) {
-                state.loss = Some(self.loss(self.why_it_lapses));
+            let before = (state.loss.is_some(), state.is_let_go);
+            if let Some(term) = self.term
+                && state.loss.is_none()
+                && !state.is_let_go
+                && state.confirmed.elapsed() >= term.give_up
+            {
+                state.loss = Some(self.lost_because(term.why_it_ends));
             }
             change(state);
-            outcome = state.loss.clone().map_or(Ok(()), Err);
-            was_held && outcome.is_err()
+            before != (state.loss.is_some(), state.is_let_go)
         });
-        outcome
+        self.state.borrow().clone()
     }
 
-    pub fn check(&self) -> Result<(), Error> {
-        self.update(|_| {})
+    pub fn loss(&self) -> Option<Error> {
+        self.update(|_| {}).loss
     }
 
-    pub fn confirm(&self, sent: Moment) -> Result<(), Error> {
+    /// Fails unless work may go on under the lock.
+    pub fn check(&self) -> Result<()> {
+        let state = self.update(|_| {});
+        match state.loss {
+            Some(loss) => Err(loss),
+            None if state.is_let_go => {
+                Err(Error::new(ErrorKind::Lost, format!("{} has been released", self.label)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn confirm(&self, sent: Moment) {
         self.update(|state| {
             if state.loss.is_none() {
                 state.confirmed = sent;
             }
-        })
+        });
     }
 
-    /// Records that the session or the row is gone.
-    pub fn end(&self, reason: impl std::fmt::Display) {
-        let _ = self.update(|state| {
+    /// Records that the session, the lock or a row is gone.
+    pub fn end(&self, reason: &str) {
+        self.update(|state| {
             state.is_gone = true;
-            state.loss.get_or_insert_with(|| self.loss(reason));
+            state.loss.get_or_insert_with(|| self.lost_because(reason));
         });
+    }
+
+    /// This is the moment at which a release is judged against the term.
+    pub fn let_go(&self) {
+        self.update(|state| state.is_let_go = true);
     }
 
     pub fn safe_for(&self) -> Option<Duration> {
@@ -116,27 +102,39 @@ impl Tenure {
         self.term.map(|term| term.safe.saturating_sub(state.confirmed.elapsed()))
     }
 
-    /// Needs no timer, so it works on any runtime. The holder's task runs [`Self::lapse`] for it.
-    pub async fn lost(&self) -> Error {
+    /// The time until the holder has to give up.
+    pub fn term_left(&self) -> Duration {
+        let state = self.update(|_| {});
+        match self.term {
+            _ if state.loss.is_some() => Duration::ZERO,
+            Some(term) => term.give_up.saturating_sub(state.confirmed.elapsed()),
+            None => Duration::MAX,
+        }
+    }
+
+    /// Resolves when [`check`](Self::check) starts to fail. It needs no timer, so it works on any
+    /// runtime: the holder's task runs [`watch_clock`](Self::watch_clock) for it.
+    pub async fn over(&self) -> Error {
         let mut changes = self.state.subscribe();
         loop {
-            if let Err(loss) = self.check() {
-                return loss;
+            if let Err(reason) = self.check() {
+                return reason;
             }
             // This cannot fail: `self` owns the sender.
             let _ = changes.changed().await;
         }
     }
 
-    /// Resolves on loss, and watches the clock to declare it.
-    pub async fn lapse(&self) -> Error {
-        let Some(term) = self.term else { return self.lost().await };
-        loop {
-            if let Err(loss) = self.check() {
-                return loss;
-            }
-            let left = term.give_up.saturating_sub(self.state.borrow().confirmed.elapsed());
-            tokio::time::sleep(left.min(LONGEST_NAP)).await;
-        }
+    pub fn is_let_go(&self) -> bool {
+        self.state.borrow().is_let_go
+    }
+
+    pub async fn until_let_go(&self) {
+        let _ = self.state.subscribe().wait_for(|state| state.is_let_go).await;
+    }
+
+    /// Declares the loss when the term runs out. Resolves when the tenure is over in any way.
+    pub async fn watch_clock(&self) {
+        while tokio::time::timeout(self.term_left().min(LONGEST_NAP), self.over()).await.is_err() {}
     }
 }

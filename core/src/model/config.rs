@@ -1,4 +1,3 @@
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -6,8 +5,9 @@ use std::time::Duration;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
-use crate::model::duration;
-use crate::model::error::Error;
+use super::duration;
+use super::error::Error;
+use super::strategy::Strategy;
 
 /// Where and how to lock. Keys are named as the command's flags, and durations are written as
 /// `500ms`, `30s` or `5m`. `Debug` hides the URL and the password.
@@ -63,32 +63,6 @@ impl Config {
     /// The defaults, on the database at `url`.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: Some(url.into().into()), ..Self::default() }
-    }
-}
-
-/// What holds a lock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// The database's own session lock. The row is only a report.
-    #[default]
-    Session,
-    /// The row itself, as in stock Liquibase, with or without a heartbeat.
-    Table,
-    /// A row that expires. For named locks only.
-    Lease,
-    /// Nothing: every acquire succeeds at once, and no connection is opened.
-    None,
-}
-
-impl fmt::Display for Strategy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Session => "session",
-            Self::Table => "table",
-            Self::Lease => "lease",
-            Self::None => "none",
-        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::model::error::{Error, Result};
+use super::error::{Error, Result};
 
 /// These keep the sum far from where the parser would overflow and panic.
 const MAX_DIGITS: usize = 9;

@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::adapter::{Fault, FaultKind};
-use crate::model::holder::Holder;
+use super::holder::Holder;
+use super::remedy::Remedy;
 
 /// The result of a dblock call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,7 +17,7 @@ pub enum ErrorKind {
     TimedOut,
     /// The lock was held and no longer is. Loss is final.
     Lost,
-    /// The server cannot be reached, or stopped answering.
+    /// The server cannot be reached or stopped answering, or something blocks the lock table.
     Unavailable,
     /// A lock on this server would exclude nobody.
     UnsafeServer,
@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The server reported some other error.
     Database,
+    /// The operating system refused a thread, a file descriptor or memory.
+    System,
 }
 
 /// Says what happened, to which lock, and what to do next. It never holds a password.
@@ -40,7 +42,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     holders: Vec<Holder>,
-    help: Option<String>,
+    remedy: Option<Remedy>,
     setting: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -54,7 +56,7 @@ impl Error {
             kind,
             message,
             holders: Vec::new(),
-            help: None,
+            remedy: None,
             setting: None,
             source: None,
         }))
@@ -69,8 +71,24 @@ impl Error {
 
     /// Says what to do next, on a line of its own.
     #[must_use]
-    pub fn with_help(mut self, help: impl Into<String>) -> Self {
-        self.0.help = Some(help.into());
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        self.with_remedy(Remedy::new(help))
+    }
+
+    /// As [`with_help`](Self::with_help), for advice that names a setting. It replaces any other.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.0.remedy = Some(remedy);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub(crate) fn with_source(mut self, source: Arc<dyn std::error::Error + Send + Sync>) -> Self {
+        self.0.source = Some(source);
         self
     }
 
@@ -87,6 +105,16 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// What happened, without the holders or the remedy that `Display` adds.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What to do about it, where there is advice.
+    pub fn remedy(&self) -> Option<&Remedy> {
+        self.0.remedy.as_ref()
     }
 
     /// Who was in the way of a busy or timed-out acquire, as far as the server would say.
@@ -109,8 +137,8 @@ impl fmt::Display for Error {
         if self.0.holders.len() > HOLDERS_SHOWN {
             write!(f, "\n  and {} more", self.0.holders.len() - HOLDERS_SHOWN)?;
         }
-        match &self.0.help {
-            Some(help) => write!(f, "\n  help: {help}"),
+        match &self.0.remedy {
+            Some(remedy) => write!(f, "\n  help: {remedy}"),
             None => Ok(()),
         }
     }
@@ -119,26 +147,5 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        let kind = match fault.kind {
-            FaultKind::Disconnected => ErrorKind::Unavailable,
-            FaultKind::Denied => ErrorKind::PermissionDenied,
-            FaultKind::Unsafe => ErrorKind::UnsafeServer,
-            FaultKind::Settings => ErrorKind::Config,
-            FaultKind::Unsupported => ErrorKind::Unsupported,
-            FaultKind::MissingTable
-            | FaultKind::MissingColumn
-            | FaultKind::Exists
-            | FaultKind::Contended
-            | FaultKind::Other => ErrorKind::Database,
-        };
-        let mut error = Self::new(kind, fault.message);
-        error.0.help = fault.help;
-        error.0.source = fault.source;
-        error
     }
 }

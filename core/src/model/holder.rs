@@ -1,14 +1,16 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use humantime::format_duration;
+use humantime::{format_duration, format_rfc3339_seconds};
+use serde::{Serialize, Serializer};
 
-use crate::model::config::Strategy;
+use super::strategy::Strategy;
 
 /// A holder of a lock, or a row that one left behind. `None` means unknown.
 ///
 /// The texts come from the database, where anyone may have written them. `Display` escapes them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It serializes under these names, with times in RFC 3339 and the enums in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Holder {
     /// The lock's name.
@@ -24,8 +26,10 @@ pub struct Holder {
     /// The holder's process id, on its own machine.
     pub pid: Option<u32>,
     /// When it took the lock, on its own clock.
+    #[serde(serialize_with = "as_rfc3339")]
     pub since: Option<SystemTime>,
     /// When its lease expires, on the server's clock.
+    #[serde(serialize_with = "as_rfc3339")]
     pub expires: Option<SystemTime>,
     /// The server's id for its session.
     pub session: Option<String>,
@@ -36,7 +40,8 @@ pub struct Holder {
 }
 
 /// Whether a [`Holder`] is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
     /// It holds the lock.
@@ -48,7 +53,8 @@ pub enum State {
 }
 
 /// How a lock is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Mode {
     /// Alone.
@@ -64,6 +70,10 @@ impl Holder {
     pub fn age(&self) -> Option<Duration> {
         Some(rounded(self.since?.elapsed().unwrap_or_default()))
     }
+}
+
+fn as_rfc3339<S: Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| format_rfc3339_seconds(time).to_string()).serialize(serializer)
 }
 
 fn rounded(duration: Duration) -> Duration {

@@ -7,4 +7,6 @@ pub(crate) mod error;
 pub(crate) mod holder;
 pub(crate) mod name;
 pub(crate) mod plan;
+pub(crate) mod remedy;
 pub(crate) mod settings;
+pub(crate) mod strategy;

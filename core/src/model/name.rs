@@ -4,7 +4,7 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-use crate::model::error::{Error, Result};
+use super::error::{Error, Result};
 
 pub(crate) const CHANGELOG: &str = "changelog";
 const MAX_NAME_CHARS: usize = 200;
@@ -42,18 +42,6 @@ impl Name {
 
     pub fn turnstile_text(&self) -> String {
         format!("{}\0turnstile", self.0)
-    }
-
-    /// The `--lock` option that picks this lock in a shell, with a leading space.
-    pub fn as_option(&self) -> String {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "_.:/-".contains(c);
-        if self.is_changelog() {
-            String::new()
-        } else if self.0.chars().all(plain) && !self.0.starts_with('-') {
-            format!(" --lock {}", self.0)
-        } else {
-            format!(" --lock='{}'", self.0.replace('\'', r"'\''"))
-        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! What one acquire asks for, checked before anything is locked.
 
-use crate::model::config::Strategy;
-use crate::model::error::{Error, Result};
-use crate::model::holder::Mode;
-use crate::model::name::Name;
-use crate::model::settings::Settings;
+use super::error::{Error, Result};
+use super::holder::Mode;
+use super::name::Name;
+use super::settings::Settings;
+use super::strategy::Strategy;
 
 const MAX_NAMES: usize = 1000;
 const MAX_SLOTS: u32 = 1000;

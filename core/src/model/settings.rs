@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use crate::adapter::Limits;
-use crate::model::config::{Config, Strategy};
-use crate::model::error::{Error, Result};
-use crate::model::name::check_text;
-use crate::rows::stamp::MAX_OWNER_BYTES;
+use super::config::Config;
+use super::error::{Error, Result};
+use super::name::check_text;
+use super::strategy::Strategy;
 
+pub(crate) const MAX_OWNER_BYTES: usize = 100;
 const MAX_IDENTIFIER_CHARS: usize = 128;
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -121,8 +121,9 @@ impl Timing {
         self.timeout * 2 / 3
     }
 
-    pub fn limits(&self) -> Limits {
-        Limits { idle: self.timeout, statement: (self.timeout / 6).min(5 * SECOND) }
+    /// How long the server lets a row statement be held up.
+    pub fn statement_limit(&self) -> Duration {
+        (self.timeout / 6).min(5 * SECOND)
     }
 }
 

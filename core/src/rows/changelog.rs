@@ -1,28 +1,125 @@
 //! Row 1 of Liquibase's lock table.
 
-use super::store::{
-    FIRST_SLOT, Freshness, Row, Sql, changed_one, columns, create, create_table, or_if,
-};
-use crate::adapter::{Fault, FaultKind, Statement};
-use crate::rows::stamp::Writer;
+use async_trait::async_trait;
+
+use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
+use super::sql::{Parameters, changed_one, columns, create, create_table, or_if};
+use super::stamp::Writer;
+use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
 
+pub(super) struct Changelog;
+
+#[async_trait]
+impl Layout for Changelog {
+    fn table(&self, session: &BoundedSession) -> Table {
+        session.scope.table.clone()
+    }
+
+    fn has_slots(&self) -> bool {
+        false
+    }
+
+    fn text_column(&self) -> &'static str {
+        "LOCKEDBY"
+    }
+
+    fn address(&self, parameters: &mut Parameters, _: &Name, _: &str) -> String {
+        format!("ID = 1 AND LOCKED = {}", parameters.dialect.boolean(true))
+    }
+
+    /// As Liquibase does, this leaves any heartbeat: a beat counts only beside its own run's stamp.
+    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String {
+        let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
+        format!("UPDATE {table} SET LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = NULL")
+    }
+
+    async fn read(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        _: &Name,
+    ) -> Result<Vec<Row>, Fault> {
+        Ok(read_row_one(session, table).await?.unwrap_or_default())
+    }
+
+    async fn prepare(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+    ) -> Result<Vec<Row>, Fault> {
+        let dialect = session.dialect;
+        match read_row_one(session, table).await {
+            Ok(Some(rows)) => return Ok(rows),
+            Ok(None) => {}
+            Err(fault) if fault.kind == FaultKind::MissingTable => {
+                create_table(session, table, &dialect.changelog_columns(table)).await?;
+            }
+            Err(fault) => return Err(fault),
+        }
+        let (qualified, unlocked) = (dialect.qualify(table), dialect.boolean(false));
+        let insert = format!("INSERT INTO {qualified} (ID, LOCKED) VALUES (1, {unlocked})");
+        create(session, Statement::new(insert, &[])).await?;
+        self.read(session, table, name).await
+    }
+
+    async fn occupy(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        _: &Name,
+        row: NewRow<'_>,
+    ) -> Result<bool, Fault> {
+        let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
+        let table = dialect.qualify(table);
+        let mut assignments = format!(
+            "LOCKED = {}, LOCKGRANTED = {}, LOCKEDBY = {}",
+            dialect.boolean(true),
+            dialect.now(),
+            parameters.bind(row.text)
+        );
+        if let Some(Freshness::Heartbeat(beat)) = row.fresh {
+            assignments += &format!(", heartbeat = {}", parameters.bind(beat));
+        }
+        let unlocked = dialect.boolean(false);
+        let update =
+            format!("UPDATE {table} SET {assignments} WHERE ID = 1 AND LOCKED = {unlocked}");
+        let claim = Statement { is_report: row.is_report, ..parameters.finish(update) };
+        match changed_one(session, claim.clone()).await {
+            Err(fault) if fault.kind == FaultKind::MissingColumn && row.fresh.is_some() => {
+                let add = format!("ALTER TABLE {table} ADD heartbeat {}", dialect.ascii_type(255));
+                create(session, Statement::new(add, &[])).await.map_err(|fault| {
+                    fault.context(format!("cannot add the heartbeat column to {table}"))
+                })?;
+                changed_one(session, claim).await
+            }
+            outcome => outcome,
+        }
+    }
+}
+
 /// `None` if row 1 is missing; no rows if it is unlocked.
-pub(super) async fn read(session: &mut BoundedSession) -> Result<Option<Vec<Row>>, Fault> {
-    let rows = select(session, "NULL").await?;
+async fn read_row_one(
+    session: &mut BoundedSession,
+    table: &Table,
+) -> Result<Option<Vec<Row>>, Fault> {
+    let rows = select(session, table, "NULL").await?;
     // Most tables have no heartbeat column, so it is read only where the row says that it beats.
-    let beats = |row: &Row| {
-        row.stamp().is_some_and(|stamp| matches!(stamp.writer, Writer::Heartbeat { .. }))
-    };
-    if rows.iter().flatten().any(beats) {
-        return or_if(FaultKind::MissingColumn, select(session, "heartbeat").await, rows);
+    let mut stamps = rows.iter().flatten().filter_map(Row::stamp);
+    if stamps.any(|stamp| matches!(stamp.writer, Writer::Heartbeat { .. })) {
+        return or_if(FaultKind::MissingColumn, select(session, table, "heartbeat").await, rows);
     }
     Ok(rows)
 }
 
-async fn select(session: &mut BoundedSession, heartbeat: &str) -> Result<Option<Vec<Row>>, Fault> {
-    let (table, unlocked) =
-        (session.dialect.qualify(&session.scope.table), session.dialect.boolean(false));
+async fn select(
+    session: &mut BoundedSession,
+    table: &Table,
+    heartbeat: &str,
+) -> Result<Option<Vec<Row>>, Fault> {
+    let (table, unlocked) = (session.dialect.qualify(table), session.dialect.boolean(false));
     let sql = format!(
         "SELECT CASE WHEN LOCKED = {unlocked} THEN 0 ELSE 1 END, LOCKEDBY, {heartbeat} FROM {table} WHERE ID = 1"
     );
@@ -31,69 +128,4 @@ async fn select(session: &mut BoundedSession, heartbeat: &str) -> Result<Option<
     let row =
         Row { slot: FIRST_SLOT.to_owned(), text, heartbeat, expires: None, has_expired: false };
     Ok(Some(if locked.as_deref() == Some("0") { Vec::new() } else { vec![row] }))
-}
-
-pub(super) async fn prepare(session: &mut BoundedSession) -> Result<Vec<Row>, Fault> {
-    let table = session.scope.table.clone();
-    match read(session).await {
-        Ok(Some(rows)) => return Ok(rows),
-        Ok(None) => {}
-        Err(fault) if fault.kind == FaultKind::MissingTable => {
-            create_table(session, &table, &session.dialect.changelog_columns(&table)).await?;
-        }
-        Err(fault) => return Err(fault),
-    }
-    let (table, unlocked) = (session.dialect.qualify(&table), session.dialect.boolean(false));
-    create(
-        session,
-        Statement::new(format!("INSERT INTO {table} (ID, LOCKED) VALUES (1, {unlocked})"), &[]),
-    )
-    .await?;
-    Ok(read(session).await?.unwrap_or_default())
-}
-
-pub(super) async fn occupy(
-    session: &mut BoundedSession,
-    text: &str,
-    fresh: &Freshness,
-) -> Result<bool, Fault> {
-    let (dialect, mut sql) = (session.dialect, Sql::new(session));
-    let table = dialect.qualify(&session.scope.table);
-    let mut assignments = format!(
-        "LOCKED = {}, LOCKGRANTED = {}, LOCKEDBY = {}",
-        dialect.boolean(true),
-        dialect.now(),
-        sql.bind(text)
-    );
-    if let Freshness::Heartbeat(beat) = fresh {
-        assignments += &format!(", heartbeat = {}", sql.bind(beat));
-    }
-    let mut claim = sql.finish(format!(
-        "UPDATE {table} SET {assignments} WHERE ID = 1 AND LOCKED = {}",
-        dialect.boolean(false)
-    ));
-    claim.is_report = session.writes_reports;
-    match changed_one(session, claim.clone()).await {
-        Err(fault)
-            if fault.kind == FaultKind::MissingColumn
-                && matches!(fresh, Freshness::Heartbeat(_)) =>
-        {
-            let add_column =
-                format!("ALTER TABLE {table} ADD heartbeat {}", dialect.ascii_type(255));
-            let added = create(session, Statement::new(add_column, &[])).await;
-            added.map_err(|fault| {
-                fault.context(format!("cannot add the heartbeat column to {table}"))
-            })?;
-            changed_one(session, claim).await
-        }
-        outcome => outcome,
-    }
-}
-
-/// As Liquibase does, this leaves any heartbeat: a beat counts only beside its own run's stamp.
-pub(super) fn unlock_clause(session: &BoundedSession, table: &str) -> String {
-    format!(
-        "UPDATE {table} SET LOCKED = {}, LOCKGRANTED = NULL, LOCKEDBY = NULL",
-        session.dialect.boolean(false)
-    )
 }

@@ -1,113 +1,267 @@
-//! One run's rows: what they say, keeping them fresh, and giving them up.
+//! Claiming a lock's rows under the row rule.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::adapter::Fault;
-use crate::model::config::Strategy;
-use crate::model::name::Name;
+use super::layout::{self, Expect, Freshness, NewRow, Row};
+use super::own::{OwnRow, OwnRows};
+use super::rule::{Outcome, RowRule};
+use super::sql;
+use super::stamp::{RunId, Stamp, Writer};
+use super::store::Store;
+use crate::adapter::{Fault, FaultKind};
+use crate::model::holder::Mode;
 use crate::model::plan::Plan;
-use crate::rows::rule::RowRule;
-use crate::rows::stamp::{KeyRef, RunId, Stamp, Writer};
-use crate::rows::store::{self, Expect, Freshness};
+use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
-use crate::session::pool::Pool;
+
+const RACES_BEFORE_BUSY: usize = 3;
+
+/// Why a row kept the claimant out.
+#[derive(Debug)]
+pub(crate) enum Obstacle {
+    Live,
+    Foreign,
+    /// The sessions of a dead run.
+    Orphans(Fault),
+    /// A row in this table, which is in another schema of the search path.
+    Elsewhere(String),
+}
+
+enum Way {
+    Clear,
+    /// A foreign row that the settings ignore sits in our slot.
+    ClearButTaken,
+    Changed,
+    Blocked(Obstacle),
+}
 
 pub(crate) struct Claim {
-    pub pool: Arc<Pool>,
-    pub plan: Plan,
-    pub(super) run: RunId,
+    settings: Arc<Settings>,
+    plan: Arc<Plan>,
+    pub run: RunId,
     /// When this attempt began, in Unix seconds.
     since: u64,
-    /// Earlier attempts whose claim went unanswered, and may yet commit.
-    pub(super) unanswered: Vec<RunId>,
-    pub(super) rule: RowRule,
-    beats: u64,
-    /// The rows that may be ours, as an index into the names and a slot. One is listed before its
-    /// statement is sent, since a statement that goes unanswered may still have committed.
-    pub(super) written: Vec<(usize, String)>,
+    /// The stamps of earlier attempts whose claim went unanswered, and may yet commit.
+    unanswered: Vec<Stamp>,
+    rule: RowRule,
+    pub rows: OwnRows,
 }
 
 impl Claim {
-    pub fn new(pool: Arc<Pool>, plan: Plan, run: RunId) -> Self {
-        let (rule, unanswered, written) = Default::default();
-        Self { pool, plan, run, since: unix_seconds(), unanswered, rule, beats: 0, written }
+    pub fn new(settings: Arc<Settings>, plan: Arc<Plan>) -> Result<Self, Fault> {
+        Ok(Self {
+            rule: RowRule::new(settings.clone()),
+            settings,
+            plan,
+            run: RunId::new()?,
+            since: unix_seconds(),
+            unanswered: Vec::new(),
+            rows: OwnRows::default(),
+        })
     }
 
     /// Clears the last attempt's rows, and takes a new run id. A statement that clears one of them
     /// may still be on its way to the server, and must not match the rows of this attempt.
     pub async fn start_afresh(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
-        self.vacate(session).await?;
-        (self.run, self.since) = (RunId::new()?, unix_seconds());
+        self.rows.vacate(session).await?;
+        self.run = RunId::new()?;
+        self.since = unix_seconds();
         Ok(())
     }
 
-    pub fn strategy(&self) -> Strategy {
-        self.pool.settings.config.strategy
+    pub fn stamp(&self, writer: Writer) -> Stamp {
+        let (pid, tagged) = (self.plan.pid, self.plan.tags_sessions);
+        Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer }
     }
 
-    pub fn has_rows(&self) -> bool {
-        !self.written.is_empty()
-    }
-
-    pub fn stamp(&self, session: &BoundedSession, name: &Name, slot: u32) -> Stamp {
-        let settings = &self.pool.settings;
-        let writer = match self.strategy() {
-            Strategy::Session => Writer::Session {
-                mode: self.plan.mode,
-                session: session.session_id(),
-                key: KeyRef::of(&session.key(name, slot)),
-            },
-            Strategy::Lease => Writer::Lease,
-            _ if settings.config.heartbeat => {
-                Writer::Heartbeat { timeout: settings.timing.timeout }
-            }
-            _ => Writer::Table,
-        };
-        Stamp {
-            run: self.run.clone(),
-            since: self.since,
-            pid: self.plan.pid,
-            tagged: self.plan.tags_sessions,
-            writer,
+    fn slot_text(&self, slot: u32) -> String {
+        if self.plan.mode == Mode::Shared {
+            layout::readers_slot(&self.run)
+        } else {
+            slot.to_string()
         }
     }
 
-    pub fn next_freshness(&mut self) -> Freshness {
-        self.beats += 1;
-        match self.strategy() {
-            Strategy::Table if self.pool.settings.config.heartbeat => {
-                Freshness::Heartbeat(self.run.beat(self.beats))
-            }
-            Strategy::Lease => Freshness::Lease(self.pool.settings.timing.ttl),
-            _ => Freshness::None,
-        }
-    }
-
-    /// False if a row is no longer ours.
-    pub async fn refresh(
-        &self,
+    /// Claims one row, or says what is in the way.
+    pub async fn take_row(
+        &mut self,
         session: &mut BoundedSession,
-        fresh: &Freshness,
-    ) -> Result<bool, Fault> {
-        for name in &self.plan.names {
-            if !store::refresh(session, name, &self.run, fresh).await? {
-                return Ok(false);
+        store: &Store,
+        slot: u32,
+        stamp: Stamp,
+        fresh: Option<&Freshness>,
+    ) -> Result<Option<Obstacle>, Fault> {
+        let slot = self.slot_text(slot);
+        for _ in 0..RACES_BEFORE_BUSY {
+            let rows = store.prepare(session).await?;
+            match self.clear_the_way(session, store, &slot, &rows).await? {
+                Way::Clear => {}
+                Way::ClearButTaken => return Ok(None),
+                Way::Changed => continue,
+                Way::Blocked(obstacle) => return Ok(Some(obstacle)),
             }
+            let own = OwnRow { store: store.clone(), slot: slot.clone(), stamp: stamp.clone() };
+            if self.plan.row_left_to_liquibase {
+                self.rows.0.push(own);
+                return Ok(None);
+            }
+            if !self.occupy(session, own, fresh).await? {
+                continue;
+            }
+            let has_key_alone = stamp.is_report() && self.plan.mode != Mode::Shared;
+            if has_key_alone || !store.has_slots() {
+                return Ok(None);
+            }
+            return self.look_for_newcomers(session, store, &slot).await;
         }
-        Ok(true)
+        Ok(Some(Obstacle::Live))
     }
 
-    /// Clears the rows that are still ours. False if one was not.
-    pub async fn vacate(&mut self, session: &mut BoundedSession) -> Result<bool, Fault> {
-        let mut all_ours = true;
-        while let Some((index, slot)) = self.written.last() {
-            all_ours &=
-                store::vacate(session, &self.plan.names[*index], slot, Expect::Run(&self.run))
-                    .await?;
-            self.written.pop();
+    async fn occupy(
+        &mut self,
+        session: &mut BoundedSession,
+        own: OwnRow,
+        fresh: Option<&Freshness>,
+    ) -> Result<bool, Fault> {
+        let text = own.stamp.row_text(&self.settings.owner);
+        self.unanswered.push(own.stamp.clone());
+        let own = self.rows.0.push_mut(own);
+        let row = NewRow { slot: &own.slot, text: &text, fresh, is_report: own.stamp.is_report() };
+        let outcome = own.store.occupy(session, row).await;
+        if !session.in_doubt() {
+            self.unanswered.pop();
         }
-        Ok(all_ours)
+        let may_be_written = match &outcome {
+            Ok(is_written) => *is_written,
+            Err(fault) if fault.is_refusal_to_write() => false,
+            // Whatever held up this write would hold up the one that takes it back.
+            Err(fault) if fault.kind == FaultKind::Contended => {
+                own.is_there(session).await.unwrap_or(true)
+            }
+            Err(_) => true,
+        };
+        if !may_be_written {
+            self.rows.0.pop();
+        }
+        outcome
+    }
+
+    /// No native key or primary key stands between a reader and a row lock. Each writes its own row
+    /// and then looks for the other's, so at least one of them steps back.
+    async fn look_for_newcomers(
+        &mut self,
+        session: &mut BoundedSession,
+        store: &Store,
+        slot: &str,
+    ) -> Result<Option<Obstacle>, Fault> {
+        let mut others = store.read(session).await?;
+        others.retain(|row| row.slot != slot);
+        match self.clear_the_way(session, store, slot, &others).await? {
+            Way::Clear | Way::ClearButTaken => {}
+            Way::Changed => return Ok(Some(Obstacle::Live)),
+            Way::Blocked(obstacle) => return Ok(Some(obstacle)),
+        }
+        others.retain(|row| layout::is_readers(&row.slot));
+        if self.plan.mode == Mode::Shared && !others.is_empty() {
+            self.rule.remove_dead_readers(session, store, &others).await?;
+        }
+        Ok(None)
+    }
+
+    async fn clear_the_way(
+        &mut self,
+        session: &mut BoundedSession,
+        store: &Store,
+        slot: &str,
+        rows: &[Row],
+    ) -> Result<Way, Fault> {
+        let mut way = Way::Clear;
+        for row in rows.iter().filter(|row| row.conflicts_with(slot)) {
+            if let Some(stamp) = self.unanswered.iter().find(|stamp| row.is_of(&stamp.run)) {
+                // Our own statement from an earlier attempt, which committed late.
+                store.vacate(session, &row.slot, Expect::Stamp(stamp)).await?;
+                continue;
+            }
+            match self.rule.remove_if_dead(session, store, row).await? {
+                Outcome::Removed => {}
+                Outcome::Changed => return Ok(Way::Changed),
+                Outcome::Live => return Ok(Way::Blocked(Obstacle::Live)),
+                Outcome::Orphans(reason) => return Ok(Way::Blocked(Obstacle::Orphans(reason))),
+                Outcome::Foreign if !self.settings.config.ignore_table_lock => {
+                    return Ok(Way::Blocked(Obstacle::Foreign));
+                }
+                Outcome::Foreign if row.slot == slot => way = Way::ClearButTaken,
+                Outcome::Foreign => {}
+            }
+        }
+        Ok(way)
+    }
+
+    /// Applies the row rule to the same table in another schema of the search path, where a holder
+    /// from before the default schema moved has its rows. Gives the index of the name that is busy.
+    pub async fn look_in_schema(
+        &mut self,
+        session: &mut BoundedSession,
+        schema: &str,
+        slots: &[u32],
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        let plan = self.plan.clone();
+        let table = Store::of(session, &plan.names[0]).in_schema(schema).table;
+        if !sql::exists(session, &table).await? {
+            return Ok(None);
+        }
+        for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
+            let store = Store::of(session, name).in_schema(schema);
+            match self.is_busy_in(session, &store, &self.slot_text(slot)).await {
+                Ok(false) => {}
+                Ok(true) => {
+                    return Ok(Some((index, Obstacle::Elsewhere(session.dialect.qualify(&table)))));
+                }
+                // Then it was never this account's table.
+                Err(fault) if fault.is_refusal_to_write() => return Ok(None),
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn is_busy_in(
+        &mut self,
+        session: &mut BoundedSession,
+        store: &Store,
+        slot: &str,
+    ) -> Result<bool, Fault> {
+        let has_key = !session.held().is_empty();
+        for row in store.read(session).await?.iter().filter(|row| row.conflicts_with(slot)) {
+            // Stock Liquibase's row there is about that schema.
+            let Some(stamp) = row.stamp() else { continue };
+            match self.rule.remove_if_dead(session, store, row).await? {
+                Outcome::Removed => {}
+                // Between two session locks the keys have decided.
+                Outcome::Live | Outcome::Changed if has_key && stamp.is_report() => {}
+                Outcome::Foreign if self.settings.config.ignore_table_lock => {}
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Starts the clock on the heartbeats of the names after `index`. Watched one after another,
+    /// each row of a dead holder's set would take a whole timeout.
+    pub async fn watch_rest(
+        &mut self,
+        session: &mut BoundedSession,
+        index: usize,
+    ) -> Result<(), Fault> {
+        if self.rule.saw_new_beat {
+            for name in &self.plan.names[index + 1..] {
+                let store = Store::of(session, name);
+                store.read(session).await?.iter().for_each(|row| self.rule.watch(&store, row));
+            }
+            self.rule.saw_new_beat = false;
+        }
+        Ok(())
     }
 }
 

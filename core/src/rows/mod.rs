@@ -2,10 +2,13 @@
 
 pub(crate) mod changelog;
 pub(crate) mod claim;
+pub(crate) mod holders;
+pub(crate) mod layout;
 pub(crate) mod named;
 pub(crate) mod orphans;
+pub(crate) mod own;
 pub(crate) mod rule;
+pub(crate) mod sql;
 pub(crate) mod stamp;
 pub(crate) mod store;
-pub(crate) mod take;
 pub(crate) mod tokens;

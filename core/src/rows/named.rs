@@ -1,89 +1,127 @@
 //! `dblock_locks`: a row for each holder of a named lock.
 
-use super::store::{Freshness, Row, Sql, columns, create, create_table, exists, own_table};
-use crate::adapter::{Fault, FaultKind, Statement};
+use async_trait::async_trait;
+
+use super::layout::{Freshness, Layout, NewRow, Row};
+use super::sql::{Parameters, columns, create, create_table, exists, own_table};
+use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
 
-pub(super) const TABLE: &str = "dblock_locks";
+pub(crate) const TABLE: &str = "dblock_locks";
 
-fn qualified(session: &BoundedSession) -> String {
-    session.dialect.qualify(&own_table(session, TABLE))
-}
+pub(super) struct Named;
 
-pub(super) async fn read(session: &mut BoundedSession, name: &Name) -> Result<Vec<Row>, Fault> {
-    let mut sql = Sql::new(session);
-    let select = format!(
-        "SELECT slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id = {} ORDER BY slot",
-        session.dialect.now_millis(),
-        qualified(session),
-        sql.bind(&name.row_id()),
-    );
-    let to_row = |row| {
-        let [slot, text, heartbeat, expires, has_expired] = columns(row)?;
-        let (expires, has_expired) =
-            (expires.and_then(|millis| millis.parse().ok()), has_expired.as_deref() == Some("1"));
-        Ok(Row { slot: slot.unwrap_or_default(), text, heartbeat, expires, has_expired })
-    };
-    session.query(&sql.finish(select)).await?.into_iter().map(to_row).collect()
-}
-
-pub(super) async fn prepare(session: &mut BoundedSession, name: &Name) -> Result<Vec<Row>, Fault> {
-    match read(session, name).await {
-        Err(fault) if fault.kind == FaultKind::MissingTable => {}
-        outcome => return outcome,
+#[async_trait]
+impl Layout for Named {
+    fn table(&self, session: &BoundedSession) -> Table {
+        own_table(session, TABLE)
     }
-    let dialect = session.dialect;
-    let columns = format!(
-        "lock_id {} NOT NULL, slot {} NOT NULL, lock_name {} NOT NULL, lockedby {} NOT NULL, heartbeat {}, expires_ms {}, PRIMARY KEY (lock_id, slot)",
-        dialect.ascii_type(64),
-        dialect.ascii_type(32),
-        dialect.unicode_type(200),
-        dialect.unicode_type(255),
-        dialect.ascii_type(255),
-        dialect.bigint_type(),
-    );
-    create_table(session, &own_table(session, TABLE), &columns).await?;
-    read(session, name).await
-}
 
-pub(super) async fn occupy(
-    session: &mut BoundedSession,
-    name: &Name,
-    slot: &str,
-    text: &str,
-    fresh: &Freshness,
-) -> Result<bool, Fault> {
-    let mut sql = Sql::new(session);
-    let values =
-        [name.row_id().as_str(), slot, name.as_str(), text].map(|value| sql.bind(value)).join(", ");
-    let freshness = match fresh {
-        Freshness::None => "NULL, NULL".to_owned(),
-        Freshness::Heartbeat(beat) => format!("{}, NULL", sql.bind(beat)),
-        Freshness::Lease(ttl) => format!("NULL, {}", sql.expiry(*ttl)),
-    };
-    let table = qualified(session);
-    let insert = format!(
-        "INSERT INTO {table} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES ({values}, {freshness})"
-    );
-    create(session, Statement { is_report: session.writes_reports, ..sql.finish(insert) }).await
+    fn has_slots(&self) -> bool {
+        true
+    }
+
+    fn text_column(&self) -> &'static str {
+        "lockedby"
+    }
+
+    fn address(&self, parameters: &mut Parameters, name: &Name, slot: &str) -> String {
+        format!(
+            "lock_id = {} AND slot = {}",
+            parameters.bind(&name.row_id()),
+            parameters.bind(slot)
+        )
+    }
+
+    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String {
+        format!("DELETE FROM {}", dialect.qualify(table))
+    }
+
+    async fn read(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+    ) -> Result<Vec<Row>, Fault> {
+        let mut parameters = Parameters::new(session);
+        let select = format!(
+            "SELECT slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id = {} ORDER BY slot",
+            session.dialect.now_millis(),
+            session.dialect.qualify(table),
+            parameters.bind(&name.row_id()),
+        );
+        let to_row = |row| {
+            let [slot, text, heartbeat, expires, has_expired] = columns(row)?;
+            Ok(Row {
+                slot: slot.unwrap_or_default(),
+                text,
+                heartbeat,
+                expires: expires.and_then(|millis| millis.parse().ok()),
+                has_expired: has_expired.as_deref() == Some("1"),
+            })
+        };
+        session.query(&parameters.finish(select)).await?.into_iter().map(to_row).collect()
+    }
+
+    async fn prepare(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+    ) -> Result<Vec<Row>, Fault> {
+        match self.read(session, table, name).await {
+            Err(fault) if fault.kind == FaultKind::MissingTable => {}
+            outcome => return outcome,
+        }
+        let dialect = session.dialect;
+        let columns = format!(
+            "lock_id {} NOT NULL, slot {} NOT NULL, lock_name {} NOT NULL, lockedby {} NOT NULL, heartbeat {}, expires_ms {}, PRIMARY KEY (lock_id, slot)",
+            dialect.ascii_type(64),
+            dialect.ascii_type(32),
+            dialect.unicode_type(200),
+            dialect.unicode_type(255),
+            dialect.ascii_type(255),
+            dialect.bigint_type(),
+        );
+        create_table(session, table, &columns).await?;
+        self.read(session, table, name).await
+    }
+
+    async fn occupy(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+        row: NewRow<'_>,
+    ) -> Result<bool, Fault> {
+        let mut parameters = Parameters::new(session);
+        let id = name.row_id();
+        let values = [&id, row.slot, name.as_str(), row.text].map(|value| parameters.bind(value));
+        let freshness = match row.fresh {
+            None => "NULL, NULL".to_owned(),
+            Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
+            Some(Freshness::Lease(ttl)) => format!("NULL, {}", parameters.expiry(*ttl)),
+        };
+        let insert = format!(
+            "INSERT INTO {} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES ({}, {freshness})",
+            session.dialect.qualify(table),
+            values.join(", ")
+        );
+        create(session, Statement { is_report: row.is_report, ..parameters.finish(insert) }).await
+    }
 }
 
 /// Every named lock that has a row, in order.
-pub(crate) async fn names(session: &mut BoundedSession) -> Result<Vec<Name>, Fault> {
-    if !exists(session, &own_table(session, TABLE)).await? {
+pub(crate) async fn names_in_use(session: &mut BoundedSession) -> Result<Vec<Name>, Fault> {
+    let table = own_table(session, TABLE);
+    if !exists(session, &table).await? {
         return Ok(Vec::new());
     }
-    let rows = session
-        .query(&Statement::new(format!("SELECT lock_name FROM {}", qualified(session)), &[]))
-        .await?;
     // DISTINCT would merge names that the column's collation takes for equal.
-    let mut names = rows
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|name| Name::new(&name).ok())
-        .collect::<Vec<_>>();
+    let select = format!("SELECT lock_name FROM {}", session.dialect.qualify(&table));
+    let texts = session.query(&Statement::new(select, &[])).await?.into_iter().flatten().flatten();
+    let mut names = texts.filter_map(|name| Name::new(&name).ok()).collect::<Vec<_>>();
     names.retain(|name| !name.is_changelog());
     names.sort();
     names.dedup();

@@ -5,45 +5,96 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::{Fault, FaultKind};
-use crate::rows::stamp::Stamp;
+use super::stamp::Stamp;
+use crate::adapter::{Fault, FaultKind, Peer};
 use crate::session::bounded::BoundedSession;
+use crate::session::log;
 
 const TIME_TO_END: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
 
-/// The inner error says why sessions may be left. The outer one is a fault of this session.
-pub(crate) async fn end(
-    session: &mut BoundedSession,
-    stamp: &Stamp,
-) -> Result<Result<(), Fault>, Fault> {
-    if !stamp.tagged {
-        return Ok(Ok(()));
+pub(crate) enum Orphans {
+    Gone,
+    /// Why some may be left.
+    Left(Fault),
+}
+
+/// Where a run's sessions are looked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Reach {
+    /// The run is known to be over.
+    WholeServer,
+    /// All that is known is that a row here is dead. It may be a restored copy of a live run's row.
+    ThisDatabase,
+}
+
+impl Reach {
+    /// For the writer of a row that the row rule has found dead.
+    pub fn of_dead_row(session: &BoundedSession, stamp: &Stamp) -> Self {
+        if stamp.is_report() && session.dialect.schemas_are_databases() {
+            // The key that proved it dead is the whole server's.
+            Self::WholeServer
+        } else {
+            Self::ThisDatabase
+        }
     }
-    match end_tagged(session, &stamp.run.tag()).await {
-        Err(fault) if session.in_doubt() => Err(fault),
-        outcome => Ok(outcome
-            .map_err(|fault| fault.context("cannot end the database sessions of the failed run"))),
+
+    fn covers(self, session: &BoundedSession, peer: &Peer) -> bool {
+        let (Self::ThisDatabase, Some(database)) = (self, &peer.database) else { return true };
+        let scope = &session.scope;
+        let is_our_schema = *database == scope.schema || *database == scope.table.schema;
+        *database == scope.database || (session.dialect.schemas_are_databases() && is_our_schema)
     }
 }
 
-async fn end_tagged(session: &mut BoundedSession, tag: &str) -> Result<(), Fault> {
+pub(crate) async fn find(
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+    reach: Reach,
+) -> Result<Vec<Peer>, Fault> {
+    let mut peers = session.tagged_sessions(&stamp.run.tag()).await?;
+    peers.retain(|peer| reach.covers(session, peer));
+    Ok(peers)
+}
+
+/// An error is a fault of `session` itself.
+pub(crate) async fn end(
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+    reach: Reach,
+) -> Result<Orphans, Fault> {
+    if !stamp.tagged {
+        return Ok(Orphans::Gone);
+    }
+    match end_and_see_gone(session, stamp, reach).await {
+        Ok(()) => Ok(Orphans::Gone),
+        Err(fault) if session.in_doubt() => Err(fault),
+        Err(fault) => {
+            Ok(Orphans::Left(fault.context("cannot end the database sessions of the failed run")))
+        }
+    }
+}
+
+async fn end_and_see_gone(
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+    reach: Reach,
+) -> Result<(), Fault> {
     let (started, mut asked) = (Instant::now(), Vec::new());
     loop {
-        let peers = session.tagged_sessions(tag).await?;
+        let peers = find(session, stamp, reach).await?;
         if peers.is_empty() {
             return Ok(());
         }
         if started.elapsed() > TIME_TO_END {
-            return Err(Fault::new(
-                FaultKind::Contended,
-                format!("{} of them have not ended yet", peers.len()),
-            ));
+            let message = format!("{} of them have not ended yet", peers.len());
+            return Err(Fault::new(FaultKind::Contended, message));
         }
         for peer in peers {
             if !asked.contains(&peer) {
                 session.end_session(&peer).await?;
-                tracing::info!(session = peer.id, "ended a session that a failed run left behind");
+                let id = peer.id.as_deref().unwrap_or_default();
+                log::info(format!("ended session {id}, which a failed run left behind"));
                 asked.push(peer);
             }
         }

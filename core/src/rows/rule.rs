@@ -1,25 +1,25 @@
 //! The row rule: what wrote a row decides when anyone, on any strategy, may replace it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::layout::{Expect, Row};
+use super::orphans::{self, Orphans, Reach};
+use super::stamp::{KeyRef, RunId, Stamp, Writer};
+use super::store::Store;
 use crate::adapter::{Fault, FaultKind, NativeLock};
 use crate::model::holder::Mode;
-use crate::model::name::Name;
 use crate::model::settings::Settings;
-use crate::rows::orphans;
-use crate::rows::stamp::{KeyRef, RunId, Stamp, Writer};
-use crate::rows::store::{self, Expect, Row};
 use crate::session::bounded::BoundedSession;
+use crate::session::{log, safety};
 
 #[derive(Debug)]
 pub(crate) enum Outcome {
     /// The row was dead, and this call removed it.
     Removed,
-    /// The row is dead, but only an exclusive holder of its key may remove it.
-    Harmless,
     /// The row changed since it was read.
     Changed,
     /// Its writer is alive, or not yet known to be dead.
@@ -30,31 +30,51 @@ pub(crate) enum Outcome {
     Orphans(Fault),
 }
 
+/// A row that dblock wrote, and where it was read.
+struct Stamped<'a> {
+    store: &'a Store,
+    row: &'a Row,
+    stamp: &'a Stamp,
+}
+
 /// Judges rows for one claimant, and remembers how long each heartbeat has stood still.
-#[derive(Default)]
 pub(crate) struct RowRule {
-    beats: HashMap<String, (String, Instant)>,
+    settings: Arc<Settings>,
+    /// By schema and name.
+    beats: HashMap<(String, String), (String, Instant)>,
     pub saw_new_beat: bool,
     /// A dead run whose sessions this account may not end, and the server's refusal.
     refused: Option<(RunId, Fault)>,
+    /// A set's rows are one run's, and one warning does for all.
+    warned_of: Option<RunId>,
 }
 
 impl RowRule {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            beats: HashMap::new(),
+            saw_new_beat: false,
+            refused: None,
+            warned_of: None,
+        }
+    }
+
     pub async fn remove_if_dead(
         &mut self,
         session: &mut BoundedSession,
-        settings: &Settings,
-        name: &Name,
+        store: &Store,
         row: &Row,
     ) -> Result<Outcome, Fault> {
         let Some(stamp) = row.stamp() else { return Ok(Outcome::Foreign) };
         // Asked again at each attempt, the server would log a refusal each time.
-        if let Some((_, refusal)) = self.refused.as_ref().filter(|(run, _)| *run == stamp.run)
-            && session.tagged_sessions(&stamp.run.tag()).await.is_ok_and(|left| !left.is_empty())
-        {
-            return Ok(Outcome::Orphans(refusal.clone()));
+        if let Some((_, refusal)) = self.refused.as_ref().filter(|(run, _)| *run == stamp.run) {
+            let left = orphans::find(session, &stamp, Reach::of_dead_row(session, &stamp)).await;
+            if left.is_ok_and(|left| !left.is_empty()) {
+                return Ok(Outcome::Orphans(refusal.clone()));
+            }
         }
-        let outcome = self.judge(session, settings, name, row, &stamp).await?;
+        let outcome = self.judge(session, Stamped { store, row, stamp: &stamp }).await?;
         if let Outcome::Orphans(reason) = &outcome
             && reason.kind == FaultKind::Denied
         {
@@ -66,114 +86,140 @@ impl RowRule {
     async fn judge(
         &mut self,
         session: &mut BoundedSession,
-        settings: &Settings,
-        name: &Name,
-        row: &Row,
-        stamp: &Stamp,
+        found: Stamped<'_>,
     ) -> Result<Outcome, Fault> {
+        let Stamped { store, row, stamp } = found;
         match &stamp.writer {
             Writer::Table => Ok(Outcome::Foreign),
             Writer::Lease if row.has_expired => {
-                remove(session, name, row, stamp, Expect::Expired(&stamp.run)).await
+                self.remove(session, found, Expect::Expired(&stamp.run)).await
             }
             Writer::Lease => Ok(Outcome::Live),
             Writer::Heartbeat { timeout } => {
-                match row.heartbeat.as_deref().filter(|beat| stamp.run.wrote_beat(beat)) {
-                    Some(beat)
-                        if self.still_for(name, beat) >= settings.timing.timeout.max(*timeout) =>
-                    {
-                        remove(session, name, row, stamp, Expect::Silent(&stamp.run, beat)).await
-                    }
-                    Some(_) => Ok(Outcome::Live),
-                    None => Ok(Outcome::Foreign),
+                let beat = row.heartbeat.as_deref().filter(|beat| stamp.run.wrote_beat(beat));
+                let Some(beat) = beat else { return Ok(Outcome::Foreign) };
+                if self.still_for(store, beat) < self.settings.timing.timeout.max(*timeout) {
+                    return Ok(Outcome::Live);
                 }
+                self.remove(session, found, Expect::Silent(&stamp.run, beat)).await
             }
             Writer::Session { key, mode, .. } => {
-                if session.server().unsafe_because.is_some() && !settings.config.allow_unsafe_server
-                {
-                    // Holding the key here would prove nothing.
-                    return Ok(Outcome::Foreign);
-                }
-                remove_report(session, name, row, stamp, key, *mode).await
+                self.judge_report(session, found, key, *mode).await
             }
         }
+    }
+
+    /// Its writer is dead if we can hold its key in a mode that would keep it out.
+    async fn judge_report(
+        &mut self,
+        session: &mut BoundedSession,
+        found: Stamped<'_>,
+        key: &KeyRef,
+        mode: Mode,
+    ) -> Result<Outcome, Fault> {
+        if safety::distrust(session.server(), &self.settings.config).is_some() {
+            // Holding the key here would prove nothing.
+            return Ok(Outcome::Foreign);
+        }
+        let held_before = session.held().len();
+        match session.held().iter().find(|lock| KeyRef::of(&lock.key) == *key) {
+            Some(ours) if ours.shared && mode == Mode::Shared => return Ok(Outcome::Live),
+            Some(_) => {}
+            None => {
+                let key = key.resolve(session.key(&found.store.name, 1));
+                let Some(key) = key else { return Ok(Outcome::Foreign) };
+                // Looking first keeps a failed lock call, which closes the session, away from a key
+                // that the row has wrong.
+                let look = session.holders(&key).await;
+                if look.is_err_and(|fault| fault.kind == FaultKind::Unsupported) {
+                    return Ok(Outcome::Foreign);
+                }
+                if !session.lock(NativeLock::exclusive(key), Duration::ZERO).await? {
+                    return Ok(Outcome::Live);
+                }
+            }
+        }
+        // The row was read before this ping, so its writer held the key before we did.
+        session.ping().await?;
+        let expect = Expect::Stamp(found.stamp);
+        let outcome = self.remove(session, found, expect).await;
+        session.unlock_to(held_before).await?;
+        outcome
+    }
+
+    /// A reader never holds the key alone, so it goes by the server's list of the key's holders.
+    pub async fn remove_dead_readers(
+        &mut self,
+        session: &mut BoundedSession,
+        store: &Store,
+        rows: &[Row],
+    ) -> Result<(), Fault> {
+        let key = session.key(&store.name, 1);
+        // The rows were read before this, so a writer that is not listed has let go.
+        let holders = session.holders(&key).await?;
+        if !holders.is_complete {
+            return Ok(());
+        }
+        for row in rows {
+            let Some(stamp) = row.stamp() else { continue };
+            let Writer::Session { session: id, key: named, .. } = &stamp.writer else { continue };
+            let is_listed = holders.sessions.iter().any(|peer| peer.id.as_ref() == Some(id));
+            if *named == KeyRef::of(&key) && !is_listed {
+                let found = Stamped { store, row, stamp: &stamp };
+                self.remove(session, found, Expect::Stamp(&stamp)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove(
+        &mut self,
+        session: &mut BoundedSession,
+        found: Stamped<'_>,
+        expect: Expect<'_>,
+    ) -> Result<Outcome, Fault> {
+        let Stamped { store, row, stamp } = found;
+        // Since the row was read, its writer may have renewed it, or finished and cleared it. Its
+        // work must then be left alone.
+        if stamp.tagged && !store.read(session).await?.contains(row) {
+            return Ok(Outcome::Changed);
+        }
+        let reach = Reach::of_dead_row(session, stamp);
+        if let Orphans::Left(reason) = orphans::end(session, stamp, reach).await? {
+            return Ok(Outcome::Orphans(reason));
+        }
+        if !store.vacate(session, &row.slot, expect).await? {
+            return Ok(Outcome::Changed);
+        }
+        let (name, text) = (&store.name, row.text.as_deref().unwrap_or_default());
+        log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
+        let may_work_on = !stamp.tagged && session.server().capabilities.end_sessions;
+        if may_work_on && self.warned_of.as_ref() != Some(&stamp.run) {
+            self.warned_of = Some(stamp.run.clone());
+            log::warn(format!(
+                "a holder of lock {name} died, and its database sessions had no tag: a statement \
+                 of its own may still be running"
+            ));
+        }
+        Ok(Outcome::Removed)
     }
 
     /// Notes a row's heartbeat, for a later judgement.
-    pub fn watch(&mut self, name: &Name, row: &Row) {
+    pub fn watch(&mut self, store: &Store, row: &Row) {
         if let Some(beat) = &row.heartbeat {
-            self.still_for(name, beat);
+            self.still_for(store, beat);
         }
     }
 
-    fn still_for(&mut self, name: &Name, beat: &str) -> Duration {
-        match self.beats.get(name.as_str()) {
+    fn still_for(&mut self, store: &Store, beat: &str) -> Duration {
+        let place = (store.table.schema.clone(), store.name.as_str().to_owned());
+        match self.beats.get(&place) {
             Some((seen, since)) if seen == beat => since.elapsed(),
             _ => {
-                self.beats.insert(name.as_str().to_owned(), (beat.to_owned(), Instant::now()));
+                self.beats.insert(place, (beat.to_owned(), Instant::now()));
                 self.saw_new_beat = true;
                 Duration::ZERO
             }
         }
     }
-}
-
-async fn remove_report(
-    session: &mut BoundedSession,
-    name: &Name,
-    row: &Row,
-    stamp: &Stamp,
-    key: &KeyRef,
-    mode: Mode,
-) -> Result<Outcome, Fault> {
-    let held_before = session.held().len();
-    match session.held().iter().find(|lock| KeyRef::of(&lock.key) == *key).map(|lock| lock.shared) {
-        Some(false) => {}
-        Some(true) if mode == Mode::Shared => return Ok(Outcome::Live),
-        Some(true) => {
-            session.ping().await?;
-            return Ok(orphans::end(session, stamp)
-                .await?
-                .map_or_else(Outcome::Orphans, |()| Outcome::Harmless));
-        }
-        None => {
-            let Some(key) = key.resolve(session.key(name, 1)) else { return Ok(Outcome::Foreign) };
-            // Looking first keeps a failed lock call, which closes the session, away from a key
-            // that the row has wrong.
-            if session.holders(&key).await.is_err_and(|fault| fault.kind == FaultKind::Unsupported)
-            {
-                return Ok(Outcome::Foreign);
-            }
-            if !session.lock(NativeLock::exclusive(key), Duration::ZERO).await? {
-                return Ok(Outcome::Live);
-            }
-        }
-    }
-    // The row was read before this ping, so its writer held the key before we did.
-    session.ping().await?;
-    let outcome = remove(session, name, row, stamp, Expect::Run(&stamp.run)).await;
-    session.unlock_to(held_before).await?;
-    outcome
-}
-
-async fn remove(
-    session: &mut BoundedSession,
-    name: &Name,
-    row: &Row,
-    stamp: &Stamp,
-    expect: Expect<'_>,
-) -> Result<Outcome, Fault> {
-    // Since the row was read, its writer may have renewed it, or finished and cleared it. Its work
-    // must then be left alone.
-    if stamp.tagged && !store::read(session, name).await?.contains(row) {
-        return Ok(Outcome::Changed);
-    }
-    if let Err(reason) = orphans::end(session, stamp).await? {
-        return Ok(Outcome::Orphans(reason));
-    }
-    if !store::vacate(session, name, &row.slot, expect).await? {
-        return Ok(Outcome::Changed);
-    }
-    tracing::info!(lock = name.as_str(), row = row.text, "removed the row of a dead holder");
-    Ok(Outcome::Removed)
 }

@@ -1,4 +1,4 @@
-//! The text of a row: `OWNER#MARK`. This is a stored format, described in `docs/formats.md`.
+//! The text of a row: `OWNER#STAMP`. This is a stored format, described in `docs/formats.md`.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,7 +8,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use crate::adapter::{Fault, FaultKind, Key, digest};
 use crate::model::holder::Mode;
 
-pub(crate) const MAX_OWNER_BYTES: usize = 100;
 const MAX_KEY_BYTES: usize = 64;
 const PREFIX: &str = "dblock:1:";
 /// What is left passes unquoted through Liquibase's launcher, a shell script.
@@ -101,6 +100,18 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// Whether the row only reports a native lock.
+    pub fn is_report(&self) -> bool {
+        self.session().is_some()
+    }
+
+    pub fn session(&self) -> Option<&str> {
+        match &self.writer {
+            Writer::Session { session, .. } => Some(session),
+            _ => None,
+        }
+    }
+
     pub fn row_text(&self, owner: &str) -> String {
         format!("{owner}#{self}")
     }

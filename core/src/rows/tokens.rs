@@ -1,57 +1,75 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
-use super::store::{Sql, changed_one, create, create_table, own_table};
-use crate::adapter::{Fault, FaultKind};
+use super::sql::{Parameters, changed_one, create, create_table, exists, own_table};
+use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
 
-pub(super) const TABLE: &str = "dblock_tokens";
+pub(crate) const TABLE: &str = "dblock_tokens";
 
 /// Commits and returns the next token. The caller must confirm its lock afterwards: only then is
 /// it known that no later holder has drawn a lower one.
 pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u64, Fault> {
-    if let Some(reason) = &session.server().volatile_because {
-        return Err(Fault::new(
-            FaultKind::Unsafe,
-            format!("a fencing token would not survive a crash: {reason}"),
-        ));
-    }
     let table = own_table(session, TABLE);
-    let mut sql = Sql::new(session);
-    let (qualified, id) = (session.dialect.qualify(&table), sql.bind(&name.row_id()));
-    let mut statement = sql.finish(format!("SELECT token FROM {qualified} WHERE lock_id = {id}"));
-    let last = match session.query(&statement).await {
+    let last = match last_drawn(session, &table, name).await {
         Err(fault) if fault.kind == FaultKind::MissingTable => {
-            let (id_type, token_type) =
-                (session.dialect.ascii_type(64), session.dialect.bigint_type());
-            let columns = format!(
-                "lock_id {id_type} NOT NULL, token {token_type} NOT NULL, PRIMARY KEY (lock_id)"
-            );
+            let (id, token) = (session.dialect.ascii_type(64), session.dialect.bigint_type());
+            let columns =
+                format!("lock_id {id} NOT NULL, token {token} NOT NULL, PRIMARY KEY (lock_id)");
             create_table(session, &table, &columns).await?;
             None
         }
-        rows => rows?.into_iter().flatten().flatten().next(),
+        last => last?,
     };
-    let (token, is_ours) = match last {
-        Some(last) => {
-            // Past the column's range, some servers would store the same token again.
-            let next = last.parse::<i64>().ok().and_then(|last| last.checked_add(1));
-            let next = next.and_then(|next| u64::try_from(next).ok());
-            let next = next.ok_or_else(|| Fault::unexpected(TABLE, &last))?;
-            statement.sql = format!(
-                "UPDATE {qualified} SET token = {next} WHERE lock_id = {id} AND token = {}",
-                next - 1
-            );
-            (next, changed_one(session, statement).await?)
-        }
-        None => {
-            statement.sql = format!("INSERT INTO {qualified} (lock_id, token) VALUES ({id}, 1)");
-            (1, create(session, statement).await?)
-        }
-    };
-    if is_ours {
-        Ok(token)
+    let highest = last.max(highest_in_other_schemas(session, &table, name).await?).unwrap_or(0);
+    // Past the column's range, some servers would store the same token again.
+    let next = highest.checked_add(1).and_then(|next| u64::try_from(next).ok());
+    let next = next.ok_or_else(|| Fault::unexpected(TABLE, highest))?;
+
+    let mut parameters = Parameters::new(session);
+    let (table, id) = (session.dialect.qualify(&table), parameters.bind(&name.row_id()));
+    let is_ours = if let Some(last) = last {
+        let update =
+            format!("UPDATE {table} SET token = {next} WHERE lock_id = {id} AND token = {last}");
+        changed_one(session, parameters.finish(update)).await?
     } else {
-        Err(Fault::new(FaultKind::Contended, "another session drew the same token"))
+        let insert = format!("INSERT INTO {table} (lock_id, token) VALUES ({id}, {next})");
+        create(session, parameters.finish(insert)).await?
+    };
+    if !is_ours {
+        return Err(Fault::new(FaultKind::Contended, "another session drew the same token"));
     }
+    Ok(next)
+}
+
+async fn last_drawn(
+    session: &mut BoundedSession,
+    table: &Table,
+    name: &Name,
+) -> Result<Option<i64>, Fault> {
+    let mut parameters = Parameters::new(session);
+    let (table, id) = (session.dialect.qualify(table), parameters.bind(&name.row_id()));
+    let select = parameters.finish(format!("SELECT token FROM {table} WHERE lock_id = {id}"));
+    let last = session.query(&select).await?.into_iter().flatten().flatten().next();
+    last.map(|last| last.parse().map_err(|_| Fault::unexpected(TABLE, last))).transpose()
+}
+
+/// Tokens must go on rising when the default schema moves along the search path.
+async fn highest_in_other_schemas(
+    session: &mut BoundedSession,
+    own: &Table,
+    name: &Name,
+) -> Result<Option<i64>, Fault> {
+    let mut highest = None;
+    for schema in session.search_path.other_table_schemas() {
+        let table = Table::new(&schema, &own.name);
+        if exists(session, &table).await? {
+            match last_drawn(session, &table, name).await {
+                // Then it was never this account's counter.
+                Err(fault) if fault.kind == FaultKind::Denied => {}
+                last => highest = highest.max(last?),
+            }
+        }
+    }
+    Ok(highest)
 }

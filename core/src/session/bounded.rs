@@ -3,69 +3,51 @@
 
 use std::time::Duration;
 
-use humantime::format_duration;
-use secrecy::ExposeSecret;
 use tokio::time::{sleep, timeout};
 
+use super::calls::{Calls, LastAnswer};
+use super::scope::{self, SearchPath};
 use crate::adapter::{
-    Adapter, Dialect, Fault, FaultKind, Holders, Key, NativeLock, Peer, Rows, Scope, Server,
-    Session, Statement, Table,
+    Dialect, Fault, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session, Statement, Table,
 };
 use crate::model::clock::Moment;
-use crate::model::config::{Config, Strategy};
 use crate::model::name::Name;
 use crate::model::settings::{Settings, Timing};
-use crate::session::scope;
 
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const SUBSECOND_POLL: Duration = Duration::from_millis(10);
+const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct BoundedSession {
     session: Box<dyn Session>,
     pub dialect: &'static dyn Dialect,
     pub scope: Scope,
-    /// Whether the rows that this session writes only report a lock.
-    pub writes_reports: bool,
-    /// How many more acquires may queue at once, because one found its lock busy.
-    pub tries_to_skip: u8,
+    pub search_path: SearchPath,
     timing: Timing,
     held: Vec<NativeLock>,
     calls: Calls,
     /// When the last answered lock call or ping was sent.
     confirmed: Moment,
+    /// A write that may still be running in the server.
+    unanswered: Option<Statement>,
 }
 
 impl BoundedSession {
-    pub async fn open(adapter: &dyn Adapter, settings: &Settings) -> Result<Self, Fault> {
-        let (timing, confirmed) = (settings.timing, Moment::now());
-        let limit = timing.connect.unwrap_or_else(|| adapter.connect_timeout());
-        let session = timeout(limit, adapter.connect(timing.limits()))
-            .await
-            .unwrap_or_else(|_| Err(no_answer(limit)))
-            .map_err(|fault| explain_failed_login(fault, &settings.config))?;
-        tracing::debug!(session = session.id(), server = session.server().product, "connected");
-        Ok(Self { confirmed, ..Self::new(session, adapter.dialect(), settings)? })
-    }
-
     pub fn new(
         session: Box<dyn Session>,
         dialect: &'static dyn Dialect,
         settings: &Settings,
     ) -> Result<Self, Fault> {
-        let scope = scope::resolve(dialect, session.server(), &settings.config)?;
-        let (timing, confirmed) = (settings.timing, Moment::now());
-        let writes_reports = settings.config.strategy == Strategy::Session;
-        let (held, calls) = (Vec::new(), Calls { in_doubt: false, patience: timing.patience() });
         Ok(Self {
+            scope: scope::resolve(dialect, session.server(), &settings.config)?,
+            search_path: SearchPath::of(session.server(), &settings.config),
             session,
             dialect,
-            scope,
-            writes_reports,
-            tries_to_skip: 0,
-            timing,
-            held,
-            calls,
-            confirmed,
+            timing: settings.timing,
+            held: Vec::new(),
+            calls: Calls::default(),
+            confirmed: Moment::now(),
+            unanswered: None,
         })
     }
 
@@ -73,7 +55,7 @@ impl BoundedSession {
         self.session.server()
     }
 
-    pub fn session_id(&self) -> String {
+    pub fn id(&self) -> String {
         self.session.id()
     }
 
@@ -90,11 +72,15 @@ impl BoundedSession {
     }
 
     pub fn in_doubt(&self) -> bool {
-        self.calls.in_doubt
+        self.calls.in_doubt()
     }
 
     pub fn confirmed(&self) -> Moment {
         self.confirmed
+    }
+
+    pub(super) fn report_answers_to(&mut self, last_answer: LastAnswer) {
+        self.calls.last_answer = last_answer;
     }
 
     /// Waits for at most one slice of `wait`, and may come back sooner.
@@ -107,7 +93,7 @@ impl BoundedSession {
         }
         let sent = Moment::now();
         let call = self.session.lock(&lock, wait);
-        let granted = self.calls.on_locks(wait, call).await?;
+        let granted = self.calls.on_locks(wait + self.timing.patience(), call).await?;
         self.confirmed = sent;
         if granted {
             self.held.push(lock);
@@ -117,16 +103,21 @@ impl BoundedSession {
 
     /// Frees all but the first `keep` locks.
     pub async fn unlock_to(&mut self, keep: usize) -> Result<(), Fault> {
-        if let Some(newest) = self.held.get(keep..).filter(|newest| !newest.is_empty()) {
-            self.calls.on_locks(Duration::ZERO, self.session.unlock(newest)).await?;
+        if self.held.len() > keep {
+            let call = self.session.unlock(&self.held[keep..]);
+            self.calls.on_locks(self.timing.patience(), call).await?;
             self.held.truncate(keep);
         }
         Ok(())
     }
 
     pub async fn ping(&mut self) -> Result<(), Fault> {
+        self.ping_within(self.timing.patience()).await
+    }
+
+    pub async fn ping_within(&mut self, limit: Duration) -> Result<(), Fault> {
         let sent = Moment::now();
-        self.calls.on_locks(Duration::ZERO, self.session.ping()).await?;
+        self.calls.on_locks(limit, self.session.ping()).await?;
         self.confirmed = sent;
         Ok(())
     }
@@ -142,96 +133,60 @@ impl BoundedSession {
 
     pub async fn ended(&mut self) -> Fault {
         let fault = self.session.ended().await;
-        self.calls.in_doubt = true;
-        fault
+        self.calls.put_in_doubt(fault)
     }
 
     pub async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.session.holders(key)).await
+        self.calls.statement(self.timing.patience(), self.session.holders(key)).await
     }
 
     pub async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.session.tagged_sessions(tag)).await
+        self.calls.statement(self.timing.patience(), self.session.tagged_sessions(tag)).await
     }
 
     pub async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
-        self.calls.statement(self.session.end_session(peer)).await
+        self.calls.statement(self.timing.patience(), self.session.end_session(peer)).await
     }
 
     pub async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.session.execute(statement)).await
+        if !self.in_doubt() {
+            self.unanswered = Some(statement.clone());
+        }
+        let call = self.session.execute(statement);
+        let outcome = self.calls.statement(self.timing.patience(), call).await;
+        if !outcome.as_ref().is_err_and(|fault| fault.is_silence) {
+            self.unanswered = None;
+        }
+        outcome
     }
 
     pub async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.session.query(statement)).await
+        self.calls.statement(self.timing.patience(), self.session.query(statement)).await
     }
 
     pub async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        self.calls.statement(self.session.missing_grants()).await
+        self.calls.statement(self.timing.patience(), self.session.missing_grants()).await
     }
 
     pub async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        self.calls.statement(self.session.creation_obstacle(table)).await
+        self.calls.statement(self.timing.patience(), self.session.creation_obstacle(table)).await
     }
 
+    /// Whether [`close`](Self::close) would do more than a drop.
+    pub(super) fn needs_closing(&self) -> bool {
+        self.unanswered.is_some() || (!self.in_doubt() && self.held.is_empty())
+    }
+
+    /// A server that is busy with a statement does not see its client leave, and keeps its locks.
     pub async fn close(self) {
-        if !self.calls.in_doubt {
-            let _ = timeout(Duration::from_secs(1), self.session.close()).await;
+        if let Some(statement) = &self.unanswered {
+            let _ = timeout(TIME_TO_CLOSE, self.session.cancel(statement)).await;
+        } else if !self.in_doubt() {
+            let _ = timeout(TIME_TO_CLOSE, self.session.close()).await;
         }
     }
-}
-
-struct Calls {
-    in_doubt: bool,
-    patience: Duration,
-}
-
-impl Calls {
-    /// After any fault in one of these, nobody knows what the session holds.
-    async fn on_locks<T>(
-        &mut self,
-        wait: Duration,
-        call: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        // Set first, so that it stays set if this future is dropped.
-        if std::mem::replace(&mut self.in_doubt, true) {
-            return Err(Fault::new(FaultKind::Disconnected, "the session is closed"));
-        }
-        let limit = wait + self.patience;
-        let outcome = timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)));
-        self.in_doubt = outcome.is_err();
-        outcome
-    }
-
-    /// An error that the server answers with leaves the session sound.
-    async fn statement<T>(
-        &mut self,
-        call: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        let outcome = self.on_locks(Duration::ZERO, call).await;
-        self.in_doubt = outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Disconnected);
-        outcome
-    }
-}
-
-pub(crate) fn no_answer(limit: Duration) -> Fault {
-    let limit = Duration::from_millis(limit.as_millis().try_into().unwrap_or(u64::MAX));
-    Fault::new(
-        FaultKind::Disconnected,
-        format!("the server did not answer within {}", format_duration(limit)),
-    )
-}
-
-fn explain_failed_login(fault: Fault, config: &Config) -> Fault {
-    let fault = fault.context("cannot connect");
-    let password = config.password.as_ref().map_or("", ExposeSecret::expose_secret);
-    if fault.kind == FaultKind::Denied && password.trim() != password {
-        return fault
-            .with_help("the password starts or ends with a space, which counts as part of it");
-    }
-    fault
 }

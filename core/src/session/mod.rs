@@ -1,6 +1,11 @@
 //! Sessions on the server, and the thread that they live on.
 
 pub(crate) mod bounded;
+pub(crate) mod calls;
+pub(crate) mod loan;
+pub(crate) mod log;
+pub(crate) mod login;
 pub(crate) mod pool;
+pub(crate) mod safety;
 pub(crate) mod scope;
 pub(crate) mod thread;

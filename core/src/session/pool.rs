@@ -4,24 +4,26 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
+use super::bounded::BoundedSession;
+use super::login;
+use super::thread::LockThread;
 use crate::adapter::{Adapter, Fault};
 use crate::model::clock::Moment;
 use crate::model::settings::Settings;
-use crate::session::bounded::BoundedSession;
-use crate::session::thread::LockThread;
 
 const MAX_IDLE_SESSIONS: usize = 16;
+const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 
 pub(crate) struct Pool {
     adapter: Box<dyn Adapter>,
     pub settings: Arc<Settings>,
     pub thread: LockThread,
     idle: Mutex<Idle>,
-    /// Tasks that are still giving back what a cancelled acquire or a dropped guard had.
-    stragglers: Mutex<Vec<JoinHandle<()>>>,
-    pub warned_of_no_report: std::sync::Once,
+    /// The tasks that are still giving something back. Each owns the other end until it is done.
+    winding_up: Mutex<Vec<watch::Receiver<()>>>,
 }
 
 #[derive(Default)]
@@ -37,14 +39,8 @@ impl Pool {
         settings: Arc<Settings>,
         thread: LockThread,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            adapter,
-            settings,
-            thread,
-            idle: Mutex::default(),
-            stragglers: Mutex::default(),
-            warned_of_no_report: std::sync::Once::new(),
-        })
+        let (idle, winding_up) = Default::default();
+        Arc::new(Self { adapter, settings, thread, idle, winding_up })
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {
@@ -60,89 +56,92 @@ impl Pool {
     }
 
     pub async fn open(&self) -> Result<BoundedSession, Fault> {
-        BoundedSession::open(&*self.adapter, &self.settings).await
+        login::open(&*self.adapter, &self.settings).await
     }
 
-    /// An idle session. The server may have ended it since.
-    pub fn reuse(&self) -> Option<BoundedSession> {
-        self.idle()
-            .sessions
-            .pop_if(|(_, since)| since.elapsed() < self.max_idle_time())
-            .map(|(session, _)| session)
-    }
-
-    /// A session that has just answered.
-    pub async fn take(&self) -> Result<BoundedSession, Fault> {
-        if let Some(mut session) = self.reuse()
-            && session.ping().await.is_ok()
-        {
-            return Ok(session);
-        }
-        self.open().await
+    pub(super) fn reuse(&self) -> Option<BoundedSession> {
+        let is_fresh = |(_, since): &mut (_, Moment)| since.elapsed() < self.max_idle_time();
+        self.idle().sessions.pop_if(is_fresh).map(|(session, _)| session)
     }
 
     /// Keeps a clean session for reuse, and closes any other.
-    pub fn put(self: &Arc<Self>, session: BoundedSession) {
-        if session.in_doubt() || !session.held().is_empty() {
-            return;
-        }
+    pub(super) fn put(self: &Arc<Self>, session: BoundedSession) {
         let mut idle = self.idle();
-        if idle.sessions.len() >= MAX_IDLE_SESSIONS {
-            self.thread.spawn(session.close());
-            return;
+        let is_clean = !session.in_doubt() && session.held().is_empty();
+        if !is_clean || idle.sessions.len() >= MAX_IDLE_SESSIONS {
+            return self.discard(session);
         }
         idle.sessions.push((session, Moment::now()));
-        if !std::mem::replace(&mut idle.has_reaper, true) {
-            self.thread.0.spawn(reap(Arc::downgrade(self)));
+        if !idle.has_reaper {
+            idle.has_reaper = true;
+            self.thread.runtime.spawn(reap(Arc::downgrade(self)));
         }
     }
 
-    fn stragglers(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
-        self.stragglers.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn discard(&self, session: BoundedSession) {
+        if session.needs_closing() {
+            self.wind_up(self.spawn(session.close()));
+        }
+    }
+
+    /// Gives a channel that closes when the task has ended.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> watch::Receiver<()> {
+        let (running, end) = watch::channel(());
+        self.thread.spawn(async move {
+            task.await;
+            drop(running);
+        });
+        end
+    }
+
+    /// Forgets the tasks that have ended.
+    fn winding_up(&self) -> MutexGuard<'_, Vec<watch::Receiver<()>>> {
+        let mut tasks = self.winding_up.lock().unwrap_or_else(PoisonError::into_inner);
+        tasks.retain(|end| end.has_changed().is_ok());
+        tasks
+    }
+
+    fn wind_up(&self, end: watch::Receiver<()>) {
+        self.winding_up().push(end);
+    }
+
+    /// The tasks stay listed, so that a second call waits for them too.
+    async fn wait_for_tasks(&self) {
+        let tasks = self.winding_up().clone();
+        for mut end in tasks {
+            let _ = end.changed().await;
+        }
     }
 
     pub async fn close(&self) {
-        let stragglers = std::mem::take(&mut *self.stragglers());
-        for task in stragglers {
-            let _ = task.await;
+        self.wait_for_tasks().await;
+        self.close_idle();
+        self.wait_for_tasks().await;
+        if let Some(log) = &self.thread.log {
+            let _ = timeout(TIME_TO_FLUSH, log.flush()).await;
         }
-        let sessions = std::mem::take(&mut self.idle().sessions);
-        for (session, _) in sessions {
-            session.close().await;
+    }
+
+    fn close_idle(&self) {
+        for (session, _) in self.idle().sessions.drain(..) {
+            self.discard(session);
         }
     }
 
     /// Closes the sessions that have been idle too long, and says when the next one is due.
     fn close_expired(&self) -> Option<Duration> {
-        let mut idle = self.idle();
-        for (session, _) in
-            idle.sessions.extract_if(.., |(_, since)| since.elapsed() >= self.max_idle_time())
-        {
-            self.thread.0.spawn(session.close());
+        let (mut idle, limit) = (self.idle(), self.max_idle_time());
+        for (session, _) in idle.sessions.extract_if(.., |(_, since)| since.elapsed() >= limit) {
+            self.discard(session);
         }
         idle.has_reaper = !idle.sessions.is_empty();
-        idle.sessions.first().map(|(_, since)| self.max_idle_time().saturating_sub(since.elapsed()))
+        idle.sessions.first().map(|(_, since)| limit.saturating_sub(since.elapsed()))
     }
 }
 
-/// The task that waits for a lock and then holds it. Once this is dropped it is winding up, and
-/// [`Pool::close`] waits for it.
-pub(crate) struct LockTask {
-    pool: Arc<Pool>,
-    task: Option<JoinHandle<()>>,
-}
-
-impl LockTask {
-    pub fn spawn(pool: Arc<Pool>, task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self { task: Some(pool.thread.spawn(task)), pool }
-    }
-}
-
-impl Drop for LockTask {
+impl Drop for Pool {
     fn drop(&mut self) {
-        let mut stragglers = self.pool.stragglers();
-        stragglers.extend(self.task.take());
-        stragglers.retain(|task| !task.is_finished());
+        self.close_idle();
     }
 }
 
@@ -152,10 +151,21 @@ async fn reap(pool: Weak<Pool>) {
     }
 }
 
-impl Drop for Pool {
+/// The task that waits for a lock and then holds it. Once this is dropped it is winding up, and
+/// [`Pool::close`] waits for it.
+pub(crate) struct LockTask {
+    pool: Arc<Pool>,
+    end: watch::Receiver<()>,
+}
+
+impl LockTask {
+    pub fn spawn(pool: Arc<Pool>, task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { end: pool.spawn(task), pool }
+    }
+}
+
+impl Drop for LockTask {
     fn drop(&mut self) {
-        for (session, _) in self.idle().sessions.drain(..) {
-            self.thread.0.spawn(session.close());
-        }
+        self.pool.wind_up(self.end.clone());
     }
 }

@@ -1,16 +1,22 @@
 //! The thread that lock sessions live on. Work that blocks the caller's runtime would
 //! otherwise starve the pings, and lose the lock unawares.
 
-use std::sync::{Mutex, PoisonError};
+use std::io;
+use std::sync::{Mutex, PoisonError, mpsc};
 
 use tokio::runtime::{Builder, Handle};
-use tracing::Instrument;
-use tracing::instrument::WithSubscriber;
+use tokio::task::JoinHandle;
+use tracing::subscriber::NoSubscriber;
 
+use super::log::LogThread;
 use crate::model::error::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
-pub(crate) struct LockThread(pub Handle);
+pub(crate) struct LockThread {
+    pub runtime: Handle,
+    /// `None` in tests on a paused clock, which log in place.
+    pub log: Option<LogThread>,
+}
 
 impl LockThread {
     /// The process's one lock thread, started on first use.
@@ -20,26 +26,40 @@ impl LockThread {
         if let Some(thread) = &*shared {
             return Ok(thread.clone());
         }
-        let started = Self::start().map_err(|e| {
-            Error::new(ErrorKind::Unavailable, format!("cannot start dblock's thread: {e}"))
+        let started = Self::start().map_err(|error| {
+            Error::new(ErrorKind::System, format!("cannot start dblock's thread: {error}"))
         })?;
         Ok(shared.insert(started).clone())
     }
 
-    fn start() -> std::io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
-        std::thread::Builder::new()
-            .name("dblock".into())
-            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-        Ok(Self(handle))
+    fn start() -> io::Result<Self> {
+        let log = Some(LogThread::start()?);
+        let (started, outcome) = mpsc::channel();
+        // The runtime is made on its own thread, since dropping one inside another panics.
+        let serve = move || match Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                // The drivers' own events would reach the subscriber from this thread.
+                let _silence = tracing::subscriber::set_default(NoSubscriber::new());
+                let _ = started.send(Ok(runtime.handle().clone()));
+                runtime.block_on(std::future::pending::<()>());
+            }
+            Err(error) => {
+                let _ = started.send(Err(error));
+            }
+        };
+        std::thread::Builder::new().name("dblock".into()).spawn(serve)?;
+        let runtime = outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { runtime, log })
     }
 
     pub fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
-    ) -> tokio::task::JoinHandle<T> {
-        self.0.spawn(task.in_current_span().with_current_subscriber())
+    ) -> JoinHandle<T> {
+        match &self.log {
+            Some(log) => self.runtime.spawn(log.attach(task)),
+            None => self.runtime.spawn(task),
+        }
     }
 
     /// Runs `task` to its end, even if the caller stops waiting for it.

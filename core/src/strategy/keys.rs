@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use crate::adapter::{Fault, Key, NativeLock};
+use crate::adapter::{Fault, Key, NativeLock, Scope};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
-use crate::session::bounded::{BoundedSession, LONGEST_WAIT};
+use crate::session::bounded::BoundedSession;
 
 /// A semaphore's waiter can wait in the server on only one slot, so it soon looks at all again.
 const SLOT_WAIT: Duration = Duration::from_millis(25);
-
-/// Where a lock was busy, trying the next one first is most likely a wasted round trip.
-const TRIES_SKIPPED: u8 = 15;
 
 /// How far one session has got. It keeps the earlier names of a set while it waits for the next.
 #[derive(Default)]
@@ -25,20 +22,6 @@ pub(crate) struct HeldKeys {
 }
 
 impl HeldKeys {
-    /// For a caller that need not hear at once that the lock is busy.
-    pub fn skip_try_if_contended(
-        &mut self,
-        session: &mut BoundedSession,
-        plan: &Plan,
-        wait: Duration,
-    ) {
-        let is_plain = plan.names.len() == 1 && plan.mode == Mode::Exclusive;
-        if is_plain && wait >= LONGEST_WAIT && session.tries_to_skip > 0 {
-            session.tries_to_skip -= 1;
-            self.refusals = 1;
-        }
-    }
-
     /// True once every name is held. Otherwise the name at `slots.len()` is busy.
     pub async fn advance(
         &mut self,
@@ -49,17 +32,20 @@ impl HeldKeys {
         while let Some(name) = plan.names.get(self.slots.len()) {
             let wait = if self.refusals == 0 { Duration::ZERO } else { wait };
             let slot = match plan.mode {
+                Mode::Exclusive if name.is_changelog() => {
+                    changelog(session, name, wait).await?.then_some(1)
+                }
                 Mode::Exclusive => self.write(session, name, wait).await?.then_some(1),
                 Mode::Shared => read(session, name, wait).await?.then_some(1),
                 Mode::Slot => self.any_slot(session, name, plan.slots, wait).await?,
             };
             let Some(slot) = slot else {
                 self.refusals = self.refusals.saturating_add(1);
-                session.tries_to_skip = TRIES_SKIPPED;
                 return Ok(false);
             };
             self.slots.push(slot);
-            (self.refusals, self.at_turnstile) = (0, false);
+            self.refusals = 0;
+            self.at_turnstile = false;
         }
         Ok(true)
     }
@@ -72,8 +58,7 @@ impl HeldKeys {
     ) -> Result<bool, Fault> {
         // Each slice loses its place in the server's queue, so overlapping readers could keep a
         // writer out for ever. One that has waited a whole slice shuts the turnstile on new readers.
-        let may_have_readers = session.server().capabilities.shared && !name.is_changelog();
-        if may_have_readers
+        if session.server().capabilities.shared
             && self.refusals > 1
             && !self.at_turnstile
             && is_turnstile_worth_it(session, name).await
@@ -109,6 +94,31 @@ impl HeldKeys {
             .await?
             .then_some(slot))
     }
+}
+
+/// The key has the default schema in it, and the work may create one that comes earlier in the
+/// search path. The next claimant would ask for that schema's key, so those are taken too.
+async fn changelog(
+    session: &mut BoundedSession,
+    name: &Name,
+    wait: Duration,
+) -> Result<bool, Fault> {
+    if !session.lock(NativeLock::exclusive(session.key(name, 1)), wait).await? {
+        return Ok(false);
+    }
+    for schema in session.search_path.earlier.clone() {
+        let key = session.dialect.changelog_key(&Scope { schema, ..session.scope.clone() });
+        let lock = NativeLock::exclusive(key);
+        if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
+            continue;
+        }
+        // Waiting with nothing in hand cannot deadlock with a claimant on another path.
+        session.unlock_to(0).await?;
+        session.lock(lock, wait).await?;
+        session.unlock_to(0).await?;
+        return Ok(false);
+    }
+    Ok(true)
 }
 
 async fn read(session: &mut BoundedSession, name: &Name, wait: Duration) -> Result<bool, Fault> {

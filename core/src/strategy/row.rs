@@ -1,178 +1,246 @@
-//! Holding by a row. The row is the lock, so any session will do for writing it.
+//! What `table` and `lease` share. The row is the lock, so any session will do for writing it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
 
-use crate::adapter::Fault;
-use crate::engine::hold::{Order, Owner, not_a_lease};
-use crate::engine::tenure::Tenure;
-use crate::engine::waiter::Claim;
+use super::attempt;
+use super::contract::{Acquisition, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work};
+use crate::adapter::{Fault, Server};
 use crate::model::clock::Moment;
-use crate::model::config::Strategy;
-use crate::model::error::{Error, Result};
-use crate::rows::orphans;
-use crate::rows::stamp::{Stamp, Writer};
-use crate::rows::store::Freshness;
-use crate::session::bounded::{BoundedSession, no_answer};
+use crate::model::settings::Settings;
+use crate::rows::claim::Obstacle;
+use crate::rows::layout::Freshness;
+use crate::rows::orphans::{self, Orphans, Reach};
+use crate::rows::stamp::{RunId, Stamp, Writer};
+use crate::rows::store::Store;
+use crate::session::calls::bounded;
+use crate::session::log;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ROW_GONE: &str = "its row was removed, replaced or has expired";
+pub(super) const ANY_HOLDER: &str = "a killed, frozen or unplugged holder keeps the lock";
 
-pub(crate) async fn hold(
-    mut claim: Claim,
-    session: BoundedSession,
-    stamp: Stamp,
-    mut owner: Owner,
-) {
-    let (tenure, settings) = (owner.tenure.clone(), claim.pool.settings.clone());
-    let is_lease = claim.strategy() == Strategy::Lease;
-    let rate = if is_lease {
-        settings.timing.rate.min(settings.timing.ttl / 3)
-    } else {
-        settings.timing.rate
-    };
-    let (mut session, mut due) = (Some(session), Instant::now() + rate);
-    let loss = loop {
-        let order = tokio::select! {
-            biased;
-            loss = tenure.lapse() => break loss,
-            order = owner.next_order() => Some(order),
-            () = sleep_until(due) => None,
+/// What one kind of row lock has of its own.
+pub(super) trait RowKind: Send + Sync {
+    fn writer(&self) -> Writer;
+
+    fn term(&self) -> Option<Term>;
+
+    fn interval(&self) -> Duration;
+
+    /// What a claim or a renewal writes beside the stamp. `beat` counts them.
+    fn freshness(&self, run: &RunId, beat: u64) -> Option<Freshness>;
+
+    fn can_extend(&self) -> bool {
+        false
+    }
+
+    fn recovery(&self) -> Recovery;
+}
+
+pub(super) struct RowLock<K> {
+    pub settings: Arc<Settings>,
+    pub kind: K,
+}
+
+impl<K: RowKind> RowLock<K> {
+    fn next_freshness(&self, acquisition: &mut Acquisition) -> Option<Freshness> {
+        acquisition.beats += 1;
+        self.kind.freshness(&acquisition.claim.run, acquisition.beats)
+    }
+
+    /// A silent connection is given up while there is still time to try another.
+    fn time_to_answer(&self, acquisition: &Acquisition) -> Duration {
+        let mut limit = self.settings.timing.timeout / 4;
+        if let Some(term) = self.kind.term() {
+            limit = limit.min(term.give_up.saturating_sub(self.kind.interval()) / 2);
+        }
+        limit * u32::try_from(acquisition.plan.names.len().div_ceil(100)).unwrap_or(1)
+    }
+
+    /// Writes `fresh` to the rows or, without it, reads them.
+    async fn touch(
+        &self,
+        acquisition: &mut Acquisition,
+        fresh: Option<Freshness>,
+        limit: Duration,
+    ) -> Result<Proof, Fault> {
+        let session = acquisition.loan.connected().await?;
+        let (rows, sent) = (&acquisition.claim.rows, Moment::now());
+        let (are_ours, proof) = match &fresh {
+            Some(fresh) => {
+                (bounded(limit, rows.refresh(session, fresh)).await?, Proof::Renewed(sent))
+            }
+            None => (bounded(limit, rows.are_there(session)).await?, Proof::Held),
         };
-        let reply = match order {
-            Some(Order::Release { succeeded, reply }) => {
-                let outcome = release(&mut claim, &mut session, &stamp, &tenure, succeeded).await;
-                session.into_iter().for_each(|session| claim.pool.put(session));
-                if let Err(Err(unheard)) = reply.send(outcome) {
-                    tracing::warn!("{unheard}");
+        Ok(if are_ours { proof } else { Proof::Gone(ROW_GONE.to_owned()) })
+    }
+
+    async fn take_rows(
+        &self,
+        acquisition: &mut Acquisition,
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        let fresh = self.next_freshness(acquisition);
+        let Acquisition { plan, loan, claim, .. } = acquisition;
+        let session = loan.current()?;
+        for (index, name) in plan.names.iter().enumerate() {
+            let (store, stamp) = (Store::of(session, name), claim.stamp(self.kind.writer()));
+            match claim.take_row(session, &store, 1, stamp, fresh.as_ref()).await {
+                Ok(None) => {}
+                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
+                Err(fault) => {
+                    return Err(attempt::explain(session, &store.table, fault, |remedy| remedy));
                 }
-                return;
             }
-            Some(Order::Extend { reply }) if !is_lease => {
-                let _ = reply.send(Err(not_a_lease()));
-                continue;
-            }
-            Some(Order::Extend { reply }) => Some(reply),
-            None => None,
-        };
-        // Without a heartbeat the row is only read, so that the holder hears of a `clear --force`.
-        let fresh = if settings.config.heartbeat || reply.is_some() {
-            claim.next_freshness()
+        }
+        let schemas = session.search_path.other_table_schemas();
+        attempt::look_in_schemas(claim, session, schemas, &vec![1; plan.names.len()]).await
+    }
+}
+
+#[async_trait]
+impl<K: RowKind> Strategy for RowLock<K> {
+    fn term(&self, _: &Server) -> Option<Term> {
+        self.kind.term()
+    }
+
+    fn interval(&self) -> Duration {
+        self.kind.interval()
+    }
+
+    fn retry_interval(&self) -> Duration {
+        if self.settings.config.heartbeat {
+            RETRY_PAUSE.min(self.interval() / 10)
         } else {
-            Freshness::None
-        };
-        due = Instant::now() + rate;
-        let outcome = tokio::select! {
-            biased;
-            loss = tenure.lapse() => Err(loss),
-            outcome = refresh(&claim, &mut session, &tenure, &fresh) => outcome,
-        };
-        if outcome.is_err() && settings.config.heartbeat {
-            due = due.min(Instant::now() + RETRY_PAUSE.min(rate / 10));
+            self.interval()
         }
-        match (reply, outcome) {
-            (Some(reply), outcome) => drop(reply.send(outcome)),
-            (None, Err(error)) => tracing::info!("cannot refresh the row: {error}"),
-            (None, Ok(())) => {}
+    }
+
+    fn rests_on_native_lock(&self) -> bool {
+        false
+    }
+
+    fn can_extend(&self) -> bool {
+        self.kind.can_extend()
+    }
+
+    fn recovery(&self, _: &Server) -> Recovery {
+        self.kind.recovery()
+    }
+
+    async fn claim(&self, acquisition: &mut Acquisition, _: Duration) -> Result<Step, Fault> {
+        let mut confirmed = Moment::now();
+        acquisition.claim.start_afresh(acquisition.loan.current()?).await?;
+        if let Some((index, obstacle)) = self.take_rows(acquisition).await? {
+            let session = acquisition.loan.current()?;
+            return attempt::step_back(&mut acquisition.claim, session, index, obstacle).await;
         }
-    };
-    owner.outlive(loss).await;
-    // If the row is still ours, clearing it spares the next holder the wait.
-    if let Err(error) = release(&mut claim, &mut session, &stamp, &tenure, false).await {
-        tracing::debug!("the row of a lost lock was not cleared: {error}");
-    }
-}
-
-async fn usable<'a>(
-    claim: &Claim,
-    session: &'a mut Option<BoundedSession>,
-) -> Result<&'a mut BoundedSession, Fault> {
-    let usable = match session.take().filter(|session| !session.in_doubt()) {
-        Some(session) => session,
-        None => claim.pool.open().await?,
-    };
-    Ok(session.insert(usable))
-}
-
-async fn refresh(
-    claim: &Claim,
-    session: &mut Option<BoundedSession>,
-    tenure: &Tenure,
-    fresh: &Freshness,
-) -> Result<()> {
-    // A silent connection is given up while there is still time to try another.
-    let limit = claim.pool.settings.timing.timeout / 4
-        * u32::try_from(claim.plan.names.len().div_ceil(100)).unwrap_or(1);
-    let session = usable(claim, session).await?;
-    let sent = Moment::now();
-    if !timeout(limit, claim.refresh(session, fresh))
-        .await
-        .unwrap_or_else(|_| Err(no_answer(limit)))?
-    {
-        tenure.end(ROW_GONE);
-    }
-    if matches!(fresh, Freshness::None) { tenure.check() } else { tenure.confirm(sent) }
-}
-
-async fn release(
-    claim: &mut Claim,
-    session: &mut Option<BoundedSession>,
-    stamp: &Stamp,
-    tenure: &Tenure,
-    succeeded: bool,
-) -> Result<()> {
-    let failure = |fault, claim: &Claim| {
-        Error::from(fault).context(format!("cannot release {}", claim.plan.label()))
-    };
-    if !succeeded && let Err(reason) = end_run_sessions(claim, session, stamp).await {
-        // A row that lapses is left for the next claimant to see to. One that cannot would stick.
-        if stamp.writer != Writer::Table {
-            return Err(failure(reason, claim));
-        }
-        tracing::warn!("{reason}");
-    }
-    match vacate_on_any_session(claim, session).await {
-        Ok(true) => Ok(()),
-        Ok(false) => {
-            tenure.end(ROW_GONE);
-            tenure.check()
-        }
-        Err(fault) => Err(failure(fault, claim)),
-    }
-}
-
-async fn end_run_sessions(
-    claim: &Claim,
-    session: &mut Option<BoundedSession>,
-    stamp: &Stamp,
-) -> Result<(), Fault> {
-    if !stamp.tagged {
-        return Ok(());
-    }
-    match orphans::end(usable(claim, session).await?, stamp).await {
-        // The holder's connection had broken, so once more on a new one.
-        Err(_) => orphans::end(usable(claim, session).await?, stamp).await?,
-        Ok(outcome) => outcome,
-    }
-}
-
-/// Clears the claim's rows, through passing faults. False if one was surely someone else's.
-pub(crate) async fn vacate_on_any_session(
-    claim: &mut Claim,
-    session: &mut Option<BoundedSession>,
-) -> Result<bool, Fault> {
-    let (deadline, mut is_retry) = (Instant::now() + claim.pool.settings.timing.timeout / 3, false);
-    loop {
-        let outcome = async { claim.vacate(usable(claim, session).await?).await };
-        match outcome.await {
-            // A statement whose answer was lost may have cleared the row already.
-            Ok(all_ours) => return Ok(all_ours || is_retry),
-            Err(fault) if fault.is_passing() && (!is_retry || Instant::now() < deadline) => {
-                sleep(RETRY_PAUSE).await
+        let token = attempt::draw_token(acquisition.loan.current()?, &acquisition.plan).await?;
+        // The rows must have outlasted the token, and a slow claim has used up some of its term.
+        if token.is_some() || confirmed.elapsed() >= self.settings.timing.ping_interval() {
+            let fresh = self.next_freshness(acquisition);
+            confirmed = Moment::now();
+            if let Proof::Gone(_) = self.touch(acquisition, fresh, Duration::MAX).await? {
+                let session = acquisition.loan.current()?;
+                return attempt::step_back(&mut acquisition.claim, session, 0, Obstacle::Live)
+                    .await;
             }
-            Err(fault) => return Err(fault),
         }
-        is_retry = true;
+        let stamp = acquisition.claim.stamp(self.kind.writer());
+        Ok(Step::Granted(Grant { confirmed, term: self.kind.term(), stamp, token }))
+    }
+
+    /// Without a heartbeat the rows are only read, so that the holder hears of a forced clear.
+    async fn renew(&self, acquisition: &mut Acquisition, renewal: Renewal) -> Proof {
+        let writes = match renewal {
+            Renewal::Routine => self.settings.config.heartbeat,
+            Renewal::Extension => true,
+            Renewal::LookOnly => false,
+        };
+        let fresh = if writes { self.next_freshness(acquisition) } else { None };
+        let limit = self.time_to_answer(acquisition);
+        self.touch(acquisition, fresh, limit).await.unwrap_or_else(Proof::Unknown)
+    }
+
+    /// Clearing a row would prove it too, but not once that had to be tried twice.
+    async fn prove(&self, acquisition: &mut Acquisition, _: &Stamp, _: Work) -> Proof {
+        let mut retries = Retries::new(&self.settings);
+        loop {
+            match self.renew(acquisition, Renewal::LookOnly).await {
+                Proof::Unknown(fault) if retries.pause_after(&fault).await => {}
+                proof => return proof,
+            }
+        }
+    }
+
+    async fn release(
+        &self,
+        acquisition: &mut Acquisition,
+        stamp: &Stamp,
+        work: Work,
+    ) -> Result<(), Fault> {
+        if work == Work::Failed
+            && stamp.tagged
+            && let Orphans::Left(reason) = end_orphans(acquisition, stamp).await
+        {
+            // A row that lapses is left for the next claimant to see to. One that cannot would stick.
+            if self.kind.term().is_some() {
+                return Err(reason);
+            }
+            log::warn(reason.to_string());
+        }
+        vacate_on_any_session(acquisition).await
+    }
+}
+
+async fn end_orphans(acquisition: &mut Acquisition, stamp: &Stamp) -> Orphans {
+    let mut retries = Retries::new(&acquisition.loan.pool.settings);
+    loop {
+        let attempt = async {
+            orphans::end(acquisition.loan.connected().await?, stamp, Reach::WholeServer).await
+        };
+        match attempt.await {
+            Ok(orphans) => return orphans,
+            Err(fault) if retries.pause_after(&fault).await => {}
+            Err(fault) => return Orphans::Left(fault),
+        }
+    }
+}
+
+/// Clears the rows that are still ours, through passing faults.
+pub(crate) async fn vacate_on_any_session(acquisition: &mut Acquisition) -> Result<(), Fault> {
+    let Acquisition { loan, claim, .. } = acquisition;
+    let mut retries = Retries::new(&loan.pool.settings);
+    loop {
+        let attempt = async { claim.rows.vacate(loan.connected().await?).await };
+        match attempt.await {
+            Err(fault) if retries.pause_after(&fault).await => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A step of a release is tried at least twice, and for a third of the timeout.
+struct Retries {
+    until: Instant,
+    has_retried: bool,
+}
+
+impl Retries {
+    fn new(settings: &Settings) -> Self {
+        Self { until: Instant::now() + settings.timing.timeout / 3, has_retried: false }
+    }
+
+    /// False if there is to be no further try.
+    async fn pause_after(&mut self, fault: &Fault) -> bool {
+        if !fault.is_passing() || (self.has_retried && Instant::now() >= self.until) {
+            return false;
+        }
+        self.has_retried = true;
+        sleep(RETRY_PAUSE).await;
+        true
     }
 }

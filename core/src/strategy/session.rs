@@ -1,73 +1,203 @@
-//! Holding by a session: ping it, and never open another.
+//! Strategy `session`: the server's own lock, on one session that is never replaced. The row only
+//! reports it.
 
-use tokio::time::sleep;
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
-use crate::adapter::Fault;
-use crate::engine::hold::{Order, Owner, not_a_lease};
-use crate::engine::waiter::Claim;
-use crate::model::error::Error;
-use crate::rows::orphans;
-use crate::rows::stamp::Stamp;
+use async_trait::async_trait;
+
+use super::attempt;
+use super::contract::{
+    Acquisition, Blocked, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
+};
+use crate::adapter::{Fault, Server};
+use crate::model::name::Name;
+use crate::model::plan::Plan;
+use crate::model::remedy::Remedy;
+use crate::model::settings::Settings;
+use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::orphans::{self, Orphans, Reach};
+use crate::rows::stamp::{KeyRef, Stamp, Writer};
+use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
+use crate::session::{log, safety};
 
-pub(crate) async fn hold(
-    mut claim: Claim,
-    mut session: BoundedSession,
-    stamp: Stamp,
-    mut owner: Owner,
-) {
-    let (tenure, interval) = (owner.tenure.clone(), claim.pool.settings.timing.ping_interval());
-    let loss = loop {
-        let next_ping = interval.saturating_sub(session.confirmed().elapsed());
-        let order = tokio::select! {
-            biased;
-            fault = session.ended() => { tenure.end(fault); None }
-            order = owner.next_order() => Some(order),
-            () = sleep(next_ping) => None,
-        };
-        match (tenure.check(), order) {
-            (Err(loss), Some(Order::Release { reply, .. })) => return drop(reply.send(Err(loss))),
-            (Ok(()), Some(Order::Release { succeeded, reply })) => {
-                let outcome = release(&mut claim, &mut session, &stamp, succeeded).await;
-                claim.pool.put(session);
-                let outcome = outcome.map_err(|fault| {
-                    Error::from(fault)
-                        .context(format!("cannot release {} cleanly", claim.plan.label()))
-                });
-                if let Err(Err(unheard)) = reply.send(outcome) {
-                    tracing::warn!("{unheard}");
-                }
-                return;
-            }
-            (_, Some(Order::Extend { reply })) => drop(reply.send(Err(not_a_lease()))),
-            (Err(loss), None) => break loss,
-            (Ok(()), None) => tokio::select! {
-                biased;
-                loss = tenure.lapse() => break loss,
-                answer = session.ping() => match answer {
-                    Ok(()) => drop(tenure.confirm(session.confirmed())),
-                    Err(fault) => tenure.end(fault),
-                },
-            },
-        }
-    };
-    // The session stays open until the work has stopped. If it was only slow, closing it now would
-    // hand the lock on early.
-    owner.outlive(loss).await;
+const UNPROTECTED: &str =
+    "if this process is killed, the next holder cannot end a statement that it leaves running";
+
+pub(super) struct SessionLock {
+    settings: Arc<Settings>,
+    warned_of_no_row: Once,
 }
 
-/// The native locks go in any case. A row that is left is stale, and the next claimant removes it.
-async fn release(
-    claim: &mut Claim,
-    session: &mut BoundedSession,
-    stamp: &Stamp,
-    succeeded: bool,
-) -> Result<(), Fault> {
-    let mut cleared = if succeeded { Ok(()) } else { orphans::end(session, stamp).await? };
-    if cleared.is_ok() {
-        cleared = claim.vacate(session).await.map(drop);
+impl SessionLock {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, warned_of_no_row: Once::new() }
     }
-    let unlocked = session.unlock_to(0).await;
-    tracing::debug!("released");
-    cleared.and(unlocked)
+
+    async fn report(
+        &self,
+        claim: &mut Claim,
+        session: &mut BoundedSession,
+        plan: &Plan,
+        slots: &[u32],
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        claim.start_afresh(session).await?;
+        for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
+            let store = Store::of(session, name);
+            let stamp = claim.stamp(writer(session, plan, name, slot));
+            match claim.take_row(session, &store, slot, stamp, None).await {
+                Ok(None) => {}
+                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
+                Err(fault) => self.go_on_without_row(session, &store, fault)?,
+            }
+        }
+        // The keys cover the schemas that are yet to be created.
+        let schemas = session.search_path.later_table_schemas();
+        attempt::look_in_schemas(claim, session, schemas, slots).await
+    }
+
+    /// Only the changelog lock needs its row, since stock Liquibase sees nothing else.
+    fn go_on_without_row(
+        &self,
+        session: &BoundedSession,
+        store: &Store,
+        fault: Fault,
+    ) -> Result<(), Fault> {
+        let name = &store.name;
+        let is_optional = !name.is_changelog() || self.settings.config.ignore_table_lock;
+        if !is_optional || !fault.is_refusal_to_write() {
+            let way_out = |remedy: Remedy| {
+                remedy
+                    .text("; if no stock Liquibase has to see the lock, set ")
+                    .setting("ignore-table-lock")
+            };
+            return Err(attempt::explain(session, &store.table, fault, way_out));
+        }
+        self.warned_of_no_row.call_once(|| {
+            log::warn(format!(
+                "lock {name} is held, but cannot be reported in its table: {fault}; {UNPROTECTED}"
+            ));
+        });
+        Ok(())
+    }
+}
+
+fn writer(session: &BoundedSession, plan: &Plan, name: &Name, slot: u32) -> Writer {
+    let key = KeyRef::of(&session.key(name, slot));
+    Writer::Session { mode: plan.mode, session: session.id(), key }
+}
+
+/// Whatever the server or the connection says but yes, the lock can no longer be relied on.
+fn proof_from(fault: Fault) -> Proof {
+    if fault.is_silence { Proof::Unknown(fault) } else { Proof::Gone(fault.message) }
+}
+
+#[async_trait]
+impl Strategy for SessionLock {
+    fn term(&self, server: &Server) -> Option<Term> {
+        let silence = server.capabilities.longest_silence.unwrap_or(Duration::MAX);
+        Some(Term::of_silence(self.settings.timing.timeout.min(silence)))
+    }
+
+    fn interval(&self) -> Duration {
+        self.settings.timing.ping_interval()
+    }
+
+    fn rests_on_native_lock(&self) -> bool {
+        true
+    }
+
+    fn recovery(&self, server: &Server) -> Recovery {
+        let killed = "a killed holder frees the lock at once";
+        if !server.capabilities.idle_limit {
+            return Recovery::Unbounded(format!("{killed}; {}", server.without_idle_limit));
+        }
+        let timeout = humantime::format_duration(self.settings.timing.timeout);
+        Recovery::Bounded(format!("{killed}; a frozen or unplugged one within {timeout}"))
+    }
+
+    async fn claim(&self, acquisition: &mut Acquisition, wait: Duration) -> Result<Step, Fault> {
+        let Acquisition { plan, loan, keys, claim, .. } = acquisition;
+        let session = loan.current()?;
+        safety::check_locks(session.server(), &self.settings.config, plan)?;
+        if !keys.advance(session, plan, wait).await? {
+            return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
+        }
+        let slots = std::mem::take(keys).slots;
+        if self.settings.reports()
+            && let Some((index, obstacle)) = self.report(claim, session, plan, &slots).await?
+        {
+            return attempt::step_back(claim, session, index, obstacle).await;
+        }
+        let token = attempt::draw_token(session, plan).await?;
+        if self.settings.reports() {
+            // The lock must have outlasted the rows and the token.
+            session.ping().await?;
+        } else {
+            session.ping_if_due().await?;
+            if plan.tags_sessions && session.server().capabilities.end_sessions {
+                let warning = format!("no-report leaves no row: {UNPROTECTED}");
+                self.warned_of_no_row.call_once(|| log::warn(warning));
+            }
+        }
+        Ok(Step::Granted(Grant {
+            confirmed: session.confirmed(),
+            term: self.term(session.server()),
+            stamp: claim.stamp(writer(session, plan, &plan.names[0], slots[0])),
+            token,
+        }))
+    }
+
+    async fn renew(&self, acquisition: &mut Acquisition, _: Renewal) -> Proof {
+        // It is waited for past the term, since its failure would cut the time to stop the work.
+        let ping = async {
+            let session = acquisition.loan.current()?;
+            session.ping_within(self.settings.timing.timeout).await?;
+            Ok(Proof::Renewed(session.confirmed()))
+        };
+        ping.await.unwrap_or_else(proof_from)
+    }
+
+    async fn ended(&self, acquisition: &mut Acquisition) -> Fault {
+        match acquisition.loan.current() {
+            Ok(session) => session.ended().await,
+            Err(fault) => fault,
+        }
+    }
+
+    async fn prove(&self, acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -> Proof {
+        let has_orphans = stamp.tagged && work == Work::Failed;
+        let has_rows = !acquisition.claim.rows.is_empty();
+        let ask = async {
+            let session = acquisition.loan.current()?;
+            // With nothing to do before it, the unlock is its own proof.
+            if has_orphans || has_rows { session.ping().await } else { session.unlock_to(0).await }
+        };
+        ask.await.map_or_else(proof_from, |()| Proof::Held)
+    }
+
+    /// The native locks go in any case. A row that is left is stale, and the next claimant removes it.
+    async fn release(
+        &self,
+        acquisition: &mut Acquisition,
+        stamp: &Stamp,
+        work: Work,
+    ) -> Result<(), Fault> {
+        let Acquisition { loan, claim, .. } = acquisition;
+        let session = loan.current()?;
+        let clear = async {
+            if work == Work::Failed
+                && let Orphans::Left(reason) =
+                    orphans::end(session, stamp, Reach::WholeServer).await?
+            {
+                return Err(reason);
+            }
+            claim.rows.vacate(session).await
+        };
+        let cleared = clear.await;
+        // If this fails the session is closed, which unlocks as well.
+        let _ = session.unlock_to(0).await;
+        cleared
+    }
 }

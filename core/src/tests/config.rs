@@ -39,13 +39,13 @@ fn the_defaults_are_as_documented() {
     assert_eq!(settings.config.strategy, Strategy::Session);
     assert_eq!(settings.config.wait, Wait::For(300 * SECOND));
     assert_eq!((timing.rate, timing.timeout, timing.ttl), (10 * SECOND, TIMEOUT, 600 * SECOND));
-    assert_eq!((timing.ping_interval(), timing.limits().idle), (SECOND, TIMEOUT));
+    assert_eq!((timing.ping_interval(), timing.statement_limit()), (SECOND, 5 * SECOND));
 }
 
 #[test]
 fn a_short_timeout_shortens_everything_that_must_fit_in_it() {
     let timing = Settings::new(&read("heartbeat-timeout = '1s'")).unwrap().timing;
-    for part in [timing.rate, timing.ping_interval(), timing.limits().statement] {
+    for part in [timing.rate, timing.ping_interval(), timing.statement_limit()] {
         assert!(part <= SECOND / 3, "{timing:?}");
     }
 }

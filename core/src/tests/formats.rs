@@ -7,7 +7,8 @@ use super::*;
 use crate::Mode;
 use crate::adapter::{Key, digest};
 use crate::model::name::Name;
-use crate::rows::stamp::{KeyRef, MAX_OWNER_BYTES, Stamp, Writer};
+use crate::model::settings::MAX_OWNER_BYTES;
+use crate::rows::stamp::{KeyRef, Stamp, Writer};
 
 const START: &str = "me@web-3#dblock:1:0123456789abcdef:1700000000:4182";
 

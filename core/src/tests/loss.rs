@@ -64,12 +64,12 @@ async fn a_late_answer_cannot_revive_a_lost_lock() {
 
 #[tokio::test(start_paused = true)]
 async fn a_confirmation_cannot_revive_a_term_that_ran_out_unobserved() {
-    let settings = crate::model::settings::Settings::new(&session()).unwrap();
+    let term = crate::strategy::contract::Term::of_silence(TIMEOUT);
     let now = crate::model::clock::Moment::now;
-    let tenure =
-        crate::engine::tenure::Tenure::new("lock".into(), &settings, &Default::default(), now());
+    let tenure = crate::engine::tenure::Tenure::new("lock".into(), Some(term), now());
     sleep(PATIENCE).await;
-    failure(tenure.confirm(now()), ErrorKind::Lost);
+    tenure.confirm(now());
+    failure(tenure.check(), ErrorKind::Lost);
 }
 
 #[tokio::test(start_paused = true)]

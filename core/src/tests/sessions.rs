@@ -24,6 +24,7 @@ async fn a_session_in_doubt_is_never_reused() {
             client.next(&[(call, act)]);
             let _ = client.job().run(async {}).await;
             client.job().run(async {}).await.unwrap();
+            sleep(PATIENCE).await;
             assert!(!server.is_open(1), "{call} {act:?}");
             server.assert_nothing_held();
         }

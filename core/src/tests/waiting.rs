@@ -197,17 +197,3 @@ async fn a_refused_login_names_spaces_around_the_password() {
         );
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_locker_that_met_contention_queues_without_trying_first() {
-    let server = FakeServer::new();
-    let (client, rival) = (server.client(session()), server.client(session()));
-    for calls_so_far in [2, 3] {
-        let guard = rival.job().acquire().await.unwrap();
-        let waiter = acquire_in_background(client.job());
-        settle().await;
-        guard.release().await.unwrap();
-        waiter.await.unwrap().unwrap().release().await.unwrap();
-        assert_eq!(client.count("lock"), calls_so_far);
-    }
-}

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use dblock_core::adapter::FaultKind::{Contended, Disconnected, Other, Unsupported};
+use dblock_core::adapter::FaultKind::{Contended, Disconnected, Other, Unsafe, Unsupported};
 use dblock_core::adapter::{Key, NativeLock, Session, Statement};
 
 use super::script::{BABELFISH, SQL_SERVER, error, rows, session};
@@ -85,8 +85,8 @@ async fn a_large_set_is_released_in_several_batches() {
 
 #[tokio::test]
 async fn a_ping_proves_that_the_oldest_lock_is_still_held() {
-    for answer in ["NoLock", "Shared", "NULL"] {
-        let answers = ["-1", "0", "0", "1", "Exclusive", answer].map(rows);
+    for answer in ["NoLock,READ_WRITE", "Shared,READ_WRITE", "NULL,READ_WRITE"] {
+        let answers = ["-1", "0", "0", "1", "Exclusive,READ_WRITE", answer].map(rows);
         let (mut session, script) = session(SQL_SERVER, answers).await;
         for key in ["refused", "oldest", "newest"] {
             session.lock(&exclusive(key), NOW).await.unwrap();
@@ -96,6 +96,13 @@ async fn a_ping_proves_that_the_oldest_lock_is_still_held() {
         script.assert_last(&["APPLOCK_MODE", r#"["oldest"]"#]);
         assert_fault(session.ping().await, Disconnected, "reset or replaced");
     }
+}
+
+#[tokio::test]
+async fn a_ping_fails_once_the_database_is_read_only() {
+    let (mut session, _) = session(SQL_SERVER, ["0", "Exclusive,READ_ONLY"].map(rows)).await;
+    session.lock(&exclusive("k"), NOW).await.unwrap();
+    assert_fault(session.ping().await, Unsafe, "read-only");
 }
 
 #[tokio::test]

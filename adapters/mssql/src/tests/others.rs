@@ -77,8 +77,9 @@ async fn a_long_key_is_not_mistaken_for_one_that_starts_the_same_way() {
 
 #[tokio::test]
 async fn tagged_sessions_are_not_taken_for_gone_by_an_account_that_cannot_see_them() {
-    let (mut session, script) = session(SQL_SERVER, ["1", "61,noon", "0"].map(rows)).await;
-    assert_eq!(session.tagged_sessions("dblock-1").await.unwrap(), [peer("61", false)]);
+    let (mut session, script) = session(SQL_SERVER, ["1", "61,noon,shop", "0"].map(rows)).await;
+    let in_shop = peer("61", false).in_database(Some("shop".into()));
+    assert_eq!(session.tagged_sessions("dblock-1").await.unwrap(), [in_shop]);
     script.assert_last(&["CHARINDEX(@P1, s.program_name)", "<> @@SPID", r#"["dblock-1"]"#]);
     assert_fault(session.tagged_sessions("dblock-1").await, Denied, "GRANT VIEW SERVER STATE TO");
 }

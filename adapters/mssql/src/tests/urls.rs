@@ -109,7 +109,7 @@ fn what_bears_on_security_or_the_server_is_refused_by_name() {
 #[test]
 fn a_malformed_url_says_what_is_wrong() {
     for (url, cause) in [
-        ("mssql://db/shop", "DBLOCK_USER"),
+        ("mssql://db/shop", "set `user`"),
         ("mssql://u@db,1433/shop", "comma"),
         ("jdbc:sqlserver://db,1433;user=u", "host:port"),
         ("jdbc:sqlserver://db/shop;user=u", "host:port"),

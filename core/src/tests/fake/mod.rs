@@ -88,8 +88,11 @@ impl FakeServer {
         let state = ClientState { script, calls: Vec::new(), is_unplugged: false, facts };
         let line = Line { server: self.clone(), state: Arc::new(Mutex::new(state)) };
         let adapter = Box::new(line.clone());
-        let locker =
-            Locker::on_thread(&config, || Ok(adapter), || Ok(LockThread(Handle::current())));
+        let locker = Locker::on_thread(
+            &config,
+            || Ok(adapter),
+            || Ok(LockThread { runtime: Handle::current(), log: None }),
+        );
         Client { locker: locker.unwrap(), line }
     }
 }

@@ -1,0 +1,23 @@
+//! What COMMAND may be told of the lock that it runs under.
+
+use dblock::Guard;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    pub tag: Option<String>,
+    pub session: Option<String>,
+    pub host_description: Option<String>,
+    pub token: Option<u64>,
+}
+
+impl Grant {
+    pub fn of(guard: &Guard) -> Self {
+        Self {
+            tag: guard.tag(),
+            session: guard.session().map(str::to_owned),
+            host_description: guard.host_description(),
+            token: guard.token(),
+        }
+    }
+}

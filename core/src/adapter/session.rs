@@ -1,0 +1,99 @@
+//! The two traits that reach a server.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::dialect::{Dialect, Statement, Table};
+use super::fault::Fault;
+use super::lock::{Holders, Key, NativeLock, Peer};
+use super::server::{Limits, Server};
+
+/// One database, at one address. Every call runs on dblock's own thread and must not block it.
+#[async_trait]
+pub trait Adapter: Send + Sync + 'static {
+    /// The server's SQL and key forms.
+    fn dialect(&self) -> &'static dyn Dialect;
+
+    /// How long [`connect`](Self::connect) may take when the settings name no limit.
+    fn connect_timeout(&self) -> Duration {
+        DEFAULT_CONNECT_TIMEOUT
+    }
+
+    /// Fails if [`connect`](Self::connect) would create the database. Calls that only look ask first.
+    fn require_database(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Opens a session in autocommit mode, with `limits` in force on the server.
+    async fn connect(&self, limits: Limits) -> Result<Box<dyn Session>, Fault>;
+}
+
+/// How long connecting may take when neither the settings nor the URL say.
+pub const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The rows of a query. Numbers are in decimal, and booleans are `1` or `0`.
+pub type Rows = Vec<Vec<Option<String>>>;
+
+/// One server session. It never reconnects, and dropping it frees its locks.
+///
+/// The core bounds every call, and never uses a session again after a call was abandoned or
+/// after `lock`, `unlock` or `ping` failed.
+#[async_trait]
+pub trait Session: Send {
+    /// What was learned of the server on connecting.
+    fn server(&self) -> &Server;
+
+    /// This session's id, as [`holders`](Self::holders) would give it.
+    fn id(&self) -> String;
+
+    /// Asks for a lock that this session does not hold, waiting in the server for about `wait`.
+    /// `true` is for an explicit grant and `false` for an explicit refusal; all else is a fault.
+    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault>;
+
+    /// Frees these locks, which are always the ones most recently taken. It must fail wherever
+    /// [`ping`](Self::ping) would have, since it can be the only proof that they lasted.
+    async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault>;
+
+    /// Proves that the session which took the locks is alive and still has them, on a server that is
+    /// still the primary. It resets the idle limit. A holder takes any fault for a loss.
+    async fn ping(&mut self) -> Result<(), Fault>;
+
+    /// Resolves when the server ends the session, if the driver can tell. Must be cancel safe.
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
+    /// Who holds `key`, found without taking it.
+    async fn holders(&mut self, key: &Key) -> Result<Holders, Fault>;
+
+    /// The sessions that a run's work opened under `tag`.
+    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault>;
+
+    /// Asks the server to end another session. One that is already gone is no fault.
+    async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault>;
+
+    /// Runs a statement, and counts the rows that it matched.
+    async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault>;
+
+    /// Runs a query.
+    async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault>;
+
+    /// The optional rights that this account lacks, each with the statement that gives it.
+    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// What would keep this account from creating `table`, with the remedy, where that can be told
+    /// without trying.
+    async fn creation_obstacle(&mut self, _table: &Table) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
+    /// Says goodbye, so that the server logs no aborted connection.
+    async fn close(self: Box<Self>) {}
+
+    /// Takes the place of a drop when [`execute`](Self::execute) was abandoned. A server that is
+    /// still busy with the statement does not see its client leave, so this asks it to stop.
+    async fn cancel(self: Box<Self>, _statement: &Statement) {}
+}

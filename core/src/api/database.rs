@@ -1,0 +1,50 @@
+//! What a locker and its locks share.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::adapter::Fault;
+use crate::model::error::Result;
+use crate::model::settings::Settings;
+use crate::session::bounded::BoundedSession;
+use crate::session::loan::Loan;
+use crate::session::pool::Pool;
+use crate::strategy::contract::Strategy;
+
+type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
+
+#[derive(Clone)]
+pub(super) struct Database {
+    pub settings: Arc<Settings>,
+    /// `None` for strategy `none`.
+    pub access: Option<Access>,
+}
+
+#[derive(Clone)]
+pub(super) struct Access {
+    pub pool: Arc<Pool>,
+    pub strategy: Arc<dyn Strategy>,
+}
+
+impl Database {
+    /// As [`lend`](Self::lend), on a database that is there already.
+    pub async fn inspect<T: Default + Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
+    ) -> Result<T> {
+        if let Some(access) = &self.access {
+            access.pool.require_database()?;
+        }
+        self.lend(job).await
+    }
+
+    /// Lends `job` a session on dblock's thread. With strategy `none` there is nothing to find.
+    pub async fn lend<T: Default + Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
+    ) -> Result<T> {
+        let Some(Access { pool, .. }) = &self.access else { return Ok(T::default()) };
+        let mut loan = Loan::new(pool.clone());
+        pool.thread.run(async move { Ok(job(loan.proven().await?).await?) }).await
+    }
+}

@@ -1,0 +1,78 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::hold::Handle;
+use crate::engine::tenure::Tenure;
+use crate::model::error::{Error, Result};
+use crate::rows::stamp::Stamp;
+
+/// A view of a held lock, for the work that runs under it: its token, its tag, and the signal that
+/// it is lost. It can be cloned and moved to other tasks and threads. It does not keep the lock:
+/// once the [`Guard`](crate::Guard) has let go, it reports a loss.
+///
+/// ```no_run
+/// # async fn example(locker: dblock_core::Locker) -> dblock_core::Result<()> {
+/// let guard = locker.named("reindex").acquire().await?;
+/// let held = guard.held();
+/// tokio::spawn(async move { eprintln!("stop: {}", held.lost().await) });
+/// # guard.release().await }
+/// ```
+#[derive(Clone)]
+pub struct Held(Option<Arc<Granted>>);
+
+struct Granted {
+    tenure: Arc<Tenure>,
+    stamp: Stamp,
+    token: Option<u64>,
+}
+
+impl Held {
+    /// Strategy `none` has no handle.
+    pub(super) fn of(handle: Option<&Handle>) -> Self {
+        Self(handle.map(|Handle { tenure, stamp, token, .. }| {
+            Arc::new(Granted { tenure: tenure.clone(), stamp: stamp.clone(), token: *token })
+        }))
+    }
+
+    pub(super) fn stamp(&self) -> Option<&Stamp> {
+        Some(&self.0.as_ref()?.stamp)
+    }
+
+    /// As [`Guard::check`](crate::Guard::check).
+    pub fn check(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |granted| granted.tenure.check())
+    }
+
+    /// Resolves when the lock is lost or released.
+    ///
+    /// Cancel safe.
+    pub async fn lost(&self) -> Error {
+        match &self.0 {
+            Some(granted) => granted.tenure.over().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// As [`Guard::safe_for`](crate::Guard::safe_for). Zero once the lock is released.
+    pub fn safe_for(&self) -> Option<Duration> {
+        let tenure = &self.0.as_ref()?.tenure;
+        if tenure.is_let_go() { Some(Duration::ZERO) } else { tenure.safe_for() }
+    }
+
+    /// As [`Guard::token`](crate::Guard::token).
+    pub fn token(&self) -> Option<u64> {
+        self.0.as_ref()?.token
+    }
+
+    /// As [`Guard::tag`](crate::Guard::tag).
+    pub fn tag(&self) -> Option<String> {
+        Some(self.stamp()?.run.tag())
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Held").field("tag", &self.tag()).finish_non_exhaustive()
+    }
+}

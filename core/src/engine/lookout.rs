@@ -1,0 +1,108 @@
+//! Finds out who is in a waiter's way, for its observer and for its last error.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::deadline::{Deadline, OVERTIME};
+use crate::model::error::Error;
+use crate::model::holder::Holder;
+use crate::model::remedy::{Remedy, RemedyPart};
+use crate::model::strategy::Strategy as Setting;
+use crate::rows::claim::Obstacle;
+use crate::rows::holders;
+use crate::session::log;
+use crate::strategy::contract::{Acquisition, Blocked, Strategy};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Lookout {
+    observer: Option<watch::Sender<Vec<Holder>>>,
+    last_look: Option<Instant>,
+    may_read_rows: bool,
+}
+
+impl Lookout {
+    pub fn new(observer: Option<watch::Sender<Vec<Holder>>>, may_read_rows: bool) -> Self {
+        Self { observer, last_look: None, may_read_rows }
+    }
+
+    pub async fn tell_observer(&mut self, acquisition: &mut Acquisition, index: usize) {
+        match self.last_look {
+            None => log::debug(format!("lock {} is busy; waiting", acquisition.plan.names[index])),
+            Some(last) if last.elapsed() < LOOK_INTERVAL => return,
+            Some(_) => {}
+        }
+        self.last_look = Some(Instant::now());
+        if let Some(observer) = self.observer.clone() {
+            observer.send_replace(self.look(acquisition, index).await);
+        }
+    }
+
+    async fn look(&mut self, acquisition: &mut Acquisition, index: usize) -> Vec<Holder> {
+        let (name, until) = (&acquisition.plan.names[index], Instant::now() + OVERTIME);
+        let Ok(session) = acquisition.loan.current() else { return Vec::new() };
+        loop {
+            match timeout_at(until, holders::of_lock(session, name, self.may_read_rows)).await {
+                Ok(Ok(holders)) => return holders,
+                // Asked again each second, a refused query would fill the server's log.
+                Ok(Err(fault)) if self.may_read_rows && !fault.is_passing() => {
+                    self.may_read_rows = false
+                }
+                _ => return Vec::new(),
+            }
+        }
+    }
+
+    /// The error of a wait that has run out.
+    pub async fn busy(
+        &mut self,
+        acquisition: &mut Acquisition,
+        strategy: &dyn Strategy,
+        blocked: Blocked,
+        deadline: Deadline,
+    ) -> Error {
+        let holders = self.look(acquisition, blocked.index).await;
+        let name = &acquisition.plan.names[blocked.index];
+        let clear = RemedyPart::ForceClear(name.as_str().to_owned());
+        let has_heartbeat = holders.iter().any(|holder| holder.strategy == Setting::Table);
+        let remedy = match blocked.row {
+            Some(Obstacle::Foreign) => {
+                let cannot_tell = "dblock cannot tell whether the row's writer is alive";
+                let remedy = Remedy::new(cannot_tell)
+                    .text(". If it is dead, remove the row with ")
+                    .part(clear);
+                if strategy.rests_on_native_lock() {
+                    remedy
+                        .text("; if nothing relies on the table lock any more, set ")
+                        .setting("ignore-table-lock")
+                } else {
+                    remedy
+                }
+            }
+            Some(Obstacle::Orphans(reason)) => {
+                Remedy::new(format!("{reason}. Once they have ended, "))
+                    .part(clear)
+                    .text(" removes the row")
+            }
+            Some(Obstacle::Elsewhere(table)) => {
+                Remedy::new(format!("it has a row in {table}, which is on the search path too. "))
+                    .text("If that is another lock, name this one's schema with ")
+                    .setting("schema")
+            }
+            Some(Obstacle::Live) if has_heartbeat => {
+                Remedy::new("a dead holder's row is taken over only by a ")
+                    .setting("wait")
+                    .text(" that is longer than the heartbeat timeout; ")
+                    .part(clear)
+                    .text(" removes it at once")
+            }
+            Some(Obstacle::Live) | None => Remedy::new("wait longer with ")
+                .setting("wait")
+                .text(", or end the holder with ")
+                .part(clear),
+        };
+        deadline.missed(&format!("lock {name}")).with_holders(holders).with_remedy(remedy)
+    }
+}

@@ -1,0 +1,66 @@
+//! What a release reports.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::tenure::Tenure;
+use crate::adapter::Fault;
+use crate::model::error::{Error, ErrorKind};
+use crate::session::calls::{LastAnswer, no_answer};
+
+/// How long a release waits on a server that says nothing. It then goes on in the background.
+const SILENCE: Duration = Duration::from_secs(3);
+
+pub(crate) enum Verdict {
+    /// The server answered after the work had ended, and the lock was still ours. A row that could
+    /// not be cleared does not change that.
+    Held { leftover: Option<Error> },
+    /// The session, the lock or a row is known to be gone, or the term had run out.
+    Lost(Error),
+    /// The term had not run out, and the server has said nothing either way.
+    Unconfirmed(Error),
+}
+
+/// How far a release has got.
+pub(super) struct Progress {
+    /// An error says why the server has not confirmed the lock.
+    pub proved: oneshot::Receiver<Result<(), Fault>>,
+    pub released: oneshot::Receiver<Result<(), Fault>>,
+    pub last_answer: LastAnswer,
+    /// How long the server lets a row statement be held up before it answers with an error.
+    pub statement_limit: Duration,
+}
+
+/// Follows a release for as long as the server keeps answering.
+pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
+    let Progress { proved, released, last_answer, statement_limit } = progress;
+    let proof = unless_silent(proved, &last_answer, SILENCE).await;
+    if let Some(loss) = tenure.loss() {
+        let _ = unless_silent(released, &last_answer, SILENCE).await;
+        return Verdict::Lost(loss);
+    }
+    let label = &tenure.label;
+    if let Err(fault) = proof {
+        let message = format!("the release of {label} was not confirmed: {fault}");
+        return Verdict::Unconfirmed(Error::new(ErrorKind::Unavailable, message));
+    }
+    let released = unless_silent(released, &last_answer, statement_limit + SILENCE).await;
+    let explain = |fault| {
+        Error::from(fault)
+            .context(format!("cannot release {label} cleanly, and its row may be left"))
+    };
+    Verdict::Held { leftover: released.err().map(explain) }
+}
+
+async fn unless_silent(
+    step: oneshot::Receiver<Result<(), Fault>>,
+    last_answer: &LastAnswer,
+    limit: Duration,
+) -> Result<(), Fault> {
+    tokio::select! {
+        biased;
+        Ok(outcome) = step => outcome,
+        () = last_answer.silent_for(limit) => Err(no_answer(limit)),
+    }
+}

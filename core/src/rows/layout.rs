@@ -1,0 +1,112 @@
+//! What the two tables of lock rows have in common.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::sql::Parameters;
+use super::stamp::{RunId, Stamp};
+use crate::adapter::{Dialect, Fault, Table};
+use crate::model::name::Name;
+use crate::session::bounded::BoundedSession;
+
+/// The slot of a plain lock, and of the changelog lock's one row.
+pub(crate) const FIRST_SLOT: &str = "1";
+
+/// A row that says "locked".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub slot: String,
+    pub text: Option<String>,
+    pub heartbeat: Option<String>,
+    /// Milliseconds since the Unix epoch, on the server's clock.
+    pub expires: Option<u64>,
+    pub has_expired: bool,
+}
+
+impl Row {
+    pub fn stamp(&self) -> Option<Stamp> {
+        Stamp::parse(self.text.as_deref()?).map(|(_, stamp)| stamp)
+    }
+
+    pub fn is_of(&self, run: &RunId) -> bool {
+        self.stamp().is_some_and(|stamp| stamp.run == *run)
+    }
+
+    /// Whether it cannot stand beside a row in `slot`. Readers share the first slot's key.
+    pub fn conflicts_with(&self, slot: &str) -> bool {
+        self.slot == slot
+            || (slot == FIRST_SLOT && is_readers(&self.slot))
+            || (self.slot == FIRST_SLOT && is_readers(slot))
+    }
+}
+
+pub(crate) fn readers_slot(run: &RunId) -> String {
+    format!("r{run}")
+}
+
+pub(crate) fn is_readers(slot: &str) -> bool {
+    slot.starts_with('r')
+}
+
+pub(crate) struct NewRow<'a> {
+    pub slot: &'a str,
+    pub text: &'a str,
+    pub fresh: Option<&'a Freshness>,
+    pub is_report: bool,
+}
+
+/// What a holder keeps fresh in its row.
+#[derive(Clone, Debug)]
+pub(crate) enum Freshness {
+    Heartbeat(String),
+    Lease(Duration),
+}
+
+/// What must still be true of a row for a write to match it.
+pub(crate) enum Expect<'a> {
+    Stamp(&'a Stamp),
+    Silent(&'a RunId, &'a str),
+    Expired(&'a RunId),
+    Unexpired(&'a RunId),
+    Text(Option<&'a str>),
+}
+
+/// One table's columns, and the SQL that differs with them.
+#[async_trait]
+pub(super) trait Layout: Send + Sync {
+    fn table(&self, session: &BoundedSession) -> Table;
+
+    fn has_slots(&self) -> bool;
+
+    /// Under a case-sensitive collation, SQL Server knows a column only as it was spelled.
+    fn text_column(&self) -> &'static str;
+
+    /// The condition that picks a locked row.
+    fn address(&self, parameters: &mut Parameters, name: &Name, slot: &str) -> String;
+
+    /// The statement that frees a row, up to its `WHERE`.
+    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String;
+
+    async fn read(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+    ) -> Result<Vec<Row>, Fault>;
+
+    async fn prepare(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+    ) -> Result<Vec<Row>, Fault>;
+
+    async fn occupy(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+        row: NewRow<'_>,
+    ) -> Result<bool, Fault>;
+}

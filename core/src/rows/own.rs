@@ -1,0 +1,67 @@
+//! The rows that one run has written: keeping them fresh, and giving them up.
+
+use super::layout::{Expect, Freshness};
+use super::stamp::Stamp;
+use super::store::Store;
+use crate::adapter::Fault;
+use crate::session::bounded::BoundedSession;
+
+pub(super) struct OwnRow {
+    pub store: Store,
+    pub slot: String,
+    pub stamp: Stamp,
+}
+
+impl OwnRow {
+    pub async fn is_there(&self, session: &mut BoundedSession) -> Result<bool, Fault> {
+        let rows = self.store.read(session).await?;
+        Ok(rows.iter().any(|row| row.is_of(&self.stamp.run) && !row.has_expired))
+    }
+}
+
+/// A row is listed before its statement is sent, since one that goes unanswered may still commit.
+#[derive(Default)]
+pub(crate) struct OwnRows(pub(super) Vec<OwnRow>);
+
+impl OwnRows {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Reads them. False if one is no longer ours.
+    pub async fn are_there(&self, session: &mut BoundedSession) -> Result<bool, Fault> {
+        for row in &self.0 {
+            if !row.is_there(session).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// False if one is no longer ours.
+    pub async fn refresh(
+        &self,
+        session: &mut BoundedSession,
+        fresh: &Freshness,
+    ) -> Result<bool, Fault> {
+        for OwnRow { store, slot, stamp } in &self.0 {
+            let expect = match fresh {
+                Freshness::Heartbeat(_) => Expect::Stamp(stamp),
+                Freshness::Lease(_) => Expect::Unexpired(&stamp.run),
+            };
+            if !store.refresh(session, slot, expect, fresh).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Clears those that are still ours. After a fault, another call goes on with the rest.
+    pub async fn vacate(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
+        while let Some(OwnRow { store, slot, stamp }) = self.0.last() {
+            store.vacate(session, slot, Expect::Stamp(stamp)).await?;
+            self.0.pop();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The pieces that every table's statements are made with.
+
+use std::time::Duration;
+
+use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use crate::session::bounded::BoundedSession;
+
+/// One of dblock's own tables.
+pub(crate) fn own_table(session: &BoundedSession, name: &str) -> Table {
+    Table::new(&session.scope.table.schema, &session.dialect.fold_table(name))
+}
+
+pub(crate) async fn exists(session: &mut BoundedSession, table: &Table) -> Result<bool, Fault> {
+    Ok(!session.query(&session.dialect.find_table(table)).await?.is_empty())
+}
+
+pub(super) async fn changed_one(
+    session: &mut BoundedSession,
+    statement: Statement,
+) -> Result<bool, Fault> {
+    match or_if(FaultKind::MissingTable, session.execute(&statement).await, 0)? {
+        0 => Ok(false),
+        1 => Ok(true),
+        count => Err(Fault::unexpected("a change to one lock row", count)),
+    }
+}
+
+/// Runs a statement that creates something. False if someone else got there first.
+pub(super) async fn create(
+    session: &mut BoundedSession,
+    statement: Statement,
+) -> Result<bool, Fault> {
+    or_if(FaultKind::Exists, session.execute(&statement).await.map(|_| true), false)
+}
+
+pub(super) async fn create_table(
+    session: &mut BoundedSession,
+    table: &Table,
+    columns: &str,
+) -> Result<(), Fault> {
+    let dialect = session.dialect;
+    match create(session, Statement::new(dialect.create_table(table, columns), &[])).await {
+        Ok(_) => Ok(()),
+        Err(fault) => Err(fault.context(format!("cannot create {}", dialect.qualify(table)))),
+    }
+}
+
+pub(super) fn or_if<T>(
+    kind: FaultKind,
+    outcome: Result<T, Fault>,
+    fallback: T,
+) -> Result<T, Fault> {
+    outcome.or_else(|fault| if fault.kind == kind { Ok(fallback) } else { Err(fault) })
+}
+
+pub(super) fn columns<const N: usize>(
+    row: Vec<Option<String>>,
+) -> Result<[Option<String>; N], Fault> {
+    row.try_into().map_err(|row| Fault::unexpected("a query of the lock table", row))
+}
+
+/// Collects a statement's parameters. They must be bound in the order in which they appear.
+pub(super) struct Parameters {
+    pub dialect: &'static dyn Dialect,
+    values: Vec<String>,
+}
+
+impl Parameters {
+    pub fn new(session: &BoundedSession) -> Self {
+        Self { dialect: session.dialect, values: Vec::new() }
+    }
+
+    pub fn bind(&mut self, value: &str) -> String {
+        self.values.push(value.to_owned());
+        self.dialect.placeholder(self.values.len())
+    }
+
+    pub fn expiry(&self, ttl: Duration) -> String {
+        format!("{} + {}", self.dialect.now_millis(), ttl.as_micros().div_ceil(1000))
+    }
+
+    pub fn finish(self, sql: String) -> Statement {
+        Statement { sql, parameters: self.values, is_report: false }
+    }
+}

@@ -1,0 +1,78 @@
+//! One task's use of the pool.
+
+use std::sync::Arc;
+
+use super::bounded::BoundedSession;
+use super::calls::LastAnswer;
+use super::pool::Pool;
+use crate::adapter::{Fault, FaultKind};
+
+/// At most one session at a time, which goes back to the pool when this is dropped.
+pub(crate) struct Loan {
+    pub pool: Arc<Pool>,
+    session: Option<BoundedSession>,
+    pub last_answer: LastAnswer,
+}
+
+impl Loan {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, session: None, last_answer: LastAnswer::default() }
+    }
+
+    /// Starts with an idle session, if there is one. The server may have ended it since.
+    pub fn reuse_idle(&mut self) -> bool {
+        let Some(session) = self.pool.reuse() else { return false };
+        self.insert(session);
+        true
+    }
+
+    /// The session in hand, even if it is in doubt.
+    pub fn current(&mut self) -> Result<&mut BoundedSession, Fault> {
+        let closed = || Fault::new(FaultKind::Disconnected, "the session is closed");
+        self.session.as_mut().ok_or_else(closed)
+    }
+
+    /// The session in hand if it is sound, or else a new one.
+    pub async fn connected(&mut self) -> Result<&mut BoundedSession, Fault> {
+        if self.session.as_ref().is_none_or(BoundedSession::in_doubt) {
+            self.discard();
+            let session = self.pool.open().await?;
+            self.last_answer.set_to_now();
+            self.insert(session);
+        }
+        self.current()
+    }
+
+    /// A session that has just answered.
+    pub async fn proven(&mut self) -> Result<&mut BoundedSession, Fault> {
+        if self.reuse_idle() {
+            // A failure puts it in doubt, and it is replaced.
+            let _ = self.current()?.ping().await;
+        }
+        self.connected().await
+    }
+
+    fn insert(&mut self, mut session: BoundedSession) {
+        session.report_answers_to(self.last_answer.clone());
+        self.session = Some(session);
+    }
+
+    /// Closes the session, which frees its locks.
+    pub fn discard(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.pool.discard(session);
+        }
+    }
+
+    pub fn give_back(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.pool.put(session);
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}

@@ -1,0 +1,96 @@
+//! Logging from dblock's thread. A subscriber may block, as on a full pipe, and that must not delay
+//! a ping. So that thread never calls one: it hands its events to a second thread.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, Level, Span, dispatcher};
+
+/// While the subscriber is this far behind, further events are dropped.
+const MAX_BACKLOG: usize = 1024;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+tokio::task_local! {
+    static DESTINATION: Arc<Destination>;
+}
+
+#[derive(Clone)]
+pub(crate) struct LogThread {
+    jobs: mpsc::Sender<Job>,
+    backlog: Arc<AtomicUsize>,
+}
+
+/// The subscriber and the span of the caller that started a task.
+struct Destination {
+    thread: LogThread,
+    dispatch: Dispatch,
+    span: Span,
+}
+
+impl LogThread {
+    pub fn start() -> std::io::Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let serve = move || queue.into_iter().for_each(|job| job());
+        std::thread::Builder::new().name("dblock-log".into()).spawn(serve)?;
+        Ok(Self { jobs, backlog: Arc::default() })
+    }
+
+    /// Sends what `task` logs to wherever the code that calls this logs.
+    pub fn attach<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+        let destination = DESTINATION.try_with(Arc::clone).unwrap_or_else(|_| {
+            let dispatch = dispatcher::get_default(Dispatch::clone);
+            Arc::new(Destination { thread: self.clone(), dispatch, span: Span::current() })
+        });
+        DESTINATION.scope(destination, task)
+    }
+
+    /// Resolves once the subscribers have had all that was logged before.
+    pub async fn flush(&self) {
+        let (done, is_done) = oneshot::channel::<()>();
+        let _ = self.jobs.send(Box::new(move || drop(done)));
+        let _ = is_done.await;
+    }
+}
+
+/// Closing a span calls the subscriber too.
+impl Drop for Destination {
+    fn drop(&mut self) {
+        let span = std::mem::replace(&mut self.span, Span::none());
+        if !span.is_disabled() {
+            let _ = self.thread.jobs.send(Box::new(move || drop(span)));
+        }
+    }
+}
+
+/// Runs `event`, which logs at `level`, where it can hold up no lock.
+pub(crate) fn defer(level: Level, event: impl FnOnce() + Send + 'static) {
+    if level > LevelFilter::current() {
+        return;
+    }
+    // Without a destination, this is the caller's own thread.
+    let Ok(destination) = DESTINATION.try_with(Arc::clone) else { return event() };
+    let thread = destination.thread.clone();
+    if thread.backlog.load(Ordering::Relaxed) >= MAX_BACKLOG {
+        return;
+    }
+    thread.backlog.fetch_add(1, Ordering::Relaxed);
+    let _ = thread.jobs.send(Box::new(move || {
+        dispatcher::with_default(&destination.dispatch, || destination.span.in_scope(event));
+        destination.thread.backlog.fetch_sub(1, Ordering::Relaxed);
+    }));
+}
+
+pub(crate) fn warn(message: String) {
+    defer(Level::WARN, move || tracing::warn!("{message}"));
+}
+
+pub(crate) fn info(message: String) {
+    defer(Level::INFO, move || tracing::info!("{message}"));
+}
+
+pub(crate) fn debug(message: String) {
+    defer(Level::DEBUG, move || tracing::debug!("{message}"));
+}

@@ -1,0 +1,46 @@
+//! Opening a session, and explaining why that failed.
+
+use std::error::Error;
+use std::io;
+
+use nix::errno::Errno;
+use secrecy::ExposeSecret;
+
+use super::bounded::BoundedSession;
+use super::calls::bounded;
+use super::log;
+use crate::adapter::{Adapter, Fault, FaultKind, Limits};
+use crate::model::config::Config;
+use crate::model::settings::Settings;
+
+pub(super) async fn open(
+    adapter: &dyn Adapter,
+    settings: &Settings,
+) -> Result<BoundedSession, Fault> {
+    let timing = settings.timing;
+    let limit = timing.connect.unwrap_or_else(|| adapter.connect_timeout());
+    let limits = Limits::new(timing.timeout, timing.statement_limit());
+    let session = bounded(limit, adapter.connect(limits)).await;
+    let session = session.map_err(|fault| explain(fault, &settings.config))?;
+    log::debug(format!("connected to {} as session {}", session.server().product, session.id()));
+    BoundedSession::new(session, adapter.dialect(), settings)
+}
+
+fn explain(fault: Fault, config: &Config) -> Fault {
+    let mut fault = fault.context("cannot connect");
+    if fault.source.as_deref().is_some_and(|source| is_out_of_resources(source)) {
+        fault.kind = FaultKind::System;
+    }
+    let password = config.password.as_ref().map_or("", ExposeSecret::expose_secret);
+    if fault.kind == FaultKind::Denied && password.trim() != password {
+        return fault
+            .with_help("the password starts or ends with a space, which counts as part of it");
+    }
+    fault
+}
+
+fn is_out_of_resources(error: &(dyn Error + 'static)) -> bool {
+    let code = error.downcast_ref().and_then(io::Error::raw_os_error).map(Errno::from_raw);
+    matches!(code, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM))
+        || error.source().is_some_and(is_out_of_resources)
+}

@@ -1,0 +1,149 @@
+//! What the engine asks of a strategy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::keys::HeldKeys;
+use crate::adapter::{Fault, Server};
+use crate::model::clock::Moment;
+use crate::model::plan::Plan;
+use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::stamp::Stamp;
+use crate::session::loan::Loan;
+use crate::session::pool::Pool;
+
+/// A way of holding locks. A locker chooses one, once.
+#[async_trait]
+pub(crate) trait Strategy: Send + Sync {
+    /// `None` for a lock that no passage of time can take away.
+    fn term(&self, server: &Server) -> Option<Term>;
+
+    /// The time from one renewal to the next.
+    fn interval(&self) -> Duration;
+
+    /// The same, after a renewal that got no answer.
+    fn retry_interval(&self) -> Duration {
+        self.interval()
+    }
+
+    fn rests_on_native_lock(&self) -> bool;
+
+    fn can_extend(&self) -> bool {
+        false
+    }
+
+    fn recovery(&self, server: &Server) -> Recovery;
+
+    /// One attempt, which waits in the server for at most a slice of `wait`.
+    async fn claim(&self, acquisition: &mut Acquisition, wait: Duration) -> Result<Step, Fault>;
+
+    async fn renew(&self, acquisition: &mut Acquisition, renewal: Renewal) -> Proof;
+
+    /// Resolves if the server says, unasked, that the lock is gone. Cancel safe.
+    async fn ended(&self, _: &mut Acquisition) -> Fault {
+        std::future::pending().await
+    }
+
+    /// Asks whether the lock has lasted until after the work.
+    async fn prove(&self, acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -> Proof;
+
+    /// Gives back whatever is still ours. An error says why a row may be left.
+    async fn release(
+        &self,
+        acquisition: &mut Acquisition,
+        stamp: &Stamp,
+        work: Work,
+    ) -> Result<(), Fault>;
+}
+
+/// All that one acquire has on the server, from its first attempt to its release.
+pub(crate) struct Acquisition {
+    pub plan: Arc<Plan>,
+    pub loan: Loan,
+    pub keys: HeldKeys,
+    pub claim: Claim,
+    /// How many heartbeats it has written.
+    pub beats: u64,
+}
+
+impl Acquisition {
+    pub fn new(pool: Arc<Pool>, plan: Plan) -> Result<Self, Fault> {
+        let plan = Arc::new(plan);
+        let claim = Claim::new(pool.settings.clone(), plan.clone())?;
+        Ok(Self { plan, loan: Loan::new(pool), keys: HeldKeys::default(), claim, beats: 0 })
+    }
+}
+
+/// How long one confirmation is good for, counted from when it was sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Term {
+    /// When the holder declares loss.
+    pub give_up: Duration,
+    /// The earliest that someone else can have the lock. The difference is for stopping the work.
+    pub safe: Duration,
+    pub why_it_ends: &'static str,
+}
+
+impl Term {
+    /// For a lock that others may take once its holder has been silent for `timeout`.
+    pub fn of_silence(timeout: Duration) -> Self {
+        let why_it_ends = "the server has not confirmed it for two thirds of the heartbeat timeout";
+        Self { give_up: timeout * 2 / 3, safe: timeout, why_it_ends }
+    }
+}
+
+/// How long a dead holder keeps the lock, for people.
+pub(crate) enum Recovery {
+    Bounded(String),
+    Unbounded(String),
+}
+
+pub(crate) enum Step {
+    Granted(Grant),
+    Blocked(Blocked),
+}
+
+pub(crate) struct Grant {
+    /// When the last message that proved the lock was sent.
+    pub confirmed: Moment,
+    pub term: Option<Term>,
+    pub stamp: Stamp,
+    pub token: Option<u64>,
+}
+
+pub(crate) struct Blocked {
+    /// Which of the plan's names.
+    pub index: usize,
+    /// `None` when it is the native key that is busy.
+    pub row: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Renewal {
+    Routine,
+    /// The guard has asked for it.
+    Extension,
+    /// The term has run out. All that matters is whether someone else may have the lock already.
+    LookOnly,
+}
+
+/// What asking the server showed.
+pub(crate) enum Proof {
+    /// The lock is ours, and its term starts again from this moment.
+    Renewed(Moment),
+    /// It is ours, for the rest of its term.
+    Held,
+    /// The session, the lock or a row is gone, for this reason.
+    Gone(String),
+    Unknown(Fault),
+}
+
+/// How the work under a lock ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Work {
+    Succeeded,
+    /// Its tagged sessions must be ended before the lock goes.
+    Failed,
+}
