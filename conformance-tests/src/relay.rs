@@ -2,6 +2,8 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -14,12 +16,14 @@ use tokio::sync::watch;
 pub struct Relay {
     port: u16,
     line: watch::Sender<Line>,
+    connections: Arc<AtomicUsize>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Line {
     is_silent: bool,
     cuts: u32,
+    target: SocketAddr,
 }
 
 impl Relay {
@@ -28,19 +32,21 @@ impl Relay {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let port = listener.local_addr()?.port();
-        let (line, watched) = watch::channel(Line::default());
+        let (line, watched) = watch::channel(Line { is_silent: false, cuts: 0, target });
+        let connections = Arc::<AtomicUsize>::default();
+        let counter = connections.clone();
         let (started, outcome) = std::sync::mpsc::channel();
         std::thread::Builder::new().name("relay".into()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_io().build() {
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
-                    let _ = runtime.block_on(serve(listener, target, watched));
+                    let _ = runtime.block_on(serve(listener, &counter, watched));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { port, line })
+        Ok(Self { port, line, connections })
     }
 
     /// The port to connect to.
@@ -59,6 +65,16 @@ impl Relay {
         self.line.send_modify(|line| line.is_silent = false);
     }
 
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::SeqCst)
+    }
+
+    /// Sends new connections elsewhere, as a failover does.
+    pub fn redirect(&self, target: SocketAddr) {
+        self.line.send_modify(|line| line.target = target);
+    }
+
     /// Closes both ends of every open connection. New ones are still accepted.
     pub fn cut(&self) {
         self.line.send_modify(|line| line.cuts += 1);
@@ -67,14 +83,15 @@ impl Relay {
 
 async fn serve(
     listener: std::net::TcpListener,
-    target: SocketAddr,
+    connections: &AtomicUsize,
     mut line: watch::Receiver<Line>,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
     loop {
         tokio::select! {
             accepted = listener.accept() => {
-                let cuts = line.borrow().cuts;
+                let Line { cuts, target, .. } = *line.borrow();
+                connections.fetch_add(1, Ordering::SeqCst);
                 tokio::spawn(join(accepted?.0, target, line.clone(), cuts));
             }
             changed = line.changed() => changed.map_err(io::Error::other)?,

@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use dblock::{Holder, State};
 use humantime::{format_duration, format_rfc3339_seconds};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::output::failure::Outcome;
 use crate::output::text;
@@ -17,7 +17,7 @@ pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
     locker.close().await;
     let holders = holders.map_err(|error| settings.blame(&error))?;
     if as_json {
-        text::print_json(&json!(holders))?;
+        text::print_json(&holders.iter().map(to_json).collect())?;
     } else if holders.is_empty() {
         text::print("No lock is held.")?;
     } else {
@@ -32,6 +32,13 @@ pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
 
 fn timestamp(time: SystemTime) -> String {
     format_rfc3339_seconds(time).to_string()
+}
+
+fn to_json(holder: &Holder) -> Value {
+    let mut fields = json!(holder);
+    // Only the library has a use for it.
+    fields.as_object_mut().and_then(|fields| fields.remove("tag"));
+    fields
 }
 
 fn to_row(holder: &Holder) -> [String; 10] {

@@ -3,3 +3,6 @@
 pub mod driver;
 pub mod machine;
 pub mod protocol;
+
+#[cfg(test)]
+mod tests;

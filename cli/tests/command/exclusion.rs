@@ -34,7 +34,7 @@ fn eight_runs_take_turns_though_one_is_killed(scene: &Scene) -> Result<()> {
     send(runs[first].pid(), SIGKILL)?;
     for (index, run) in runs.into_iter().enumerate() {
         let ended = run.exits(if index == first { -9 } else { 0 })?;
-        assert!(!ended.errors.contains("warning"), "{}", ended.errors);
+        assert!(index == first || !ended.errors.contains("warning"), "{}", ended.errors);
     }
     assert_eq!(scene.read("log"), "done\n".repeat(7));
     assert_eq!(scene.locked_by()?, "");

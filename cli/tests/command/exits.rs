@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::harness::{HOLD, NETWORK, SQLITE, Scene, Unsupported, send};
 
@@ -46,7 +46,7 @@ fn a_program_that_cannot_start_gives_126_or_127(scene: &Scene) -> Result<()> {
 }
 
 fn signals_are_passed_on(scene: &Scene) -> Result<()> {
-    for signal in [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2] {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM] {
         let script = format!("trap 'exit 7' {}; echo $$; read -r line", signal as i32);
         let holder = scene.run("", &script).holding()?;
         send(holder.pid(), signal)?;

@@ -11,7 +11,10 @@ cases! {
         a_killed_runs_statement_is_ended_before_the_successor_starts;
     POSTGRES =>
         the_outer_of_two_runs_ends_the_statement_too,
+        a_failed_commands_statement_is_ended_before_the_release,
+        a_run_that_leaves_no_row_says_what_that_costs,
         the_users_application_name_is_kept;
+    &["mariadb"] => an_untagged_run_that_is_killed_is_spoken_of;
 }
 
 const RUNNING: &str = "SELECT count(*) FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND datname = current_database()";
@@ -52,6 +55,32 @@ fn the_outer_of_two_runs_ends_the_statement_too(scene: &Scene) -> Result<()> {
 
 fn the_users_application_name_is_kept(scene: &Scene) -> Result<()> {
     let show = scene.run("", &psql_script("SHOW application_name")?);
-    assert_eq!(show.env("PGAPPNAME", "mine").exits(0)?.output, "mine\n");
+    let ended = show.env("PGAPPNAME", "mine").exits(0)?.says("warning: PGAPPNAME is set")?;
+    assert_eq!(ended.output, "mine\n");
     Ok(())
+}
+
+fn a_failed_commands_statement_is_ended_before_the_release(scene: &Scene) -> Result<()> {
+    let script = format!("{} & cat; kill -9 $!; exit 3", psql_script("SELECT pg_sleep(600)")?);
+    let mut holder = scene.run("", &script).start()?;
+    holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    holder.end(3)?;
+    assert_eq!(scene.sql(RUNNING)?, "0");
+    Ok(())
+}
+
+fn a_run_that_leaves_no_row_says_what_that_costs(scene: &Scene) -> Result<()> {
+    scene
+        .run("--no-report", "true")
+        .exits(0)?
+        .says("the next holder cannot end a statement")
+        .map(drop)
+}
+
+fn an_untagged_run_that_is_killed_is_spoken_of(scene: &Scene) -> Result<()> {
+    assert_eq!(scene.run("", "exit 1").exits(1)?.errors, "");
+    scene.run("", "kill -9 $$").exits(137)?.says("may still be running")?;
+    scene.run("--no-report", "true").exits(0)?.says("cannot be ended")?;
+    scene.leave_stale_row("")?;
+    scene.run("", "true").exits(0)?.says("died, and its database sessions had no tag").map(drop)
 }

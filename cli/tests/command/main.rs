@@ -7,6 +7,7 @@ mod harness;
 mod bad_input;
 mod clear;
 mod doctor;
+mod edges;
 mod exclusion;
 mod exits;
 mod kinds;
@@ -14,6 +15,7 @@ mod libpq;
 mod liquibase;
 mod manuals;
 mod nesting;
+mod released;
 mod secrets;
 mod settings;
 mod status;
@@ -28,6 +30,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     harness::run([
         exclusion::cases(),
         supervision::cases(),
+        edges::cases(),
         strategies::cases(),
         terminal::cases(),
         waiting::cases(),
@@ -39,6 +42,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         clear::cases(),
         doctor::cases(),
         libpq::cases(),
+        released::cases(),
         secrets::cases(),
         settings::cases(),
         bad_input::cases(),

@@ -10,7 +10,7 @@ use dblock::{ErrorKind, Locker};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{Contender, Context, Hook, SOON, failure, soon};
+use crate::harness::{Contender, Context, Hook, SOON, failure, soon, until};
 
 cases![
     an_acquire_can_be_cancelled_at_any_moment,
@@ -85,22 +85,31 @@ async fn at_each_point(
 }
 
 async fn an_acquire_can_be_cancelled_at_any_moment(cx: &Context) -> Result<()> {
-    let (lock, mut cancelled) = (cx.changelog().lock()?, 0);
+    let (lock, mut sql) = (cx.changelog().lock()?, cx.sql().await?);
     let other = cx.changelog().lock()?.wait(SOON);
-    for delay in (0..).map(|step| Duration::from_micros(50 * step * step)) {
+    for step in 0..=32 {
         let mut acquire = Box::pin(lock.acquire());
-        let outcome = futures_util::poll!(&mut acquire);
         // Never polled again, so the grant may be waiting unread when the future is dropped.
-        std::thread::sleep(delay);
-        cancelled += usize::from(outcome.is_pending());
+        let outcome = futures_util::poll!(&mut acquire);
+        std::thread::sleep(Duration::from_micros(50 * step * step));
         drop((outcome, acquire));
         other.acquire().await.context("the lock should be free")?.release().await?;
-        if delay > Duration::from_millis(50) {
-            break;
-        }
     }
-    ensure!(cancelled > 0);
-    cx.sql().await?.until_no_rows().await
+    // This once it surely is: the lock stays taken although nobody has the guard.
+    let unread = loop {
+        let mut acquire = Box::pin(lock.acquire());
+        if futures_util::poll!(&mut acquire).is_pending() {
+            break acquire;
+        }
+    };
+    until("the unread grant", async || {
+        Ok(other.try_acquire().await?.is_none() && !sql.rows().await?.is_empty())
+    })
+    .await?;
+    cx.changelog().waits_in_vain(Duration::from_millis(100)).await?;
+    drop(unread);
+    other.acquire().await.context("the lock should be free")?.release().await?;
+    sql.until_no_rows().await
 }
 
 async fn an_acquire_can_be_cancelled_at_each_call(cx: &Context) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use dblock::adapter::{Fault, FaultKind};
 use futures_util::future::try_join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::harness::{Call, Contender, Context, Hook, Point, Process, QUICK, SOON, Turns, Way};
 use crate::harness::{alone, soon, until, within};
@@ -79,7 +79,8 @@ async fn a_beat_left_by_an_earlier_run_does_not_count(cx: &Context) -> Result<()
 
 async fn a_holder_that_is_cut_off_gives_up_before_its_successor_starts(cx: &Context) -> Result<()> {
     let (relay, url) = cx.relay()?;
-    let guard = beating(cx).url(url).acquire().await?;
+    let locker = beating(cx).url(url).locker()?;
+    let guard = locker.changelog().acquire().await?;
     let waiter = beating(cx).queue().await?;
     relay.silence();
     within(QUICK + SOON, "the holder to give up", guard.lost()).await?;
@@ -88,7 +89,7 @@ async fn a_holder_that_is_cut_off_gives_up_before_its_successor_starts(cx: &Cont
     ensure!(Instant::now() >= safe_until, "the row was taken in the holder's time");
     relay.restore();
     drop(guard);
-    sleep(QUICK / 4).await;
+    within(QUICK + SOON, "the old holder to clear what it can", locker.close()).await?;
     Ok(successor.release().await?)
 }
 
@@ -136,6 +137,6 @@ async fn a_thawed_holder_leaves_its_successor_alone(cx: &Context) -> Result<()> 
     until("a freeze between two beats", is_frozen_between_beats).await?;
     let successor = beating(cx).lock()?.wait(QUICK + SOON).acquire().await?;
     ensure!(!holder.thaw_and_check().await?, "two holders: the thawed one believes in its lock");
-    sleep(QUICK / 4).await;
+    holder.release().await?;
     Ok(successor.release().await?)
 }

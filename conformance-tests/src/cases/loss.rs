@@ -94,12 +94,16 @@ async fn an_ended_session_is_reported_without_a_ping(cx: &Context) -> Result<()>
     Ok(())
 }
 
+pub(super) async fn remove_lock_file(cx: &Context) -> Result<()> {
+    let file = cx.sql().await?.values("SELECT file FROM pragma_database_list").await?.concat();
+    let lock_file = PathBuf::from(format!("{file}.dblock"));
+    std::fs::remove_file(&lock_file).with_context(|| lock_file.display().to_string())
+}
+
 pub(super) async fn a_holder_whose_lock_file_is_replaced_is_told(cx: &Context) -> Result<()> {
     require(cx.family() == Family::Sqlite, "the server has no lock file")?;
     let guard = cx.named("job").acquire().await?;
-    let file = cx.sql().await?.values("SELECT file FROM pragma_database_list").await?.concat();
-    let lock_file = PathBuf::from(format!("{file}.dblock"));
-    std::fs::remove_file(&lock_file).with_context(|| lock_file.display().to_string())?;
+    remove_lock_file(cx).await?;
     let _successor = cx.named("job").acquire().await?;
     soon("the holder to be told", guard.lost()).await.map(drop)
 }

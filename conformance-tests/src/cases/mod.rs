@@ -22,6 +22,7 @@ macro_rules! cases {
     };
 }
 
+mod blocked_table;
 mod broken_adapters;
 mod cancellation;
 mod clear;
@@ -34,6 +35,7 @@ mod heartbeat;
 mod lease;
 mod loss;
 mod mixed_strategies;
+mod moved_schema;
 mod names;
 mod own_connection;
 mod recovery;
@@ -50,6 +52,7 @@ mod status;
 mod table;
 mod tagged_sessions;
 mod tokens;
+mod verdicts;
 mod waiting;
 
 #[derive(Clone)]
@@ -70,6 +73,9 @@ pub(crate) fn all() -> Vec<Case> {
         loss,
         restart,
         release,
+        verdicts,
+        blocked_table,
+        moved_schema,
         cancellation,
         harmless_waiters,
         row_rule,

@@ -4,11 +4,13 @@ use anyhow::{Result, ensure};
 use dblock::ErrorKind;
 
 use super::loss::NO_END_SESSIONS;
-use crate::harness::{Context, Log, Way, failure, require};
+use crate::harness::{Context, Log, Way, failure, require, until};
+use crate::servers::Family;
 
 cases![
     a_named_lock_warns_once_and_still_excludes,
     the_changelog_lock_fails_unless_its_row_is_ignored,
+    a_read_only_role_takes_a_named_lock_with_a_warning,
     a_row_lock_or_a_token_fails,
     the_session_of_another_account_cannot_be_ended,
 ];
@@ -23,6 +25,7 @@ async fn a_named_lock_warns_once_and_still_excludes(cx: &Context) -> Result<()> 
         let guard = log.record(lock.acquire()).await?;
         job.finds_it_busy().await?;
         guard.release().await?;
+        until("the warning", async || Ok(!log.warnings()?.is_empty())).await?;
         locker.close().await;
         ensure!(log.warnings()?.len() == 1, "{}", log.text()?);
         let guard = job.acquire().await?;
@@ -30,6 +33,22 @@ async fn a_named_lock_warns_once_and_still_excludes(cx: &Context) -> Result<()> 
         guard.release().await?;
     }
     Ok(())
+}
+
+async fn a_read_only_role_takes_a_named_lock_with_a_warning(cx: &Context) -> Result<()> {
+    require(cx.family() == Family::Postgres, "an account cannot be made read-only")?;
+    let url = cx.stranger_url().await?;
+    let role = url::Url::parse(&url)?.username().to_owned();
+    cx.named("job").finds_it_free().await?;
+    cx.database.admin_sql(&format!("GRANT ALL ON dblock_locks TO {role}")).await?;
+    cx.database
+        .admin_sql(&format!("ALTER ROLE {role} SET default_transaction_read_only = on"))
+        .await?;
+    let log = Log::new()?;
+    let guard = log.record(cx.named("job").url(url).acquire()).await?;
+    cx.named("job").finds_it_busy().await?;
+    until("the warning", async || Ok(log.warnings()?.concat().contains("read-only"))).await?;
+    Ok(guard.release().await?)
 }
 
 async fn the_changelog_lock_fails_unless_its_row_is_ignored(cx: &Context) -> Result<()> {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use dblock::ErrorKind;
 use dblock::State;
 
-use crate::harness::{Context, Process, QUICK, Way, require, soon};
+use crate::harness::{Context, Process, QUICK, Way, failure, require, soon};
 use crate::servers::Family;
 
 cases![
@@ -26,8 +27,8 @@ async fn a_foreign_row_is_waited_for(cx: &Context) -> Result<()> {
         let changelog = cx.changelog().by(way);
         ensure!(sql.liquibase_locks(STOCK).await?);
         let error = changelog.finds_it_busy().await?.to_string();
-        ensure!(error.contains(STOCK) && error.contains("dblock clear --force"), "{error}");
-        ensure!(error.contains("--ignore-table-lock") == (way == Way::Session), "{error}");
+        ensure!(error.contains(STOCK) && error.contains("`Lock::force_clear`"), "{error}");
+        ensure!(error.contains("`ignore-table-lock`") == (way == Way::Session), "{error}");
         let waiter = changelog.queue().await?;
         ensure!(sql.rows().await? == [STOCK]);
         sql.liquibase_unlocks().await?;
@@ -97,7 +98,8 @@ async fn a_row_that_is_held_up_does_not_hold_up_the_caller(cx: &Context) -> Resu
     stock.execute("BEGIN", &[]).await?;
     ensure!(stock.liquibase_locks(STOCK).await?);
     let changelog = cx.changelog().quick();
-    soon("the wait to end", changelog.waits_in_vain(QUICK / 2)).await??;
+    let outcome = soon("the wait to end", changelog.lock()?.wait(QUICK / 2).acquire()).await?;
+    failure(ErrorKind::Unavailable, outcome)?;
     ensure!(changelog.set("no-report", true).status().await? == []);
     stock.execute("ROLLBACK", &[]).await?;
     changelog.finds_it_free().await

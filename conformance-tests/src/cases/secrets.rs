@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use dblock::{Error, ErrorKind};
 use url::Url;
 
-use crate::harness::{Context, Log, failure, soon, unsupported};
+use crate::harness::{Context, Log, failure, soon, unsupported, until};
 
 cases![the_right_password_shows_nowhere, a_wrong_password_is_refused_and_shows_nowhere];
 
@@ -37,8 +37,10 @@ async fn the_right_password_shows_nowhere(cx: &Context) -> Result<()> {
         let unreachable = job.set("connect-timeout", "100ms").lock()?.acquire().await;
         anyhow::Ok(shown + &every_form(failure(ErrorKind::Unavailable, unreachable)?))
     };
-    let (shown, traced) = (log.record(story).await?, log.text()?);
-    ensure!(traced.contains("acquired") && traced.contains("was lost"), "too little is traced");
+    let shown = log.record(story).await?;
+    until("the loss to be traced", async || Ok(log.text()?.contains("was lost"))).await?;
+    let traced = log.text()?;
+    ensure!(traced.contains("acquired"), "too little is traced");
     ensure!(!shown.contains(&password), "the password is in an error or in Debug output");
     ensure!(!traced.contains(&password), "the password is in the trace");
     Ok(())

@@ -18,6 +18,7 @@ cases![
     a_stream_of_readers_does_not_starve_a_writer,
     a_writer_that_gives_up_lets_readers_in_again,
     a_dead_holder_blocks_neither_reader_nor_writer,
+    a_reader_removes_the_rows_of_dead_readers,
     readers_and_row_locks_keep_apart,
 ];
 
@@ -114,6 +115,25 @@ async fn a_dead_holder_blocks_neither_reader_nor_writer(cx: &Context) -> Result<
     live.release().await?;
     let writing = writer.acquire().await?;
     ensure!(writer.sole_holder().await?.tag == writing.tag());
+    Ok(())
+}
+
+async fn a_reader_removes_the_rows_of_dead_readers(cx: &Context) -> Result<()> {
+    let (reader, writer) = reader_and_writer(cx).await?;
+    let (_here, _elsewhere) = (reader.acquire().await?, Process::holding(&reader).await?);
+    for mut dead in [Process::holding(&reader).await?, Process::holding(&reader).await?] {
+        dead.kill().await?;
+    }
+    let states = async || {
+        anyhow::Ok(
+            writer.status().await?.into_iter().map(|holder| holder.state).collect::<Vec<_>>(),
+        )
+    };
+    let are_dead =
+        async || Ok(states().await?.iter().filter(|&&state| state == State::Stale).count() == 2);
+    until("their sessions to end", are_dead).await?;
+    reader.finds_it_free().await?;
+    ensure!(cx.sql().await?.rows().await?.len() == 2 && states().await? == [State::Held; 2]);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use dblock::{ErrorKind, State};
 use tokio::task::JoinSet;
 
 use crate::harness::{Context, Process, QUICK, SOON, Sql, Way};
-use crate::harness::{failure, soon, unsupported, until};
+use crate::harness::{failure, require, soon, unsupported, until};
 use crate::servers::Family;
 
 cases![
@@ -15,6 +15,7 @@ cases![
     clear_ends_the_work_of_a_killed_run,
     a_failed_run_ends_its_own_work,
     a_run_that_succeeds_leaves_its_work_alone,
+    a_copy_of_the_row_in_another_database_ends_nothing,
     work_that_cannot_be_ended_is_waited_for,
     a_lapsed_row_stays_while_its_work_cannot_be_ended,
 ];
@@ -127,6 +128,44 @@ async fn a_run_that_succeeds_leaves_its_work_alone(cx: &Context) -> Result<()> {
     cx.named("job").finds_it_free().await?;
     ensure!(work.is_running().await?);
     work.end().await
+}
+
+/// As when a dump of a locked database is restored beside it.
+async fn a_copy_of_the_row_in_another_database_ends_nothing(cx: &Context) -> Result<()> {
+    require(cx.server.has_separate_databases(), "the suite has one database here")?;
+    let restored = Context { database: cx.server.empty_database().await?, ..cx.clone() };
+    // The superuser could end anything.
+    let in_copy = restored.named("job").url(restored.admin_url()?).quick();
+    restored.named("job").finds_it_free().await?;
+    for way in [Way::Session, Way::Heartbeat, Way::Lease] {
+        let guard = cx
+            .named("job")
+            .by(way)
+            .set("heartbeat", true)
+            .timeout(2 * QUICK)
+            .tagged()
+            .acquire()
+            .await?;
+        let mut work = Work::start(cx, cx.sql().await?, guard.tag()).await?;
+        let row =
+            cx.sql().await?.values("SELECT lock_id, lockedby, heartbeat FROM {locks}").await?;
+        let insert = format!(
+            "INSERT INTO {{locks}} VALUES ('{}', '1', 'job', '{}', '{}', 0)",
+            row[0], row[1], row[2]
+        );
+        restored.sql().await?.execute(&insert, &[]).await?;
+        if way == Way::Session && cx.is_mysql_or_mariadb() {
+            // The key that the row names is the whole server's, and is held.
+            in_copy.finds_it_busy().await?;
+            restored.sql().await?.execute("DELETE FROM {locks}", &[]).await?;
+        } else {
+            in_copy.lock()?.wait(2 * QUICK + SOON).run(async {}).await?;
+        }
+        ensure!(work.is_running().await?, "the original's work was ended by {way:?}");
+        work.end().await?;
+        guard.release().await?;
+    }
+    Ok(())
 }
 
 async fn work_that_cannot_be_ended_is_waited_for(cx: &Context) -> Result<()> {

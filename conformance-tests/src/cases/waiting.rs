@@ -1,7 +1,6 @@
 //! Waiting: its limits, what the waiter is told, and what it survives.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
@@ -102,21 +101,21 @@ async fn a_waiter_reconnects(cx: &Context) -> Result<()> {
 
 /// Behind a pooler the row is read on a second connection, whose silence can pass for a full pool.
 async fn a_waiter_outlasts_a_silence_that_starts_at_its_grant(cx: &Context) -> Result<()> {
-    let (relay, url) = cx.relay()?;
-    let (relay, grants) = (Arc::new(relay), AtomicUsize::new(0));
+    let ((relay, url), tally) = (cx.relay()?, Tally::default());
+    let (relay, counter) = (Arc::new(relay), tally.clone());
+    // The network comes back only when the waiter has given that session up.
     let hook = Hook::new(move |point| {
-        if point == Point::After(Call::Lock) && grants.fetch_add(1, Ordering::SeqCst) == 0 {
-            relay.silence();
-            let relay = relay.clone();
-            // Over half the timeout, and under the two thirds at which the session is given up.
-            tokio::spawn(async move {
-                sleep(QUICK * 11 / 20).await;
-                relay.restore();
-            });
+        counter.note(point);
+        match point {
+            Point::After(Call::Lock) if counter.count(Call::Lock) == 1 => relay.silence(),
+            Point::Before(Call::Connect) => relay.restore(),
+            _ => {}
         }
         async { Ok(()) }
     });
-    cx.named("job").quick().url(url).hooked(hook).finds_it_free().await
+    cx.named("job").quick().url(url).hooked(hook).finds_it_free().await?;
+    ensure!(tally.count(Call::Connect) > 1, "the silence was never met");
+    Ok(())
 }
 
 async fn a_waiter_keeps_to_its_limit_on_a_silent_network(cx: &Context) -> Result<()> {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use super::drain::Drain;
 use super::history::{Event, History, Recorder, Seconds};
 use super::ledger::Ledger;
 use super::plan::{Plan, Team, WORKERS};
@@ -26,6 +27,8 @@ pub struct Crew {
     pub processes: Vec<Process>,
     /// Empty where there is no network.
     pub relays: Vec<Relay>,
+    /// Each seat's standard error.
+    pub drains: Vec<Drain>,
     pub recorder: Recorder,
     pub history: History,
     pub path: PathBuf,
@@ -43,8 +46,10 @@ impl Crew {
         let (recorder, history) = (Recorder::open(&path)?, History::open(&path)?);
         let addresses = std::iter::repeat_n(cx.database.address(), WORKERS).flatten();
         let relays = addresses.map(Relay::start).collect::<Result<_, _>>()?;
+        let drains = (0..WORKERS).map(|_| Drain::start()).collect::<Result<_, _>>()?;
         let processes = Vec::new();
-        let mut crew = Self { cx, team, plan, rng, processes, relays, recorder, history, path };
+        let mut crew =
+            Self { cx, team, plan, rng, processes, relays, drains, recorder, history, path };
         let mut ledger = crew.ledger();
         ledger.create().await?;
         ledger.close().await;
@@ -74,7 +79,7 @@ impl Crew {
             seed: self.rng.u64(..),
             longest_stay: self.plan.longest_stay,
         };
-        Process::start(&contender, Role::Chaos(job)).await
+        Process::logging_to(self.drains[seat].pipe()?.into(), &contender, Role::Chaos(job)).await
     }
 
     pub async fn tell_all(&mut self, order: &str) -> Result<()> {

@@ -11,7 +11,7 @@ use super::crew::{Crew, STUCK};
 use super::history::{Event, Fault, Seconds, Target, What, now};
 use super::plan::{TIMEOUT, WORKERS};
 use super::worker::{GO_ON, LINGER};
-use crate::harness::within;
+use crate::harness::{Sql, within};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Aim {
@@ -43,7 +43,10 @@ impl Crew {
 
     /// Each fault that is possible here hits a holder at least once.
     fn deck(&mut self, can: Capabilities) -> Vec<(Fault, Aim)> {
-        let mut faults = vec![Fault::Kill, Fault::Freeze];
+        let mut faults = vec![Fault::Kill, Fault::Freeze, Fault::BlockedLog];
+        if self.cx.server.has_separate_databases() {
+            faults.push(Fault::BlockedTable);
+        }
         if !self.relays.is_empty() {
             faults.extend([Fault::Silence, Fault::Cut]);
         }
@@ -68,11 +71,22 @@ impl Crew {
         for other in (0..WORKERS).filter(|&other| other != seat) {
             self.processes[other].tell(GO_ON).await?;
         }
-        self.strike(fault, seat, Some(Promises::of(self, can))).await?;
-        if matches!(fault, Fault::Cut | Fault::Terminate) {
+        // A blocked log shows its worst when the holder then has a loss to report.
+        let is_also_cut = fault == Fault::BlockedLog && !self.relays.is_empty();
+        let (blocked, blow) = (now()?, if is_also_cut { Fault::Cut } else { fault });
+        if is_also_cut {
+            self.drains[seat].block()?;
+        }
+        self.strike(blow, seat, Some(Promises::of(self, can))).await?;
+        if matches!(blow, Fault::Cut | Fault::Terminate) {
             // It stays for longer than it may take to be told.
             let is_told = |event: &Event| Some(event.pid) == pid && event.what == What::Lost;
             self.watch_for(since, TIMEOUT * 2 / 3, is_told).await?;
+        }
+        if is_also_cut {
+            self.drains[seat].unblock();
+            let target = Target::Process(self.processes[seat].pid);
+            self.recorder.note(What::Struck { fault, target, since: blocked })?;
         }
         self.processes[seat].tell(GO_ON).await
     }
@@ -101,6 +115,17 @@ impl Crew {
                 self.relays[seat].restore();
             }
             Fault::Cut => self.relays[seat].cut(),
+            Fault::BlockedLog => {
+                self.drains[seat].block()?;
+                self.let_it_last(since, seat, to_holder.map(Promises::without_hand_over)).await?;
+                self.drains[seat].unblock();
+            }
+            Fault::BlockedTable => {
+                target = Target::Everyone;
+                let blocker = within(STUCK, "the table to be locked", self.block_table()).await?;
+                self.let_it_last(since, seat, None).await?;
+                blocker.session.close().await;
+            }
             _ => (since, target) = within(STUCK, "a session to end", self.terminate()).await??,
         }
         self.recorder.note(What::Struck { fault, target, since })
@@ -124,6 +149,16 @@ impl Crew {
             None => sleep((TIMEOUT * 4 / 3).mul_f64(self.rng.f64())).await,
         }
         Ok(())
+    }
+
+    /// Tries until it has: the server may be restarting.
+    async fn block_table(&self) -> Sql {
+        loop {
+            match async { self.cx.direct().await?.block(self.team.table()).await }.await {
+                Ok(blocker) => return blocker,
+                Err(_) => sleep(TIMEOUT / 100).await,
+            }
+        }
     }
 
     /// Tries until it has ended a session: the server may be restarting, or the lock between holders.

@@ -39,9 +39,19 @@ pub enum What {
     Cancelled,
     /// The wait ran out, or the server could not be reached.
     NotGranted(String),
+    /// An acquire failed as only a read-only server should make it.
+    SentAway {
+        asked: Seconds,
+        why: String,
+    },
     /// An acquire failed in a way that no fault here should cause.
     Refused(String),
-    NotReleased(String),
+    /// Recorded when the release has returned.
+    Released(Release),
+    /// The server has refused writes from this time until now.
+    WasReadOnly {
+        since: Seconds,
+    },
     /// The ledger took this as its new total.
     Wrote(u64),
     /// The ledger refused a write, since it had seen a later token.
@@ -58,6 +68,24 @@ pub enum What {
     LeftBehind(String),
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Release {
+    /// Just before the call.
+    pub called: Seconds,
+    /// Whether the guard passed a check before that.
+    pub passed_check: bool,
+    pub said: Said,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Said {
+    Held,
+    Lost,
+    Unconfirmed,
+    Other,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Fault {
     Kill,
@@ -65,6 +93,10 @@ pub enum Fault {
     Silence,
     Cut,
     Terminate,
+    /// The worker's standard error is a full pipe.
+    BlockedLog,
+    BlockedTable,
+    ReadOnly,
     Restart,
     Crash,
 }

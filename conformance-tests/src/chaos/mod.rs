@@ -3,6 +3,7 @@
 
 mod check;
 mod crew;
+mod drain;
 mod ending;
 mod faults;
 mod history;

@@ -15,7 +15,7 @@ pub struct Plan {
     pub seed: u64,
     /// The least number of acquisitions of each team.
     pub turns: usize,
-    /// How many faults strike each team, apart from restarts.
+    /// How many faults strike each team, apart from those of the whole server.
     pub faults: usize,
     pub restarts: usize,
     pub longest_stay: Duration,
@@ -30,7 +30,7 @@ impl Plan {
         };
         let (turns, faults, restarts, stay, servers_at_once) =
             match std::env::var("DBLOCK_CHAOS").as_deref() {
-                Ok("short") | Err(_) => (40, 7, 1, 100, 4),
+                Ok("short") | Err(_) => (40, 8, 1, 100, 4),
                 Ok("long") => (2100, 25, 4, 2, 1),
                 Ok(other) => bail!("DBLOCK_CHAOS must be short or long, and is {other:?}"),
             };
@@ -59,6 +59,10 @@ impl Team {
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    pub fn table(self) -> &'static str {
+        if self == Self::Changelog { "DATABASECHANGELOGLOCK" } else { "dblock_locks" }
     }
 
     pub fn has_row_locks(self) -> bool {

@@ -14,10 +14,10 @@ use tokio::time::sleep;
 use super::check::{Promises, Property, Verdict, check};
 use super::crew::Crew;
 use super::history::{Fault, Recorder, Target, What, now};
-use super::plan::{Plan, Team};
+use super::plan::{Plan, TIMEOUT, Team};
 use crate::AdapterFor;
 use crate::harness::Context;
-use crate::servers::{Choice, Server, Stop};
+use crate::servers::{Choice, Stop};
 
 const TURNS_WITHOUT_A_LOCK: usize = 100;
 
@@ -40,6 +40,7 @@ pub async fn play(
         anyhow::Ok(Context { server: server.clone(), database, adapter, flaw: None })
     };
     let cx = context().await?;
+    let operator = cx.clone();
     let can = cx.capabilities().await?;
     catch_none(Crew::start(cx, Team::None, plan, rng.fork(), folder).await?, can).await?;
 
@@ -55,7 +56,7 @@ pub async fn play(
     }
     let (struck, is_calm) = (Cell::new(0), Cell::new(false));
     let restarts = async {
-        restart_now_and_then(&server, plan, rng.bool(), &struck, &recorders).await?;
+        strike_server_now_and_then(&operator, plan, rng.bool(), &struck, &recorders).await?;
         is_calm.set(true);
         Ok(())
     };
@@ -88,26 +89,43 @@ async fn catch_none(mut crew: Crew, can: Capabilities) -> Result<()> {
     Ok(())
 }
 
-async fn restart_now_and_then(
-    server: &Server,
+async fn strike_server_now_and_then(
+    cx: &Context,
     plan: Plan,
     mut crashes: bool,
     struck: &Cell<usize>,
     recorders: &[Recorder],
 ) -> Result<()> {
-    for number in (1..=plan.restarts).filter(|_| server.can_restart()) {
+    for number in (1..=plan.restarts).filter(|_| cx.server.can_restart()) {
         let due = plan.faults * recorders.len() * number / (plan.restarts + 1);
         wait_until(|| struck.get() >= due).await;
         let (fault, stop) =
             if crashes { (Fault::Crash, Stop::Crash) } else { (Fault::Restart, Stop::Clean) };
         let since = now()?;
-        server.restart(stop).await?;
-        for recorder in recorders {
-            recorder.note(What::Struck { fault, target: Target::Everyone, since })?;
-        }
+        cx.server.restart(stop).await?;
+        tell_all(recorders, What::Struck { fault, target: Target::Everyone, since })?;
         crashes = !crashes;
+        // A running PostgreSQL cannot be made a standby.
+        if cx.is_mysql_or_mariadb() {
+            wait_until(|| struck.get() >= due + recorders.len()).await;
+            make_read_only(cx, recorders).await?;
+        }
     }
     Ok(())
+}
+
+async fn make_read_only(cx: &Context, recorders: &[Recorder]) -> Result<()> {
+    let since = now()?;
+    cx.database.admin_sql("SET GLOBAL read_only = ON").await?;
+    let in_force = now()?;
+    sleep(TIMEOUT).await;
+    tell_all(recorders, What::WasReadOnly { since: in_force })?;
+    cx.database.admin_sql("SET GLOBAL read_only = OFF").await?;
+    tell_all(recorders, What::Struck { fault: Fault::ReadOnly, target: Target::Everyone, since })
+}
+
+fn tell_all(recorders: &[Recorder], what: What) -> Result<()> {
+    recorders.iter().try_for_each(|recorder| recorder.note(what.clone()))
 }
 
 async fn wait_until(is_so: impl Fn() -> bool) {

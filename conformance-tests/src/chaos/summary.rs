@@ -53,7 +53,7 @@ fn row(server: &str, team: &str, all: &[&Figures]) -> Vec<String> {
 }
 
 fn hits_every_team(fault: Fault) -> bool {
-    matches!(fault, Fault::Restart | Fault::Crash)
+    matches!(fault, Fault::Restart | Fault::Crash | Fault::ReadOnly)
 }
 
 impl fmt::Display for Summary {
@@ -70,6 +70,10 @@ impl fmt::Display for Summary {
             }
         }
         table.add_row(row("all", "", &rows.iter().map(|row| &row.2).collect::<Vec<_>>()));
-        writeln!(f, "{table}\nfaults, with the servers' own: {faults:?}")
+        let mut verdicts = BTreeMap::<_, usize>::new();
+        for (said, count) in rows.iter().flat_map(|row| &row.2.verdicts) {
+            *verdicts.entry(said).or_default() += count;
+        }
+        writeln!(f, "{table}\nfaults, with the servers' own: {faults:?}\nverdicts: {verdicts:?}")
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
-use super::history::{Recorder, Seconds, What, now};
+use super::history::{Recorder, Release, Said, Seconds, What, now};
 use super::ledger::Ledger;
 use crate::harness::{Contender, News, say};
 
@@ -53,6 +53,8 @@ impl Job {
         contender: &Contender,
         orders: UnboundedReceiver<String>,
     ) -> Result<()> {
+        let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+        tracing::subscriber::set_global_default(log.with_writer(std::io::stderr).finish())?;
         let (config, locker) = (contender.config()?, contender.locker()?);
         let mut worker = Worker {
             job: self,
@@ -99,7 +101,7 @@ impl Worker<'_> {
         let asked = now()?;
         let guard = match timeout(patience, self.lock.acquire()).await {
             Ok(Ok(guard)) => guard,
-            Ok(Err(error)) => return self.recover(&error, now()? - asked).await.map(|()| false),
+            Ok(Err(error)) => return self.recover(&error, asked).await.map(|()| false),
             Err(_) => return self.recorder.note(What::Cancelled).map(|()| false),
         };
         let (token, session) = (guard.token(), guard.session().map(Into::into));
@@ -116,11 +118,25 @@ impl Worker<'_> {
             failed = keep_checking => return failed,
             worked = self.hold(&guard, writes) => worked?,
         }
-        check(&guard, recorder)?;
-        if !drops && let Err(error) = guard.release().await {
-            return recorder.note(What::NotReleased(describe(&error))).map(|()| false);
+        let passed_check = check(&guard, recorder)?;
+        if drops {
+            return Ok(true);
         }
-        Ok(true)
+        let called = now()?;
+        let error = guard.release().await.err();
+        let said = match error.as_ref().map(Error::kind) {
+            None => Said::Held,
+            Some(ErrorKind::Lost) => Said::Lost,
+            Some(ErrorKind::Unavailable) => Said::Unconfirmed,
+            Some(_) => Said::Other,
+        };
+        recorder.note(What::Released(Release {
+            called,
+            passed_check,
+            said,
+            error: error.as_ref().map(describe),
+        }))?;
+        Ok(said == Said::Held)
     }
 
     /// The write goes ahead even after a loss, as a careless program's would.
@@ -149,16 +165,15 @@ impl Worker<'_> {
         }
     }
 
-    async fn recover(&mut self, error: &Error, waited: Seconds) -> Result<()> {
-        let is_expected = match error.kind() {
-            ErrorKind::TimedOut | ErrorKind::Unavailable => true,
-            ErrorKind::Lost => {
-                matches!(self.wait, Wait::For(limit) if waited >= limit.as_secs_f64())
-            }
-            _ => false,
-        };
-        let what = if is_expected { What::NotGranted } else { What::Refused };
-        self.recorder.note(what(describe(error)))?;
+    async fn recover(&mut self, error: &Error, asked: Seconds) -> Result<()> {
+        let (why, waited) = (describe(error), now()? - asked);
+        let has_run_out = matches!(self.wait, Wait::For(limit) if waited >= limit.as_secs_f64());
+        self.recorder.note(match error.kind() {
+            ErrorKind::TimedOut | ErrorKind::Unavailable => What::NotGranted(why),
+            ErrorKind::Lost if has_run_out => What::NotGranted(why),
+            ErrorKind::UnsafeServer | ErrorKind::Database => What::SentAway { asked, why },
+            _ => What::Refused(why),
+        })?;
         for holder in error.holders().iter().filter(|_| self.sweeps) {
             // This process holds nothing now, so a row of its own is as stuck as a dead one's.
             if let (Some(pid), Some(tag)) = (holder.pid, &holder.tag)

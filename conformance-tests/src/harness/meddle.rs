@@ -67,11 +67,22 @@ pub struct Tally(Arc<Mutex<Vec<Point>>>);
 
 impl Tally {
     pub fn hook(&self) -> Hook {
-        let points = self.0.clone();
+        let tally = self.clone();
         Hook::new(move |point| {
-            points.lock().unwrap_or_else(PoisonError::into_inner).push(point);
+            tally.note(point);
             async { Ok(()) }
         })
+    }
+
+    pub fn note(&self, point: Point) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(point);
+    }
+
+    /// How many calls have been made and not answered.
+    pub fn unanswered(&self) -> usize {
+        let points = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let made = points.iter().filter(|point| matches!(point, Point::Before(_))).count();
+        made - (points.len() - made)
     }
 
     pub fn count(&self, call: Call) -> usize {

@@ -19,6 +19,7 @@ use super::{Contender, until, within};
 use crate::AdapterFor;
 use crate::chaos::Job;
 
+const RELEASE: &str = "release";
 const IS_CHILD: &str = "DBLOCK_CONFORMANCE_CHILD";
 
 #[derive(Deserialize, Serialize)]
@@ -68,9 +69,14 @@ impl Process {
     }
 
     pub async fn start(contender: &Contender, role: Role) -> Result<Self> {
+        Self::logging_to(Stdio::inherit(), contender, role).await
+    }
+
+    pub async fn logging_to(errors: Stdio, contender: &Contender, role: Role) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.env(IS_CHILD, "1").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().context("cannot run the test binary again")?;
+        let mut child =
+            command.stderr(errors).spawn().context("cannot run the test binary again")?;
         let (Some(pid), Some(orders), Some(news)) =
             (child.id(), child.stdin.take(), child.stdout.take())
         else {
@@ -122,6 +128,13 @@ impl Process {
         Ok(())
     }
 
+    /// Returns once a holder has let go, and has cleared whatever it can.
+    pub async fn release(&mut self) -> Result<()> {
+        self.tell(RELEASE).await?;
+        ensure!(self.hear().await? == News::Finished);
+        Ok(())
+    }
+
     /// Lets a frozen holder go on. Its first act is to check whether it still holds the lock.
     pub async fn thaw_and_check(&mut self) -> Result<bool> {
         self.tell("check").await?;
@@ -168,11 +181,15 @@ async fn play(adapter: AdapterFor, mut orders: mpsc::UnboundedReceiver<String>) 
 }
 
 async fn hold(contender: &Contender, mut orders: mpsc::UnboundedReceiver<String>) -> Result<()> {
-    let guard = contender.lock()?.on_wait(|_| say(&News::Waiting)).acquire().await?;
+    let locker = contender.locker()?;
+    let guard = contender.lock_from(&locker).on_wait(|_| say(&News::Waiting)).acquire().await?;
     say(&News::Holding { tag: guard.tag(), token: guard.token() });
-    while orders.recv().await.is_some() {
+    while orders.recv().await.is_some_and(|order| order != RELEASE) {
         say(&News::Checked { is_held: guard.check().is_ok() });
     }
+    drop(guard);
+    locker.close().await;
+    say(&News::Finished);
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result};
 use dblock::Config;
 use dblock::adapter::{Dialect, FaultKind, Key, Limits, Rows, Scope, Session, Statement, Table};
 
+use super::context::unsupported;
 use super::until;
 use super::wait::SLOW;
 use crate::AdapterFor;
@@ -89,6 +90,21 @@ impl Sql {
             rows.extend(self.values("SELECT lockedby FROM {locks} ORDER BY lockedby").await?);
         }
         Ok(rows)
+    }
+
+    /// Keeps others from writing `table` until this session ends, as a backup does.
+    pub async fn block(mut self, table: &str) -> Result<Self> {
+        let (table, product) = (self.table(table), &self.session.server().product);
+        let statements = match product.split(' ').next() {
+            Some("PostgreSQL") => vec!["BEGIN".to_owned(), format!("LOCK {table} IN SHARE MODE")],
+            Some("MySQL" | "MariaDB") => vec![format!("LOCK TABLES {table} READ")],
+            Some("SQLite") => vec!["BEGIN IMMEDIATE".to_owned()],
+            _ => return unsupported("the suite cannot lock a table on this server"),
+        };
+        for statement in statements {
+            self.execute(&statement, &[]).await?;
+        }
+        Ok(self)
     }
 
     pub async fn until_no_rows(&mut self) -> Result<()> {

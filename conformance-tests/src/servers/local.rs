@@ -81,6 +81,23 @@ impl Local {
         Self::new(self.kind, self.admin_password.clone())?.launch(copy).await
     }
 
+    /// A pooler with no server of its own, for this one's accounts.
+    pub async fn pooler_for(&self, server_port: u16) -> Result<Arc<Self>> {
+        let prepare = move |local: &Self| {
+            let Self { folder, port, admin_password, .. } = local;
+            let options = Options::default();
+            Ok(vec![pgbouncer::program(
+                "transaction",
+                folder,
+                port.number,
+                server_port,
+                admin_password,
+                &options,
+            )?])
+        };
+        Self::new(self.kind, self.admin_password.clone())?.launch(prepare).await
+    }
+
     fn new(kind: Kind, admin_password: String) -> Result<Arc<Self>> {
         let (port, second_port, folder) = (Port::reserve()?, Port::reserve()?, Folder::new()?);
         let daemons = Mutex::default();

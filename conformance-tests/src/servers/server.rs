@@ -49,6 +49,12 @@ impl Server {
         Ok(Self::running(&format!("{}-standby", self.name), standby.await?))
     }
 
+    /// Starts a PgBouncer in transaction mode for this PostgreSQL server, which it reaches on `port`.
+    pub async fn pooler_for(&self, port: u16) -> Result<Self> {
+        let pooler = self.local().context("only a throwaway server has a pooler")?.pooler_for(port);
+        Ok(Self::running(&format!("{}-pooler", self.name), pooler.await?))
+    }
+
     /// The server that already runs at `url`, known by the URL's scheme alone.
     pub(super) fn outside(name: impl AsRef<str>, url: impl Into<String>) -> Self {
         let url = url.into();

@@ -139,6 +139,19 @@ async fn a_set_that_waits_with_a_name_in_hand_does_not_hold_up_an_index() -> Res
     Ok(())
 }
 
+/// A limit: PAUSE waits for every transaction, and one of them is the lock.
+#[tokio::test]
+async fn a_holder_keeps_a_transaction_open_for_as_long_as_it_holds() -> Result<()> {
+    let server = Server::start(POOLERS[0]).await?;
+    let database = server.empty_database().await?;
+    let mut observer = Observer::of(&database).await?;
+    let guard = dblock::connect(database.url()).await?.named("job").acquire().await?;
+    let open = "EXISTS (SELECT FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE 'ROLLBACK TO%')";
+    observer.until(open).await?;
+    guard.release().await?;
+    observer.until(&format!("NOT {open}")).await
+}
+
 #[tokio::test]
 async fn nothing_is_left_in_the_pool() -> Result<()> {
     const POOL_SIZE: usize = 3;

@@ -5,6 +5,7 @@ mod log;
 
 mod any_mix;
 mod config;
+mod edges;
 mod formats;
 mod loss;
 mod parsers;

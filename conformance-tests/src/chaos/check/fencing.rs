@@ -15,9 +15,7 @@ pub fn check_tokens(timeline: &Timeline, verdict: &mut Verdict) {
         match highest {
             Some((high, before)) if token < high => {
                 // A holder that has lost its lock can be the later one to note its grant.
-                let is_late_news = turn.asked < before.granted
-                    && (turn.checks.is_empty() || timeline.was_ousted(turn, before.granted));
-                if !is_late_news {
+                if !timeline.is_late_news(turn, before) {
                     let evidence = format!("{before} got {high}, and then {turn} got {token}");
                     verdict.fail(Property::TokensRise, evidence);
                 }

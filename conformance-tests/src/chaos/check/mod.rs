@@ -6,7 +6,9 @@ mod progress;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod verdicts;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use dblock::adapter::Capabilities;
 
 use self::timeline::Timeline;
 use super::crew::Crew;
-use super::history::{Event, Fault, Seconds, What};
+use super::history::{Event, Fault, Said, Seconds, What};
 use super::plan::Team;
 use crate::servers::Family;
 
@@ -33,6 +35,10 @@ pub struct Promises {
 }
 
 impl Promises {
+    pub fn without_hand_over(self) -> Self {
+        Self { outlasts_silence: false, ..self }
+    }
+
     pub fn of(crew: &Crew, can: Capabilities) -> Self {
         Self {
             window: if crew.cx.family() == Family::Postgres { 0.1 } else { 1.5 },
@@ -50,6 +56,7 @@ pub enum Property {
     NoLostWrite,
     NeverStuck,
     NothingLeft,
+    TrueVerdicts,
 }
 
 #[derive(Debug)]
@@ -68,6 +75,7 @@ impl fmt::Display for Violation {
 pub struct Figures {
     pub acquisitions: usize,
     pub faults: Vec<Fault>,
+    pub verdicts: BTreeMap<Said, usize>,
     pub cancelled: usize,
     pub writes: usize,
     pub fenced: usize,
@@ -95,6 +103,7 @@ pub fn check(events: &[Event], promises: Promises) -> Verdict {
     exclusion::check(&timeline, promises, &mut verdict);
     fencing::check_tokens(&timeline, &mut verdict);
     fencing::check_writes(events, &mut verdict);
+    verdicts::check(&timeline, &mut verdict);
     progress::check_delays(events, &timeline, promises, &mut verdict);
     progress::check_sweeps(events, &timeline, &mut verdict);
     for event in events {
@@ -104,7 +113,10 @@ pub fn check(events: &[Event], promises: Promises) -> Verdict {
             What::Cancelled => verdict.figures.cancelled += 1,
             What::Wrote(_) => verdict.figures.writes += 1,
             What::Fenced => verdict.figures.fenced += 1,
-            What::Refused(_) => verdict.fail(Property::NeverStuck, format!("{event:?}")),
+            What::SentAway { asked, .. } if timeline.may_be_read_only(*asked, event.at) => {}
+            What::SentAway { .. } | What::Refused(_) => {
+                verdict.fail(Property::NeverStuck, format!("{event:?}"))
+            }
             What::LeftBehind(what) => verdict.fail(Property::NothingLeft, what.clone()),
             _ => {}
         }

@@ -3,7 +3,7 @@
 
 use super::timeline::{Blow, Timeline};
 use super::{Promises, Property, SLACK, Verdict};
-use crate::chaos::history::{Event, Fault, Seconds, Target, What};
+use crate::chaos::history::{Event, Fault, Said, Seconds, Target, What};
 use crate::chaos::plan::TIMEOUT;
 
 /// A silent waiter can still be granted the lock until its wait in the server ends, a second later.
@@ -18,7 +18,13 @@ pub fn check_delays(
     let ends = events.iter().filter(|event| event.what == What::Ended);
     let mut spans = (ends.map(|event| (event.at, event.at)))
         .chain(timeline.turns.iter().map(|turn| (turn.granted, turn.until())))
-        .chain(timeline.blows.iter().flat_map(|blow| may_be_stuck(blow, promises)))
+        .chain(
+            timeline
+                .blows
+                .iter()
+                .filter(|blow| blow.fault != Fault::BlockedLog)
+                .flat_map(|blow| may_be_stuck(blow, promises)),
+        )
         .collect::<Vec<_>>();
     spans.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut free_since = spans.first().map_or(0.0, |span| span.0);
@@ -50,13 +56,14 @@ pub fn check_sweeps(events: &[Event], timeline: &Timeline, verdict: &mut Verdict
         let lately = sweep.at - RECOVERY - SLACK.as_secs_f64();
         let hit_it = |blow: &Blow| {
             // Any frozen process can keep a SQLite database locked.
-            (blow.fault == Fault::Freeze
-                || [Target::Process(writer), Target::Everyone].contains(&blow.target))
+            blow.fault != Fault::BlockedLog
+                && (blow.fault == Fault::Freeze
+                    || [Target::Process(writer), Target::Everyone].contains(&blow.target))
                 && blow.since <= sweep.at
                 && blow.until >= lately
         };
         let told_it = |event: &Event| {
-            matches!(event.what, What::NotReleased(_))
+            matches!(&event.what, What::Released(release) if release.said != Said::Held)
                 && event.pid == writer
                 && (lately..=sweep.at).contains(&event.at)
         };

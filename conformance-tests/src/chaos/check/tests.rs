@@ -1,8 +1,8 @@
 //! Made-up histories: each check fails on one, and passes its nearest innocent neighbour.
 
-use super::Property::{NeverStuck, NoLostWrite, NothingLeft, OneHolder, TokensRise};
+use super::Property::{NeverStuck, NoLostWrite, NothingLeft, OneHolder, TokensRise, TrueVerdicts};
 use super::*;
-use crate::chaos::history::Target;
+use crate::chaos::history::{Release, Target};
 
 const SESSION: Promises = Promises { window: 0.1, outlasts_silence: true, has_row_locks: false };
 const ROWS: Promises = Promises { has_row_locks: true, ..SESSION };
@@ -31,6 +31,11 @@ impl Story {
 
     fn token(&self, pid: u32, at: Seconds, token: u64) -> Self {
         self.grant(pid, at - 0.01, at, Some(token)).checks(pid, at, at)
+    }
+
+    fn release(&self, pid: u32, called: Seconds, said: Said) -> Self {
+        let release = Release { called, passed_check: true, said, error: None };
+        self.note(called + 0.01, pid, What::Released(release))
     }
 
     fn fault(&self, fault: Fault, pid: u32, since: Seconds, until: Seconds) -> Self {
@@ -157,8 +162,44 @@ fn whatever_is_left_is_caught() {
     let swept = story().note(20.0, 2, What::Swept(1));
     assert_eq!(swept.breaks(), [NothingLeft]);
     assert_eq!(swept.fault(Fault::Kill, 1, 19.0, 19.0).breaks(), []);
-    assert_eq!(swept.note(19.0, 1, What::NotReleased("no answer".into())).breaks(), []);
+    assert_eq!(swept.release(1, 19.0, Said::Unconfirmed).breaks(), []);
     assert_eq!(swept.fault(Fault::Freeze, 3, 16.0, 19.0).breaks(), []);
     assert_eq!(swept.fault(Fault::Kill, 3, 19.0, 19.0).breaks(), [NothingLeft]);
     assert_eq!(swept.fault(Fault::Cut, 1, 1.0, 1.0).breaks(), [NothingLeft]);
+}
+
+#[test]
+fn held_is_false_once_another_has_had_the_lock() {
+    let cut = story().turn(1, 1.0, 2.0).fault(Fault::Cut, 1, 2.0, 2.0);
+    let overtaken = cut.turn(2, 2.1, 2.2);
+    assert_eq!(overtaken.release(1, 2.3, Said::Held).breaks(), [TrueVerdicts]);
+    assert_eq!(overtaken.release(1, 2.3, Said::Lost).breaks(), []);
+    assert_eq!(overtaken.release(1, 2.05, Said::Held).breaks(), []);
+}
+
+#[test]
+fn held_is_false_on_a_read_only_server() {
+    let held = story().turn(1, 1.0, 2.0).release(1, 2.0, Said::Held);
+    assert_eq!(held.note(3.0, 0, What::WasReadOnly { since: 1.9 }).breaks(), [TrueVerdicts]);
+    assert_eq!(held.note(3.0, 0, What::WasReadOnly { since: 2.005 }).breaks(), []);
+}
+
+#[test]
+fn lost_and_unconfirmed_need_a_cause() {
+    for said in [Said::Lost, Said::Unconfirmed] {
+        let told = story().turn(1, 1.0, 2.0).release(1, 2.0, said);
+        assert_eq!(told.breaks(), [TrueVerdicts]);
+        assert_eq!(told.fault(Fault::Silence, 1, 1.5, 3.0).breaks(), []);
+        assert_eq!(told.fault(Fault::Silence, 2, 1.5, 3.0).breaks(), [TrueVerdicts]);
+        assert_eq!(told.fault(Fault::BlockedLog, 1, 1.5, 3.0).breaks(), [TrueVerdicts]);
+    }
+}
+
+#[test]
+fn a_blocked_log_excuses_no_delay_and_only_a_read_only_server_a_refusal() {
+    let blocked = story().turn(1, 1.0, 2.0).fault(Fault::BlockedLog, 1, 2.0, 8.0);
+    assert_eq!(blocked.turn(2, 8.0, 8.1).breaks(), [NeverStuck]);
+    let refused = story().note(1.0, 1, What::SentAway { asked: 0.9, why: "unsafe".into() });
+    assert_eq!(refused.breaks(), [NeverStuck]);
+    assert_eq!(refused.fault(Fault::ReadOnly, 0, 0.5, 2.0).breaks(), []);
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::chaos::history::{Event, Fault, Seconds, Target, What};
+use crate::chaos::history::{Event, Fault, Release, Said, Seconds, Target, What};
 
 pub struct Turn {
     pub pid: u32,
@@ -13,9 +13,21 @@ pub struct Turn {
     session: Option<String>,
     /// When its guard said that it held the lock. None, if the grant was lost at once.
     pub checks: Vec<Seconds>,
+    /// `None` if the guard was dropped, or its process killed.
+    pub release: Option<Release>,
+    /// When that release returned.
+    pub released: Seconds,
 }
 
 impl Turn {
+    pub fn has_session(&self) -> bool {
+        self.session.is_some()
+    }
+
+    pub fn was_told_held(&self) -> bool {
+        self.release.as_ref().is_some_and(|release| release.said == Said::Held)
+    }
+
     pub fn until(&self) -> Seconds {
         self.checks.last().copied().unwrap_or(self.granted)
     }
@@ -35,7 +47,7 @@ pub struct Blow {
 }
 
 impl Blow {
-    fn hits(&self, turn: &Turn) -> bool {
+    pub fn hits(&self, turn: &Turn) -> bool {
         match &self.target {
             Target::Process(pid) => *pid == turn.pid,
             Target::Session(id) => Some(id) == turn.session.as_ref(),
@@ -48,11 +60,14 @@ pub struct Timeline {
     /// In the order of their grants.
     pub turns: Vec<Turn>,
     pub blows: Vec<Blow>,
+    /// The spans in which the server surely refused writes.
+    pub read_only: Vec<(Seconds, Seconds)>,
 }
 
 impl Timeline {
     pub fn of(events: &[Event]) -> Self {
         let (mut turns, mut blows, mut latest) = (Vec::<Turn>::new(), Vec::new(), HashMap::new());
+        let mut read_only = Vec::new();
         for Event { at, pid, what } in events.iter().cloned() {
             match what {
                 What::Granted { asked, token, session } => {
@@ -64,11 +79,20 @@ impl Timeline {
                         token,
                         session,
                         checks: Vec::new(),
+                        release: None,
+                        released: at,
                     });
                 }
                 What::Holds => {
                     latest.get(&pid).into_iter().for_each(|&it| turns[it].checks.push(at))
                 }
+                What::Released(release) => {
+                    if let Some(&index) = latest.get(&pid) {
+                        turns[index].release = Some(release);
+                        turns[index].released = at;
+                    }
+                }
+                What::WasReadOnly { since } => read_only.push((since, at)),
                 What::Struck { fault, target, since } => {
                     blows.push(Blow { fault, target, since, until: at });
                 }
@@ -76,7 +100,7 @@ impl Timeline {
             }
         }
         turns.sort_by(|a, b| a.granted.total_cmp(&b.granted));
-        Self { turns, blows }
+        Self { turns, blows, read_only }
     }
 
     /// The turns in which a process believed that it held the lock.
@@ -93,6 +117,17 @@ impl Timeline {
                 && blow.until >= turn.asked
         };
         turn.session.is_some() && self.blows.iter().any(ends_it)
+    }
+
+    /// Whether `turn` may have had the lock before `earlier`, lost it, and noted its grant late.
+    pub fn is_late_news(&self, turn: &Turn, earlier: &Turn) -> bool {
+        turn.asked < earlier.granted
+            && (turn.checks.is_empty() || self.was_ousted(turn, earlier.granted))
+    }
+
+    pub fn may_be_read_only(&self, since: Seconds, until: Seconds) -> bool {
+        let mut spans = self.blows.iter().filter(|blow| blow.fault == Fault::ReadOnly);
+        spans.any(|blow| blow.since <= until && blow.until >= since)
     }
 
     pub fn is_cut_off(&self, turn: &Turn, at: Seconds) -> bool {

@@ -181,6 +181,10 @@ impl Session for FakeSession {
         Ok(self.call(&statement.sql, |state| state.run(statement)).await?.0)
     }
 
+    async fn cancel(self: Box<Self>, _: &Statement) {
+        self.line.act("cancel");
+    }
+
     async fn close(mut self: Box<Self>) {
         let _ = self.call("close", |_| Ok(())).await;
     }

@@ -1,0 +1,197 @@
+//! Servers that stop being the primary, or are not yet.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dblock::{Config, ErrorKind, Guard, Lock, Locker};
+use dblock_conformance::Relay;
+use dblock_conformance::servers::{Database, Options, Server};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+/// Only a test that is failing waits this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn locker(url: &str, change: impl FnOnce(&mut Config)) -> Result<Locker> {
+    let mut config = Config::new(url);
+    change(&mut config);
+    Ok(dblock::locker(&config)?)
+}
+
+fn kind<T>(outcome: dblock::Result<T>) -> Option<ErrorKind> {
+    outcome.err().map(|error| error.kind())
+}
+
+async fn until(what: &str, mut is_so: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let poll = async {
+        while !is_so().await? {
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    };
+    timeout(PATIENCE, poll).await.with_context(|| format!("waited in vain for {what}"))?
+}
+
+/// Returns once the lock has been found busy.
+async fn queue(lock: Lock) -> Result<JoinHandle<dblock::Result<Guard>>> {
+    let (news, mut is_busy) = mpsc::unbounded_channel();
+    let lock = lock.on_wait(move |_| _ = news.send(()));
+    let waiter = tokio::spawn(async move { lock.acquire().await });
+    is_busy.recv().await.context("the lock was not busy")?;
+    Ok(waiter)
+}
+
+async fn until_connections(relay: &Relay, more: usize) -> Result<()> {
+    let before = relay.connections();
+    until("the waiter to try again", async || Ok(relay.connections() >= before + more)).await
+}
+
+#[tokio::test]
+async fn a_mysql_that_is_made_read_only_is_lost_to_its_holders_and_waited_for() -> Result<()> {
+    for name in ["mariadb", "mysql8", "mysql9"] {
+        let server = Server::start(name).await?;
+        let database = server.empty_database().await?;
+        let relay = Relay::start(database.address().context("no address")?)?;
+        let (bare, reporting) =
+            (locker(database.url(), |it| it.no_report = true)?, locker(database.url(), |_| {})?);
+        let told = reporting.named("told").acquire().await?;
+        let untold = [bare.named("a").acquire().await?, reporting.named("b").acquire().await?];
+        let reckless = locker(database.url(), |it| it.allow_unsafe_server = true)?;
+        let accepted = reckless.named("c").acquire().await?;
+        bare.named("idle").run(async {}).await?;
+        let waiter =
+            queue(locker(&database.url_through(relay.port()), |_| {})?.named("told")).await?;
+
+        database.admin_sql("SET GLOBAL read_only = ON").await?;
+        for guard in untold {
+            ensure!(kind(guard.release().await) == Some(ErrorKind::Lost), "{name}");
+        }
+        let loss = timeout(PATIENCE, told.lost()).await?;
+        ensure!(
+            loss.message().contains("read-only") && told.safe_for() == Some(Duration::ZERO),
+            "{loss}"
+        );
+        ensure!(
+            kind(bare.named("idle").acquire().await) == Some(ErrorKind::UnsafeServer),
+            "{name}"
+        );
+        accepted.release().await?;
+        drop(told);
+        until_connections(&relay, 3).await?;
+        ensure!(!waiter.is_finished(), "{name}: {:?}", waiter.await);
+
+        database.admin_sql("SET GLOBAL read_only = OFF").await?;
+        waiter.await??.release().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_waiter_outlasts_an_account_that_is_out_of_connections() -> Result<()> {
+    let server = Server::start("mariadb").await?;
+    let database = server.empty_database().await?;
+    let relay = Relay::start(database.address().context("no address")?)?;
+    let limit = |count| format!("ALTER USER {} WITH MAX_USER_CONNECTIONS {count}", database.user());
+    database.admin_sql(&limit(2)).await?;
+    let guard = locker(database.url(), |_| {})?.named("job").acquire().await?;
+    let waiter = queue(locker(&database.url_through(relay.port()), |_| {})?.named("job")).await?;
+    database.admin_sql(&limit(1)).await?;
+    relay.cut();
+    until_connections(&relay, 3).await?;
+    database.admin_sql(&limit(0)).await?;
+    guard.release().await?;
+    Ok(waiter.await??.release().await?)
+}
+
+/// A primary with one database, and its standby.
+async fn pair() -> Result<(Server, Database, Server, Database)> {
+    let primary = Server::start("postgres18").await?;
+    let database = primary.empty_database().await?;
+    locker(database.url(), |_| {})?.named("job").with_token().run(async {}).await?;
+    let standby = primary.standby().await?;
+    let copy = database.on_port(standby.port().context("no port")?);
+    Ok((primary, database, standby, copy))
+}
+
+#[tokio::test]
+async fn a_waiter_that_comes_back_to_a_standby_waits_for_its_promotion() -> Result<()> {
+    let (_primary, database, _standby, copy) = pair().await?;
+    let relay = Relay::start(database.address().context("no address")?)?;
+    let _guard = locker(database.url(), |_| {})?.named("job").acquire().await?;
+    let waiter = queue(locker(&database.url_through(relay.port()), |_| {})?.named("job")).await?;
+    relay.redirect(copy.address().context("no address")?);
+    relay.cut();
+    until_connections(&relay, 3).await?;
+    ensure!(!waiter.is_finished(), "{:?}", waiter.await);
+    copy.admin_sql("SELECT pg_promote()").await?;
+    Ok(waiter.await??.release().await?)
+}
+
+/// A limit: nothing tells the old primary.
+#[tokio::test]
+async fn two_primaries_mean_two_holders_and_the_same_token() -> Result<()> {
+    let (_primary, database, _standby, copy) = pair().await?;
+    copy.admin_sql("SELECT pg_promote()").await?;
+    let first = locker(database.url(), |_| {})?.named("job").with_token().acquire().await?;
+    let second = locker(copy.url(), |_| {})?.named("job").with_token().acquire().await?;
+    ensure!(first.check().is_ok() && first.token() == second.token());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pooler_that_is_pointed_at_a_standby_later_is_refused() -> Result<()> {
+    let (primary, database, _standby, copy) = pair().await?;
+    let relay = Relay::start(database.address().context("no address")?)?;
+    let pooler = primary.pooler_for(relay.port()).await?;
+    let url = database.url_through(pooler.port().context("no port")?);
+    let _guard = locker(database.url(), |it| it.no_report = true)?.named("job").acquire().await?;
+    let lock = locker(&url, |it| it.no_report = true)?.named("job");
+    // This leaves an idle session that has seen the primary.
+    ensure!(lock.try_acquire().await?.is_none());
+    relay.redirect(copy.address().context("no address")?);
+    relay.cut();
+    let is_refused = async || match lock.try_acquire().await {
+        Ok(guard) => guard.map_or(Ok(false), |_| Err(anyhow::anyhow!("the standby granted it"))),
+        Err(error) => Ok(error.kind() == ErrorKind::UnsafeServer),
+    };
+    until("the refusal", is_refused).await
+}
+
+/// The token's commit waits for a replica that is not there.
+#[tokio::test]
+async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
+    let postgres =
+        ["ALTER SYSTEM SET synchronous_standby_names = 'gone'", "SELECT pg_reload_conf()"];
+    let mariadb = [
+        "SET GLOBAL rpl_semi_sync_master_timeout = 600000",
+        "SET GLOBAL rpl_semi_sync_master_enabled = ON",
+    ];
+    for (name, options, statements) in [
+        ("postgres18", Options::default(), postgres),
+        ("pgbouncer-transaction", Options::default(), postgres),
+        ("mariadb", Options::default().set("log-bin", "binlog"), mariadb),
+    ] {
+        let server = Server::start_with(name, options).await?;
+        let database = server.empty_database().await?;
+        let impatient =
+            locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
+        let lock = impatient.named("job").with_token().wait(Duration::ZERO);
+        lock.run(async {}).await?;
+        for statement in statements {
+            database.admin_sql(statement).await?;
+        }
+        // The setting takes a moment to reach every process.
+        let gives_up = async || Ok(kind(lock.run(async {}).await) == Some(ErrorKind::Unavailable));
+        until("a commit that does not return", gives_up).await.context(name)?;
+        impatient.close().await;
+        let bare = locker(database.url(), |it| it.no_report = true)?;
+        bare.named("job").wait(PATIENCE).run(async {}).await.context(name)?;
+        if name != "mariadb" {
+            let waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+            until("the commit to stop", async || Ok(database.admin_sql(waiting).await?.is_empty()))
+                .await?;
+        }
+    }
+    Ok(())
+}
