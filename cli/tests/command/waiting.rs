@@ -27,8 +27,8 @@ fn a_holder_is_named_as_soon_as_its_row_shows(scene: &Scene) -> Result<()> {
     let holder = scene.run("--liquibase", "echo $JAVA_OPTS; cat").holding()?;
     let mut waiter = scene.waiter("--wait 25s", "true")?;
     waiter.has_said("an unnamed holder")?;
-    let mark = holder.output().trim().replace("-Dliquibase.hostDescription=", "web-3#");
-    scene.sql(&format!("UPDATE DATABASECHANGELOGLOCK SET LOCKED = 1, LOCKEDBY = '{mark}'"))?;
+    let stamp = holder.output().trim().replace("-Dliquibase.hostDescription=", "web-3#");
+    scene.sql(&format!("UPDATE DATABASECHANGELOGLOCK SET LOCKED = 1, LOCKEDBY = '{stamp}'"))?;
     waiter.has_said("waiting for lock \"changelog\": held by web-3")
 }
 

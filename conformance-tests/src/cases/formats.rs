@@ -165,7 +165,7 @@ async fn a_named_row_has_the_documented_text(cx: &Context) -> Result<()> {
 async fn the_row_of_a_wrapped_liquibase_is_a_report(cx: &Context) -> Result<()> {
     let (changelog, mut sql) = (cx.changelog(), cx.sql().await?);
     let guard = changelog.lock()?.for_liquibase().acquire().await?;
-    let locked_by = format!("web-1#{} (10.0.0.7)", guard.host_description().context("no mark")?);
+    let locked_by = format!("web-1#{} (10.0.0.7)", guard.host_description().context("no stamp")?);
     ensure!(sql.liquibase_locks(&locked_by).await?, "the row should be left to Liquibase");
     ensure!(changelog.sole_holder().await?.tag == guard.tag());
     guard.abort().await?;

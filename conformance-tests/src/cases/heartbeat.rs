@@ -68,7 +68,7 @@ async fn the_longer_of_the_two_timeouts_counts(cx: &Context) -> Result<()> {
     try_join_all([("a", short, long), ("b", long, short)].map(takes_over)).await.map(drop)
 }
 
-/// Liquibase knows nothing of the column, so the last beat stays beside its own mark.
+/// Liquibase knows nothing of the column, so the last beat stays beside its own stamp.
 async fn a_beat_left_by_an_earlier_run_does_not_count(cx: &Context) -> Result<()> {
     let mut sql = cx.sql().await?;
     beating(cx).finds_it_free().await?;

@@ -11,7 +11,7 @@ use crate::servers::Family;
 
 cases![
     a_foreign_row_is_waited_for,
-    a_mark_of_an_unknown_version_is_foreign,
+    a_stamp_of_an_unknown_version_is_foreign,
     a_foreign_row_can_be_ignored,
     a_row_is_judged_by_the_key_that_it_names,
     a_session_holder_outlives_its_row,
@@ -37,7 +37,7 @@ async fn a_foreign_row_is_waited_for(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn a_mark_of_an_unknown_version_is_foreign(cx: &Context) -> Result<()> {
+async fn a_stamp_of_an_unknown_version_is_foreign(cx: &Context) -> Result<()> {
     let mut sql = cx.sql().await?;
     let guard = cx.changelog().acquire().await?;
     let ours = sql.rows().await?.concat();
