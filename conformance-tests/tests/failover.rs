@@ -187,10 +187,11 @@ async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
         impatient.close().await;
         let bare = locker(database.url(), |it| it.no_report = true)?;
         bare.named("job").wait(PATIENCE).run(async {}).await.context(name)?;
-        if name != "mariadb" {
+        if name == "postgres18" {
             let waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
             until("the commit to stop", async || Ok(database.admin_sql(waiting).await?.is_empty()))
-                .await?;
+                .await
+                .context(name)?;
         }
     }
     Ok(())

@@ -152,11 +152,6 @@ impl Pooled {
         })
     }
 
-    /// The connection that row statements go to, where that is not the first.
-    pub fn into_second(self) -> Option<Wire> {
-        self.second.filter(|_| self.held > 0)
-    }
-
     pub async fn close(self) {
         if let Some(second) = self.second {
             second.close().await;

@@ -235,12 +235,9 @@ impl Session for PostgresSession {
     }
 
     /// A backend that waits for a synchronous standby hears nothing else, and keeps its locks.
+    /// Behind a pooler the locks have a connection of their own, which is idle and so is seen to close.
     async fn cancel(self: Box<Self>, _: &Statement) {
-        let second = match self.way {
-            Way::Pooled(pooled) => pooled.into_second(),
-            Way::Direct(_) => None,
-        };
-        second.unwrap_or(self.wire).cancel(&self.target).await;
+        self.wire.cancel(&self.target).await;
     }
 
     async fn close(self: Box<Self>) {

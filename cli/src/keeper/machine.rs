@@ -171,10 +171,8 @@ impl Machine {
         actions: &mut Vec<Action>,
     ) -> State {
         if facts.is_lost {
-            let state = self.start_stopping(Duration::MAX, Some(Ending::Killed), facts, actions);
-            // After the signals, so that nothing can delay them.
             actions.push(Action::ReportLoss);
-            return state;
+            return self.start_stopping(Duration::MAX, Some(Ending::Killed), facts, actions);
         }
         match event {
             Event::Admit(group) => {

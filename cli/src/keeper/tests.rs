@@ -274,7 +274,7 @@ fn a_lapse_and_a_failure_ask_first_and_a_lock_that_is_gone_does_not() {
         (Lock::Held, Event::SupervisorGone, Action::Kill(group)),
     ] {
         let mut world = running(Nature::Stubborn).with(|world| world.lock = lock);
-        assert_eq!(world.machine.step(event, world.facts())[0], first);
+        assert_eq!(world.machine.step(event, world.facts()).last(), Some(&first));
     }
 }
 

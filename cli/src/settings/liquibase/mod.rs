@@ -7,18 +7,12 @@ use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub use self::sources::is_launcher;
 use self::sources::{Entry, Properties, Sources, read_properties};
 use crate::output::failure::Failure;
 use crate::settings::layers::{Given, Layer, bad_value, is_true};
 
 pub const DRIVER_FILE: &str = "driverPropertiesFile";
-
-pub fn is_launcher(command: &[OsString]) -> bool {
-    command
-        .first()
-        .and_then(|program| Path::new(program).file_stem())
-        .is_some_and(|name| name == "liquibase")
-}
 
 pub struct Liquibase {
     pub sources: Sources,

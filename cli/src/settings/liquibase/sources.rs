@@ -14,6 +14,13 @@ use crate::settings::layers::Given;
 
 pub type Properties = BTreeMap<String, String>;
 
+pub fn is_launcher(command: &[OsString]) -> bool {
+    command
+        .first()
+        .and_then(|program| Path::new(program).file_stem())
+        .is_some_and(|name| name == "liquibase")
+}
+
 pub struct Entry {
     /// The full keys that it can stand for, without case or punctuation.
     keys: Vec<String>,
@@ -42,7 +49,7 @@ impl Sources {
     pub fn read(command: &[OsString]) -> Result<Self, Failure> {
         let words =
             command.iter().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>();
-        let is_launcher = super::is_launcher(command);
+        let is_launcher = is_launcher(command);
         let mut entries = flags(&words, is_launcher);
         for name in ["JAVA_OPTS", "JAVA_TOOL_OPTIONS"] {
             let options = std::env::var(name).unwrap_or_default();

@@ -1,0 +1,13 @@
+CREATE TABLE public.databasechangeloglock ( id integer NOT NULL, locked boolean NOT NULL, lockgranted timestamp without time zone, lockedby character varying(255) );
+CREATE TABLE public.dblock_locks ( lock_id character varying(64) NOT NULL, slot character varying(32) NOT NULL, lock_name character varying(200) NOT NULL, lockedby character varying(255) NOT NULL, heartbeat character varying(255), expires_ms bigint );
+CREATE TABLE public.dblock_tokens ( lock_id character varying(64) NOT NULL, token bigint NOT NULL );
+INSERT INTO public.databasechangeloglock VALUES (1, true, '2026-12-26 16:16:36.343305', 'deploy@web-3#dblock:1:b244b2bb51894b14:1798301796:17463:t:session:x:17466:-1497367772,-977423767');
+INSERT INTO public.dblock_locks VALUES ('a3749d0f485dbed25bcd639eb828bcb1b7ff0f297e06b055759d80c828ba7115', '1', 'beating', 'deploy@web-3#dblock:1:00ff244b6ba89bf9:1798301796:17468:t:table:3000', '00ff244b6ba89bf9:1', NULL);
+INSERT INTO public.dblock_locks VALUES ('1ef001c44773ada34af4534af34dfedffb7f112e831b0572b0998b6b3e167cca', '1', 'leased', 'deploy@web-3#dblock:1:e05ce62176ca4704:1798301796:17473:t:lease', NULL, 1798301801398);
+INSERT INTO public.dblock_locks VALUES ('a116c9ed46d6207734a43317d30fd88f52ac8634c37d904bbf4e41d865f90475', '1', 'plain', 'deploy@web-3#dblock:1:f3697f40449ac5c9:1798301796:17478:t:table', NULL, NULL);
+INSERT INTO public.dblock_locks VALUES ('3f3af1ecebbd1410ab417ec0d27bbfcb5d340e177ae159b59fc8626c2dfd9175', '1', 'session', 'deploy@web-3#dblock:1:85096fc4a2396484:1798301796:17483:t:session:x:17486:4556219972908291088', NULL, NULL);
+INSERT INTO public.dblock_locks VALUES ('3b478a0a3fc655df9df052728812851b6b22ddf49daa1130ff37eafed057414f', '3', 'slots', 'deploy@web-3#dblock:1:cea3680c012b4a8c:1798301796:17488:t:session:n:17491:2782015679963884037', NULL, NULL);
+INSERT INTO public.dblock_tokens VALUES ('3f3af1ecebbd1410ab417ec0d27bbfcb5d340e177ae159b59fc8626c2dfd9175', 3);
+ALTER TABLE ONLY public.databasechangeloglock ADD CONSTRAINT databasechangeloglock_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.dblock_locks ADD CONSTRAINT dblock_locks_pkey PRIMARY KEY (lock_id, slot);
+ALTER TABLE ONLY public.dblock_tokens ADD CONSTRAINT dblock_tokens_pkey PRIMARY KEY (lock_id);
