@@ -1,16 +1,23 @@
 //! Work that creates a schema can change the next session's default schema, and with it the
 //! changelog lock's key and the place of every table.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
 
-use crate::harness::{Context, Way, require};
+use anyhow::{Result, ensure};
+use dblock::ErrorKind;
+
+use crate::harness::{Context, Way, failure, require};
 use crate::servers::Family;
 
 cases![
     a_holder_from_before_keeps_others_out,
     a_waiter_from_before_is_kept_out,
     a_row_holder_that_reconnects_finds_its_row,
+    a_row_in_another_schema_is_named,
+    a_locker_outlasts_its_default_schema,
     tokens_go_on_rising,
+    paths_that_start_with_the_same_missing_schema_stay_apart,
+    a_changed_search_path_is_another_changelog_lock,
     other_schemas_on_the_path_keep_their_own_session_locks,
     different_table_schemas_do_not_exclude_row_locks,
 ];
@@ -47,12 +54,16 @@ async fn a_holder_from_before_keeps_others_out(cx: &Context) -> Result<()> {
 async fn a_waiter_from_before_is_kept_out(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
     for contender in cx.every_way() {
-        // Its idle session still has the old default schema.
-        let earlier = contender.lock()?;
-        earlier.acquire().await?.release().await?;
+        // Their idle sessions still have the old default schema.
+        let earlier = [contender.by(Way::Session).lock()?, contender.by(Way::Table).lock()?];
+        for lock in &earlier {
+            lock.acquire().await?.release().await?;
+        }
         move_default_schema(cx).await?;
         let guard = contender.acquire().await?;
-        ensure!(earlier.try_acquire().await?.is_none(), "two holders of {contender}");
+        for lock in &earlier {
+            ensure!(lock.try_acquire().await?.is_none(), "two holders of {contender}");
+        }
         guard.release().await?;
         move_it_back(cx).await?;
     }
@@ -68,6 +79,62 @@ async fn a_row_holder_that_reconnects_finds_its_row(cx: &Context) -> Result<()> 
     guard.release().await?;
     ensure!(sql.rows().await?.is_empty());
     Ok(())
+}
+
+async fn a_row_in_another_schema_is_named(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let job = cx.named("job");
+    let guard = job.by(Way::Table).acquire().await?;
+    move_default_schema(cx).await?;
+    let busy = job.finds_it_busy().await?;
+    ensure!(busy.holders()[0].tag == guard.tag() && busy.to_string().contains("\"public\""));
+
+    let mut blocker = cx.direct().await?;
+    blocker.execute("BEGIN", &[]).await?;
+    blocker.execute("LOCK public.dblock_locks", &[]).await?;
+    let attempt = job.timeout(Duration::from_secs(12)).lock()?.try_acquire().await;
+    let blocked = failure(ErrorKind::Unavailable, attempt)?.to_string();
+    ensure!(blocked.contains(r#""public"."dblock_locks" is blocked"#), "{blocked}");
+    blocker.session.close().await;
+
+    job.set("schema", "public").lock()?.force_clear().await?;
+    job.finds_it_free().await
+}
+
+async fn a_locker_outlasts_its_default_schema(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    for contender in cx.every_way() {
+        move_default_schema(cx).await?;
+        let lock = contender.lock()?;
+        lock.run(async {}).await?;
+        move_it_back(cx).await?;
+        lock.run(async {}).await?;
+    }
+    Ok(())
+}
+
+/// Behind a pooler, the setting reaches only new server sessions.
+async fn set_search_path(cx: &Context, path: &str) -> Result<()> {
+    require(!cx.server.is_pooled(), "a pooler keeps its sessions' settings")?;
+    cx.database.sql(&format!("ALTER ROLE CURRENT_USER SET search_path = {path}")).await.map(drop)
+}
+
+async fn paths_that_start_with_the_same_missing_schema_stay_apart(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    cx.database.sql("CREATE SCHEMA tenant").await?;
+    let _in_public = cx.changelog().acquire().await?;
+    set_search_path(cx, r#""$user", tenant"#).await?;
+    cx.changelog().finds_it_free().await
+}
+
+/// A limit, and the setting that closes it.
+async fn a_changed_search_path_is_another_changelog_lock(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let _in_public = cx.changelog().acquire().await?;
+    cx.database.sql("CREATE SCHEMA app").await?;
+    set_search_path(cx, "app, public").await?;
+    cx.changelog().finds_it_free().await?;
+    cx.changelog().set("schema", "public").finds_it_busy().await.map(drop)
 }
 
 async fn tokens_go_on_rising(cx: &Context) -> Result<()> {

@@ -19,6 +19,7 @@ cases![
     a_writer_that_gives_up_lets_readers_in_again,
     a_dead_holder_blocks_neither_reader_nor_writer,
     a_reader_removes_the_rows_of_dead_readers,
+    clear_removes_them_beside_a_live_reader,
     readers_and_row_locks_keep_apart,
 ];
 
@@ -116,6 +117,17 @@ async fn a_dead_holder_blocks_neither_reader_nor_writer(cx: &Context) -> Result<
     let writing = writer.acquire().await?;
     ensure!(writer.sole_holder().await?.tag == writing.tag());
     Ok(())
+}
+
+async fn clear_removes_them_beside_a_live_reader(cx: &Context) -> Result<()> {
+    let (reader, writer) = reader_and_writer(cx).await?;
+    let live = reader.acquire().await?;
+    Process::holding(&reader).await?.kill().await?;
+    let is_dead = async || Ok(writer.status().await?.iter().any(|it| it.state == State::Stale));
+    until("its session to end", is_dead).await?;
+    let cleared = writer.lock()?.clear().await?;
+    ensure!(cleared.removed.len() == 1 && cleared.remaining.len() == 1, "{cleared:?}");
+    Ok(live.release().await?)
 }
 
 async fn a_reader_removes_the_rows_of_dead_readers(cx: &Context) -> Result<()> {

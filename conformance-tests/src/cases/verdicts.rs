@@ -63,7 +63,8 @@ async fn silence_is_unconfirmed(cx: &Context) -> Result<()> {
         relay.silence();
         let is_in_flight = async || Ok(tally.unanswered() > 0);
         until("a renewal to be in flight", is_in_flight).await?;
-        failure(ErrorKind::Unavailable, soon("the verdict", guard.release()).await?)?;
+        let error = failure(ErrorKind::Unavailable, soon("the verdict", guard.release()).await?)?;
+        ensure!(error.remedy().is_some() == (way == Way::Table), "only a plain row can stick");
         // The release goes on.
         relay.restore();
         job.finds_it_free().await

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::adapter::{Fault, FaultKind, Key};
-use crate::model::holder::{Holder, State};
+use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
 use crate::model::settings::Settings;
 use crate::model::strategy::Strategy;
@@ -48,6 +48,9 @@ pub(crate) async fn clear(
         }
         for row in &rows {
             remove(session, &mut rule, &store, row, force).await?;
+        }
+        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale) {
+            rule.remove_dead_readers(session, &store, &rows).await?;
         }
         let after = holders::of_lock(session, name, settings.reports()).await?;
         let is_gone = |old: &Holder| {

@@ -15,6 +15,8 @@ use super::tenure::Tenure;
 use super::verdict::{self, Progress, Verdict};
 use crate::adapter::Fault;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::plan::Plan;
+use crate::model::remedy::{Remedy, RemedyPart};
 use crate::rows::stamp::Stamp;
 use crate::session::calls::bounded;
 use crate::session::log;
@@ -101,6 +103,7 @@ pub(super) async fn hold(
         released,
         last_answer: acquisition.loan.last_answer.clone(),
         statement_limit: pool.settings.timing.statement_limit(),
+        if_row_sticks: term.is_none().then(|| remedy_for_stuck_row(&plan)),
     };
     let mut holder = Holder { strategy, acquisition, tenure: &tenure, stamp: &stamp, extensions };
     let talk_to_server = async {
@@ -220,6 +223,14 @@ fn record(tenure: &Tenure, proof: Proof) -> Result<(), Fault> {
         Proof::Unknown(fault) => return Err(fault),
     }
     Ok(())
+}
+
+fn remedy_for_stuck_row(plan: &Plan) -> Remedy {
+    let name = plan.names[0].as_str();
+    Remedy::new("its row may be left, and does not expire: look with ")
+        .part(RemedyPart::Status(name.to_owned()))
+        .text(", and remove it with ")
+        .part(RemedyPart::ForceClear(name.to_owned()))
 }
 
 fn log_in_hold(stamp: &Stamp, event: impl FnOnce() + Send + 'static, level: Level) {

@@ -28,20 +28,24 @@ impl Lookout {
         Self { observer, last_look: None, may_read_rows }
     }
 
-    pub async fn tell_observer(&mut self, acquisition: &mut Acquisition, index: usize) {
+    pub async fn tell_observer(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) {
+        let name = &acquisition.plan.names[blocked.index];
         match self.last_look {
-            None => log::debug(format!("lock {} is busy; waiting", acquisition.plan.names[index])),
+            None => log::debug(format!("lock {name} is busy; waiting")),
             Some(last) if last.elapsed() < LOOK_INTERVAL => return,
             Some(_) => {}
         }
         self.last_look = Some(Instant::now());
         if let Some(observer) = self.observer.clone() {
-            observer.send_replace(self.look(acquisition, index).await);
+            observer.send_replace(self.look(acquisition, blocked).await);
         }
     }
 
-    async fn look(&mut self, acquisition: &mut Acquisition, index: usize) -> Vec<Holder> {
-        let (name, until) = (&acquisition.plan.names[index], Instant::now() + OVERTIME);
+    async fn look(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) -> Vec<Holder> {
+        if let Some(Obstacle::Elsewhere { holder, .. }) = &blocked.row {
+            return vec![Holder::clone(holder)];
+        }
+        let (name, until) = (&acquisition.plan.names[blocked.index], Instant::now() + OVERTIME);
         let Ok(session) = acquisition.loan.current() else { return Vec::new() };
         loop {
             match timeout_at(until, holders::of_lock(session, name, self.may_read_rows)).await {
@@ -63,7 +67,7 @@ impl Lookout {
         blocked: Blocked,
         deadline: Deadline,
     ) -> Error {
-        let holders = self.look(acquisition, blocked.index).await;
+        let holders = self.look(acquisition, &blocked).await;
         let name = &acquisition.plan.names[blocked.index];
         let clear = RemedyPart::ForceClear(name.as_str().to_owned());
         let has_heartbeat = holders.iter().any(|holder| holder.strategy == Setting::Table);
@@ -86,11 +90,11 @@ impl Lookout {
                     .part(clear)
                     .text(" removes the row")
             }
-            Some(Obstacle::Elsewhere(table)) => {
-                Remedy::new(format!("it has a row in {table}, which is on the search path too. "))
-                    .text("If that is another lock, name this one's schema with ")
-                    .setting("schema")
-            }
+            Some(Obstacle::Elsewhere { schema, .. }) => Remedy::new(format!(
+                "the row is in schema {schema:?}, which is on the search path too. Give that as "
+            ))
+            .setting("schema")
+            .text(" to see or clear the row; if it is another lock's, give this lock's own schema"),
             Some(Obstacle::Live) if has_heartbeat => {
                 Remedy::new("a dead holder's row is taken over only by a ")
                     .setting("wait")

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use super::tenure::Tenure;
 use crate::adapter::Fault;
 use crate::model::error::{Error, ErrorKind};
+use crate::model::remedy::Remedy;
 use crate::session::calls::{LastAnswer, no_answer};
 
 /// How long a release waits on a server that says nothing. It then goes on in the background.
@@ -30,11 +31,13 @@ pub(super) struct Progress {
     pub last_answer: LastAnswer,
     /// How long the server lets a row statement be held up before it answers with an error.
     pub statement_limit: Duration,
+    /// For a lock that does not free itself.
+    pub if_row_sticks: Option<Remedy>,
 }
 
 /// Follows a release for as long as the server keeps answering.
 pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
-    let Progress { proved, released, last_answer, statement_limit } = progress;
+    let Progress { proved, released, last_answer, statement_limit, if_row_sticks } = progress;
     let proof = unless_silent(proved, &last_answer, SILENCE).await;
     if let Some(loss) = tenure.loss() {
         let _ = unless_silent(released, &last_answer, SILENCE).await;
@@ -43,7 +46,11 @@ pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
     let label = &tenure.label;
     if let Err(fault) = proof {
         let message = format!("the release of {label} was not confirmed: {fault}");
-        return Verdict::Unconfirmed(Error::new(ErrorKind::Unavailable, message));
+        let error = Error::new(ErrorKind::Unavailable, message);
+        return Verdict::Unconfirmed(match if_row_sticks {
+            Some(remedy) => error.with_remedy(remedy),
+            None => error,
+        });
     }
     let released = unless_silent(released, &last_answer, statement_limit + SILENCE).await;
     let explain = |fault| {

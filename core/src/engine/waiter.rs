@@ -82,17 +82,14 @@ impl Waiter {
                 Ok(Step::Blocked(blocked)) => {
                     self.is_waiting = true;
                     self.held_up_by = None;
-                    self.lookout.tell_observer(&mut self.acquisition, blocked.index).await;
+                    self.lookout.tell_observer(&mut self.acquisition, &blocked).await;
                     // A busy key has been waited for in the server.
                     if blocked.row.is_none() {
                         continue;
                     }
                 }
                 // What an idle session knows of the server may be out of date.
-                Err(fault)
-                    if was_reused
-                        && (fault.kind == FaultKind::Disconnected || fault.is_of_a_replica()) =>
-                {
+                Err(fault) if was_reused && fault.kind != FaultKind::Contended => {
                     self.reconnect().await;
                     continue;
                 }

@@ -6,11 +6,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::layout::{self, Expect, Freshness, NewRow, Row};
 use super::own::{OwnRow, OwnRows};
 use super::rule::{Outcome, RowRule};
-use super::sql;
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
-use crate::adapter::{Fault, FaultKind};
-use crate::model::holder::Mode;
+use super::{holders, sql};
+use crate::adapter::{Fault, FaultKind, Table};
+use crate::model::holder::{Holder, Mode};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
@@ -24,8 +24,11 @@ pub(crate) enum Obstacle {
     Foreign,
     /// The sessions of a dead run.
     Orphans(Fault),
-    /// A row in this table, which is in another schema of the search path.
-    Elsewhere(String),
+    /// A row in another schema of the search path.
+    Elsewhere {
+        schema: String,
+        holder: Box<Holder>,
+    },
 }
 
 enum Way {
@@ -200,51 +203,46 @@ impl Claim {
 
     /// Applies the row rule to the same table in another schema of the search path, where a holder
     /// from before the default schema moved has its rows. Gives the index of the name that is busy.
-    pub async fn look_in_schema(
+    pub async fn look_in_table(
         &mut self,
         session: &mut BoundedSession,
-        schema: &str,
+        table: &Table,
         slots: &[u32],
     ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        let plan = self.plan.clone();
-        let table = Store::of(session, &plan.names[0]).in_schema(schema).table;
-        if !sql::exists(session, &table).await? {
+        if !sql::exists(session, table).await? {
             return Ok(None);
         }
+        let plan = self.plan.clone();
         for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
-            let store = Store::of(session, name).in_schema(schema);
-            match self.is_busy_in(session, &store, &self.slot_text(slot)).await {
-                Ok(false) => {}
-                Ok(true) => {
-                    return Ok(Some((index, Obstacle::Elsewhere(session.dialect.qualify(&table)))));
-                }
-                // Then it was never this account's table.
-                Err(fault) if fault.is_refusal_to_write() => return Ok(None),
-                Err(fault) => return Err(fault),
+            let store = Store::of(session, name).in_schema(&table.schema);
+            if let Some(row) = self.row_in_the_way(session, &store, &self.slot_text(slot)).await? {
+                let holder = Box::new(holders::describe(name, &row));
+                let schema = table.schema.clone();
+                return Ok(Some((index, Obstacle::Elsewhere { schema, holder })));
             }
         }
         Ok(None)
     }
 
-    async fn is_busy_in(
+    async fn row_in_the_way(
         &mut self,
         session: &mut BoundedSession,
         store: &Store,
         slot: &str,
-    ) -> Result<bool, Fault> {
+    ) -> Result<Option<Row>, Fault> {
         let has_key = !session.held().is_empty();
-        for row in store.read(session).await?.iter().filter(|row| row.conflicts_with(slot)) {
+        for row in store.read(session).await?.into_iter().filter(|row| row.conflicts_with(slot)) {
             // Stock Liquibase's row there is about that schema.
             let Some(stamp) = row.stamp() else { continue };
-            match self.rule.remove_if_dead(session, store, row).await? {
+            match self.rule.remove_if_dead(session, store, &row).await? {
                 Outcome::Removed => {}
                 // Between two session locks the keys have decided.
                 Outcome::Live | Outcome::Changed if has_key && stamp.is_report() => {}
                 Outcome::Foreign if self.settings.config.ignore_table_lock => {}
-                _ => return Ok(true),
+                _ => return Ok(Some(row)),
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// Starts the clock on the heartbeats of the names after `index`. Watched one after another,

@@ -1,6 +1,7 @@
 //! Logging from dblock's thread. A subscriber may block, as on a full pipe, and that must not delay
 //! a ping. So that thread never calls one: it hands its events to a second thread.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -33,7 +34,12 @@ struct Destination {
 impl LogThread {
     pub fn start() -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
-        let serve = move || queue.into_iter().for_each(|job| job());
+        let serve = move || {
+            for job in queue {
+                // A subscriber's panic must not end the thread that closes its spans.
+                let _ = catch_unwind(AssertUnwindSafe(job));
+            }
+        };
         std::thread::Builder::new().name("dblock-log".into()).spawn(serve)?;
         Ok(Self { jobs, backlog: Arc::default() })
     }
@@ -78,8 +84,8 @@ pub(crate) fn defer(level: Level, event: impl FnOnce() + Send + 'static) {
     }
     thread.backlog.fetch_add(1, Ordering::Relaxed);
     let _ = thread.jobs.send(Box::new(move || {
-        dispatcher::with_default(&destination.dispatch, || destination.span.in_scope(event));
         destination.thread.backlog.fetch_sub(1, Ordering::Relaxed);
+        dispatcher::with_default(&destination.dispatch, || destination.span.in_scope(event));
     }));
 }
 

@@ -48,11 +48,6 @@ impl SearchPath {
         }
     }
 
-    /// Where the tables may have been before.
-    pub fn later_table_schemas(&self) -> Vec<String> {
-        if self.moves_tables { self.later.clone() } else { Vec::new() }
-    }
-
     /// Where the tables may have been before, or may be by now.
     pub fn other_table_schemas(&self) -> Vec<String> {
         if self.moves_tables { [&self.earlier[..], &self.later].concat() } else { Vec::new() }

@@ -5,18 +5,26 @@ use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
 use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::store::Store;
 use crate::rows::{sql, tokens};
 use crate::session::bounded::BoundedSession;
 
-pub(super) async fn look_in_schemas(
+/// Claimants on either side of a moved default schema each write a row and then look for the
+/// other's, so at least one of them steps back.
+pub(super) async fn look_in_other_schemas(
     claim: &mut Claim,
     session: &mut BoundedSession,
-    schemas: Vec<String>,
+    plan: &Plan,
     slots: &[u32],
 ) -> Result<Option<(usize, Obstacle)>, Fault> {
-    for schema in schemas {
-        if let Some(blocked) = claim.look_in_schema(session, &schema, slots).await? {
-            return Ok(Some(blocked));
+    for schema in session.search_path.other_table_schemas() {
+        let table = Store::of(session, &plan.names[0]).in_schema(&schema).table;
+        match claim.look_in_table(session, &table, slots).await {
+            Ok(None) => {}
+            Ok(blocked) => return Ok(blocked),
+            // Then it was never this account's table.
+            Err(fault) if fault.is_refusal_to_write() => {}
+            Err(fault) => return Err(explain(session, &table, fault, |remedy| remedy)),
         }
     }
     Ok(None)

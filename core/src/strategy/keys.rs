@@ -97,7 +97,8 @@ impl HeldKeys {
 }
 
 /// The key has the default schema in it, and the work may create one that comes earlier in the
-/// search path. The next claimant would ask for that schema's key, so those are taken too.
+/// search path. The next claimant would ask for that schema's key, so those are taken too:
+/// shared, since holders with different default schemas are no rivals until then.
 async fn changelog(
     session: &mut BoundedSession,
     name: &Name,
@@ -108,7 +109,8 @@ async fn changelog(
     }
     for schema in session.search_path.earlier.clone() {
         let key = session.dialect.changelog_key(&Scope { schema, ..session.scope.clone() });
-        let lock = NativeLock::exclusive(key);
+        let can_share = session.server().capabilities.shared;
+        let lock = if can_share { NativeLock::shared(key) } else { NativeLock::exclusive(key) };
         if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
             continue;
         }

@@ -96,8 +96,7 @@ impl<K: RowKind> RowLock<K> {
                 }
             }
         }
-        let schemas = session.search_path.other_table_schemas();
-        attempt::look_in_schemas(claim, session, schemas, &vec![1; plan.names.len()]).await
+        attempt::look_in_other_schemas(claim, session, plan, &vec![1; plan.names.len()]).await
     }
 }
 

@@ -52,9 +52,7 @@ impl SessionLock {
                 Err(fault) => self.go_on_without_row(session, &store, fault)?,
             }
         }
-        // The keys cover the schemas that are yet to be created.
-        let schemas = session.search_path.later_table_schemas();
-        attempt::look_in_schemas(claim, session, schemas, slots).await
+        attempt::look_in_other_schemas(claim, session, plan, slots).await
     }
 
     /// Only the changelog lock needs its row, since stock Liquibase sees nothing else.
