@@ -8,7 +8,8 @@ use std::fs::File;
 use std::os::unix::net::UnixStream;
 
 use dblock::Strategy;
-use nix::sys::prctl::set_child_subreaper;
+use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
+use nix::sys::signal::Signal::SIGCONT;
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::keeper::driver;
@@ -55,6 +56,8 @@ pub fn run(settings: &Settings) -> Outcome {
         ForkResult::Child => {
             drop((channel, signals));
             setsid()?;
+            // A keeper that is stopped must wake to do the work of a supervisor that has died.
+            set_pdeathsig(SIGCONT)?;
             dup2_stdin(&null).and(dup2_stdout(&null))?;
             driver::keep(settings, supervisor, keepers_channel);
             Ok(0)

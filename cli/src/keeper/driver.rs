@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::machine::{Action, Event, Facts, Machine};
 use super::protocol::{Ending, Order, Report, Sighting, line};
 use crate::output::failure::{Failure, LOST};
-use crate::output::stderr;
+use crate::output::{advice, stderr};
 use crate::process::group::Group;
 use crate::process::limits;
 use crate::settings::Settings;
@@ -220,7 +220,7 @@ impl<'a> Keeper<'a> {
             }
             Answer::Released(outcome) => {
                 if let Err(unconfirmed) = outcome {
-                    tracing::warn!("{unconfirmed}");
+                    tracing::warn!("{}", advice::explain(&unconfirmed));
                     self.time_to_close = self.time_to_close_in_silence();
                 }
                 self.send(Report::Released);

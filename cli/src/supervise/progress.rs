@@ -1,8 +1,10 @@
 //! Says who holds the lock while a run waits: a live line on a terminal, an occasional one in a log.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::keeper::protocol::Sighting;
@@ -25,13 +27,29 @@ impl WaitDisplay {
         let is_news = *is_named && !std::mem::replace(&mut self.has_named, true);
         // From the background, a live line would be drawn over the shell's prompt.
         if can_redraw && tcgetpgrp(std::io::stderr()) == Ok(getpgrp()) {
-            self.live.get_or_insert_with(spinner).set_message(printable(line));
+            if has_room() {
+                self.live.get_or_insert_with(spinner).set_message(printable(line));
+            }
         } else if is_news || self.logged.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
             self.logged = Some(Instant::now());
             return Some(format!("dblock: {line}"));
         }
         None
     }
+}
+
+impl Drop for WaitDisplay {
+    fn drop(&mut self) {
+        if let Some(live) = self.live.as_ref().filter(|_| !has_room()) {
+            live.set_draw_target(ProgressDrawTarget::hidden());
+        }
+    }
+}
+
+/// A write to a terminal that Ctrl-S has paused would stop the supervisor.
+fn has_room() -> bool {
+    let stderr = std::io::stderr();
+    poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
 }
 
 fn spinner() -> ProgressBar {

@@ -21,14 +21,14 @@ impl Signals {
     pub fn block() -> nix::Result<Self> {
         let mut watched =
             FATAL.into_iter().chain([SIGTSTP, SIGCONT, SIGWINCH, SIGCHLD]).collect::<SigSet>();
-        // Taking the terminal back from the background raises SIGTTOU, unless it is blocked.
-        let inherited = (watched | SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // Unless they are blocked, taking the terminal back from the background raises SIGTTOU, and
+        // writing to a log that is at its size limit SIGXFSZ.
+        let inherited = (watched | SIGTTOU | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // Ignored, it would have the kernel throw COMMAND's status away.
         set(SIGCHLD, SigHandler::SigDfl)?;
         for fatal in FATAL {
             // As under nohup, what was ignored stays ignored.
-            if matches!(set(fatal, SigHandler::SigDfl)?, SigHandler::SigIgn) {
-                set(fatal, SigHandler::SigIgn)?;
+            if is_ignored(fatal)? {
                 watched.remove(fatal);
             }
         }
@@ -45,6 +45,15 @@ impl Signals {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
+}
+
+/// The only way to ask is to change it, and change it back.
+pub fn is_ignored(which: Signal) -> nix::Result<bool> {
+    let was_ignored = matches!(set(which, SigHandler::SigDfl)?, SigHandler::SigIgn);
+    if was_ignored {
+        set(which, SigHandler::SigIgn)?;
+    }
+    Ok(was_ignored)
 }
 
 /// Stops this process's group as the terminal would have, and returns once it runs again.

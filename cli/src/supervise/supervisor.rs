@@ -86,7 +86,8 @@ impl<'a> Supervisor<'a> {
         outcome
     }
 
-    /// Returns when the keeper has ended, or the user will wait no longer.
+    /// Returns when the keeper has ended, whatever signal comes: if this is process 1 of a container,
+    /// the keeper would die with it.
     fn release(&mut self, ending: Ending) -> io::Result<()> {
         if self.events.keeper.is_gone {
             return Ok(());
@@ -94,8 +95,13 @@ impl<'a> Supervisor<'a> {
         self.events.finish_job(true);
         self.events.send(&Order::Release(ending));
         self.events.watchdog.wake(Instant::now());
-        while !matches!(self.events.next()?, Event::KeeperGone | Event::Interrupted(_)) {}
-        Ok(())
+        loop {
+            match self.events.next()? {
+                Event::KeeperGone => return Ok(()),
+                Event::Interrupted(SIGINT) => self.ctrl_c = self.ctrl_c.or(Some(CtrlC::HeardByAll)),
+                _ => {}
+            }
+        }
     }
 
     /// What overrules the outcome of the work.
@@ -133,6 +139,7 @@ impl<'a> Supervisor<'a> {
     fn acquire(&mut self) -> Result<Grant, Early> {
         loop {
             self.events.send(&Order::Acquire);
+            self.events.watchdog.wake(Instant::now());
             let mut display = WaitDisplay::default();
             while let Some(report) = self.next_report()? {
                 match report {

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{IsTerminal, stdin, stdout};
 
+use nix::sys::signal::Signal::SIGTTIN;
 use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp, tcsetpgrp};
 
+use super::signals::is_ignored;
 use crate::process::group::Group;
 
 pub struct Terminal {
@@ -21,10 +23,12 @@ impl Terminal {
         let device = File::options().read(true).write(true).open("/dev/tty").ok()?;
         let is_piped = fstat(stdout())
             .is_ok_and(|stat| stat.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFIFO.bits());
+        // It asks by being stopped, which a shell turns off inside `$(...)`.
+        let can_ask = is_ignored(SIGTTIN) == Ok(false);
         Some(Self {
             modes: tcgetattr(&device).ok(),
             device,
-            is_wanted: stdin().is_terminal() && !is_piped,
+            is_wanted: stdin().is_terminal() && !(is_piped && can_ask),
         })
     }
 

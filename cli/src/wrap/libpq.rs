@@ -4,6 +4,8 @@ use super::nesting;
 use crate::settings::Settings;
 
 pub const VARIABLE: &str = "PGAPPNAME";
+/// The server cuts an application name at 63 bytes.
+const MOST_TAGS: usize = 2;
 
 pub fn applies(settings: &Settings) -> bool {
     settings.scheme().starts_with("postgres")
@@ -14,5 +16,6 @@ pub fn enclosing_tags(settings: &Settings) -> Option<String> {
     let name = std::env::var_os(VARIABLE).unwrap_or_default().into_string().ok()?;
     let is_ours = name.is_empty()
         || (name.starts_with("dblock-") && std::env::var_os(nesting::VARIABLE).is_some());
-    (is_ours && applies(settings)).then_some(name)
+    let has_room = name.matches("dblock-").count() < MOST_TAGS;
+    (is_ours && has_room && applies(settings)).then_some(name)
 }

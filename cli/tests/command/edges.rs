@@ -5,11 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, bail};
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM};
+use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM, SIGUSR1};
 use nix::unistd::Pid;
 
 use crate::harness::{DBLOCK, EACH_KIND, HOLD, NETWORK, POSTGRES, Run, SQLITE, Scene, Unsupported};
-use crate::harness::{children, is_alive, send, until};
+use crate::harness::{children, is_alive, is_stopped, send, until};
 
 cases! {
     NETWORK =>
@@ -29,6 +29,11 @@ cases! {
         a_signal_ends_a_run_that_waits_for_a_frozen_keeper,
         without_its_own_proc_a_killed_keeper_gives_74,
         a_keeper_that_was_killed_unseen_gives_74,
+        a_keeper_that_freezes_during_the_wait_gives_74,
+        a_frozen_keeper_wakes_when_the_supervisor_is_killed,
+        a_success_beside_a_frozen_keeper_keeps_its_code,
+        a_signal_does_not_cut_the_release_short,
+        a_log_at_its_size_limit_harms_nothing,
         a_process_that_leaves_the_group_escapes;
 }
 
@@ -244,6 +249,50 @@ fn a_keeper_that_was_killed_unseen_gives_74(scene: &Scene) -> Result<()> {
     until("COMMAND to succeed without the lock", || Ok(!is_alive(keeper) && !is_alive(command)))?;
     send(holder.pid(), nix::sys::signal::SIGCONT)?;
     holder.exits(74).map(drop)
+}
+
+fn a_keeper_that_freezes_during_the_wait_gives_74(scene: &Scene) -> Result<()> {
+    let _holder = scene.holder("")?;
+    let waiter = scene.waiter("--heartbeat-timeout 3s", "true")?;
+    send(waiter.keeper()?, SIGSTOP)?;
+    waiter.exits(74)?.says("frozen").map(drop)
+}
+
+fn a_frozen_keeper_wakes_when_the_supervisor_is_killed(scene: &Scene) -> Result<()> {
+    let holder = scene.run("", STUBBORN).holding()?;
+    let (keeper, child) = (holder.keeper()?, holder.command()?);
+    send(keeper, SIGSTOP)?;
+    until("the keeper to stop", || Ok(is_stopped(keeper)))?;
+    send(holder.pid(), SIGKILL)?;
+    scene.run("", "true").exits(0)?;
+    assert!(!is_alive(child));
+    Ok(())
+}
+
+fn a_success_beside_a_frozen_keeper_keeps_its_code(scene: &Scene) -> Result<()> {
+    let holder = scene.run("--heartbeat-timeout 15s", "sleep 600 & echo $!; cat").holding()?;
+    let leftover = holder.command()?;
+    send(holder.keeper()?, SIGSTOP)?;
+    holder.end(0)?.says("not confirmed")?;
+    until("the leftover to be killed", || Ok(!is_alive(leftover)))
+}
+
+/// As process 1 of a container, it would take the keeper with it.
+fn a_signal_does_not_cut_the_release_short(scene: &Scene) -> Result<()> {
+    let leftover = "trap '' USR1; trap 'touch asked' TERM; echo $$; while :; do sleep 0.02; done";
+    scene.write("leftover", leftover)?;
+    let holder = scene.run("--strategy table", "sh leftover & wait").holding()?;
+    send(holder.pid(), SIGUSR1)?;
+    until("the group to be stopped", || Ok(scene.has("asked")))?;
+    send(holder.pid(), SIGTERM)?;
+    let ended = holder.exits(128 + SIGUSR1 as i32)?;
+    assert!(scene.holders()?.is_empty() && !ended.errors.contains("not confirmed"));
+    Ok(())
+}
+
+fn a_log_at_its_size_limit_harms_nothing(scene: &Scene) -> Result<()> {
+    let run = "dblock run -v --url sqlite:own.db --no-report -- sh -c 'exit 3' 2> log";
+    scene.shell(&format!("ulimit -f 0; {run}")).exits(3).map(drop)
 }
 
 /// A limit.

@@ -11,6 +11,7 @@ cases! {
         a_killed_runs_statement_is_ended_before_the_successor_starts;
     POSTGRES =>
         the_outer_of_two_runs_ends_the_statement_too,
+        a_third_nested_run_says_that_it_has_no_tag,
         a_failed_commands_statement_is_ended_before_the_release,
         a_run_that_leaves_no_row_says_what_that_costs,
         the_users_application_name_is_kept;
@@ -51,6 +52,11 @@ fn the_outer_of_two_runs_ends_the_statement_too(scene: &Scene) -> Result<()> {
     send(holder.pid(), SIGKILL)?;
     assert_eq!(successor.exits(0)?.output, "0\n");
     Ok(())
+}
+
+fn a_third_nested_run_says_that_it_has_no_tag(scene: &Scene) -> Result<()> {
+    let run = scene.run("--lock a -- dblock run --lock b -- dblock run --lock c", "true");
+    run.env("DBLOCK_URL", scene.database.url()).exits(0)?.says("get no tag").map(drop)
 }
 
 fn the_users_application_name_is_kept(scene: &Scene) -> Result<()> {

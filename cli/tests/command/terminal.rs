@@ -13,6 +13,8 @@ use crate::harness::{SQLITE, Scene, until};
 cases! {
     SQLITE =>
         command_can_prompt,
+        command_can_prompt_inside_a_substitution,
+        a_paused_terminal_does_not_hold_up_a_waiter,
         command_can_open_the_terminal_from_a_pipeline,
         a_pager_keeps_the_terminal,
         a_script_gets_the_terminal_back,
@@ -92,6 +94,23 @@ impl Drop for Shell {
     fn drop(&mut self) {
         let _ = self.bash.kill().and_then(|()| self.bash.wait());
     }
+}
+
+fn command_can_prompt_inside_a_substitution(scene: &Scene) -> Result<()> {
+    let mut shell = Shell::open(scene, "printf 'name? ' >&2; head -n 1")?;
+    shell.answers("echo \"hello $(dblock run -- sh script)\"\n", "name? ")?;
+    shell.answers("world\n", "hello world").map(drop)
+}
+
+fn a_paused_terminal_does_not_hold_up_a_waiter(scene: &Scene) -> Result<()> {
+    let (holder, mut shell) = (scene.holder("")?, Shell::open(scene, "touch ran")?);
+    shell.answers("dblock run -- sh script\n", "waiting for lock")?;
+    shell.keyboard.write_all(b"\x13")?;
+    holder.end(0)?;
+    until("COMMAND to run", || Ok(scene.has("ran")))?;
+    shell.keyboard.write_all(b"\x11")?;
+    assert_eq!(shell.status()?, "0");
+    Ok(())
 }
 
 fn command_can_prompt(scene: &Scene) -> Result<()> {
