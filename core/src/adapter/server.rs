@@ -62,7 +62,7 @@ pub struct Capabilities {
     pub idle_limit: bool,
     /// One session can end another.
     pub end_sessions: bool,
-    /// [`Session::ended`] resolves without a ping.
+    /// [`Session::ended`](super::Session::ended) resolves without a ping.
     pub reports_end: bool,
     /// It waits only for whole seconds. The core then polls through shorter waits.
     pub whole_second_waits: bool,
