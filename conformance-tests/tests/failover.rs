@@ -144,18 +144,24 @@ async fn a_pooler_that_is_pointed_at_a_standby_later_is_refused() -> Result<()> 
     let (primary, database, _standby, copy) = pair().await?;
     let relay = Relay::start(database.address().context("no address")?)?;
     let pooler = primary.pooler_for(relay.port()).await?;
-    let url = database.url_through(pooler.port().context("no port")?);
+    let pooled = database.on_port(pooler.port().context("no port")?);
     let _guard = locker(database.url(), |it| it.no_report = true)?.named("job").acquire().await?;
-    let lock = locker(&url, |it| it.no_report = true)?.named("job");
+    let lock = locker(pooled.url(), |it| it.no_report = true)?.named("job");
     // This leaves an idle session that has seen the primary.
     ensure!(lock.try_acquire().await?.is_none());
     relay.redirect(copy.address().context("no address")?);
     relay.cut();
-    let is_refused = async || match lock.try_acquire().await {
-        Ok(guard) => guard.map_or(Ok(false), |_| Err(anyhow::anyhow!("the standby granted it"))),
-        Err(error) => Ok(error.kind() == ErrorKind::UnsafeServer),
+    // An error during the switch would end the idle session, and a new one looks afresh.
+    let has_switched = async || {
+        Ok(pooled
+            .sql("SELECT 1 WHERE pg_is_in_recovery()")
+            .await
+            .is_ok_and(|rows| !rows.is_empty()))
     };
-    until("the refusal", is_refused).await
+    until("the pooler to reach the standby", has_switched).await?;
+    let outcome = kind(lock.try_acquire().await);
+    ensure!(outcome == Some(ErrorKind::UnsafeServer), "{outcome:?}");
+    Ok(())
 }
 
 /// The token's commit waits for a replica that is not there.
