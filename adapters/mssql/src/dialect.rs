@@ -17,6 +17,10 @@ impl Dialect for MsSql {
         Key::new(format!("dblock.{}", hex::encode(&digest(text)[..12])))
     }
 
+    fn is_temporary(&self, table: &Table) -> bool {
+        table.name.starts_with('#')
+    }
+
     fn quote(&self, identifier: &str) -> String {
         format!("[{}]", identifier.replace(']', "]]"))
     }

@@ -12,6 +12,10 @@ impl Dialect for Postgres {
         Key::new(i64::from_be_bytes([a, b, c, d, e, f, g, h]).to_string())
     }
 
+    fn is_temporary(&self, table: &Table) -> bool {
+        table.schema.starts_with("pg_temp")
+    }
+
     fn fold_schema(&self, schema: &str) -> String {
         if schema.contains(char::is_lowercase) { schema.to_owned() } else { schema.to_lowercase() }
     }

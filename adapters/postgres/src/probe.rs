@@ -44,12 +44,23 @@ impl Probe {
         let set_path = own_path.map(|path| {
             format!("SELECT pg_catalog.set_config('search_path', {}, true); ", literal(path))
         });
-        let who = set_path.unwrap_or_default()
-            + "SELECT version(), current_database(), current_schema(), current_user, pg_backend_pid()";
+        let set_path = set_path.unwrap_or_default();
+        let who = format!(
+            "{set_path}SELECT version(), current_database(), current_schema(), current_user, \
+             pg_backend_pid()"
+        );
         let row = last_row(client, &who).await?;
         let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row)
         else {
             return Err(Fault::new(FaultKind::Other, "the server did not describe the session"));
+        };
+        let schema = match schema {
+            // Each session has its own, so it would give each a key and tables of its own.
+            Some(schema) if schema.starts_with("pg_temp") => {
+                let lasting = format!("{set_path}{}", search_path::FIRST_LASTING_SCHEMA);
+                last_row(client, &lasting).await?.pop().flatten()
+            }
+            schema => schema,
         };
         let look_alike = LOOK_ALIKES.iter().find(|name| version.contains(*name));
         let state = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), current_setting('fsync'), \
@@ -65,6 +76,7 @@ impl Probe {
         let servers_path = state.get(3).and_then(Option::as_deref);
         server.search_path =
             search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
+        search_path::cut_long_names(client, &mut server.search_path).await?;
         // In doubt, take the way that is safe on both.
         server.pooled =
             announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);

@@ -1,5 +1,25 @@
 //! Reads the `search_path` setting, which also names schemas that do not exist yet.
 
+use dblock_core::adapter::Fault;
+use tokio_postgres::Client;
+
+use crate::dialect::literal;
+use crate::wire::last_row;
+
+const MAX_NAME_BYTES: usize = 63;
+
+pub(crate) const FIRST_LASTING_SCHEMA: &str = "SELECT name FROM unnest(current_schemas(false)) \
+     WITH ORDINALITY AS path (name, place) WHERE name !~ '^pg_temp' ORDER BY place LIMIT 1";
+
+/// The server cuts a long name short, at a place that depends on its encoding, so it is asked.
+pub(crate) async fn cut_long_names(client: &Client, schemas: &mut [String]) -> Result<(), Fault> {
+    for schema in schemas.iter_mut().filter(|schema| schema.len() > MAX_NAME_BYTES) {
+        let row = last_row(client, &format!("SELECT {}::name", literal(schema))).await?;
+        *schema = row.into_iter().flatten().collect();
+    }
+    Ok(())
+}
+
 /// The schemas of `setting`, in order and as the server would spell them.
 pub(crate) fn parse(setting: &str, user: &str) -> Vec<String> {
     let (mut names, mut name, mut is_quoted) = (Vec::new(), String::new(), false);

@@ -20,6 +20,7 @@ cases! {
         a_script_gets_the_terminal_back,
         ctrl_c_stops_command_and_the_script_around_it,
         ctrl_c_stops_a_waiter_and_the_script_around_it,
+        ctrl_c_during_the_release_stops_the_script_after_it,
         a_command_that_handles_ctrl_c_keeps_the_lock,
         ctrl_z_suspends_command_and_keeps_the_lock,
         ctrl_z_takes_a_waiter_out_of_the_queue,
@@ -160,6 +161,21 @@ fn ctrl_c_stops_a_waiter_and_the_script_around_it(scene: &Scene) -> Result<()> {
     shell.answers("\x03", "^C")?;
     assert_eq!(shell.status()?, "130");
     assert!(!scene.has("went-on"));
+    Ok(())
+}
+
+fn ctrl_c_during_the_release_stops_the_script_after_it(scene: &Scene) -> Result<()> {
+    // What a failed COMMAND leaves is asked to end in the release, and here it takes its time.
+    let leftover = "trap 'echo asked' TERM; touch up; until [ -e go ]; do sleep 0.02; done";
+    scene.write("leftover", leftover)?;
+    let command = "sh leftover & until [ -e up ]; do sleep 0.02; done; exit 3";
+    let mut shell = Shell::open(scene, &format!("dblock run -- sh -c '{command}'; touch went-on"))?;
+    shell.answers("bash script\n", "asked")?;
+    shell.answers("\x03", "^C")?;
+    scene.write("go", "")?;
+    assert_eq!(shell.status()?, "130");
+    assert!(!scene.has("went-on"));
+    assert_eq!(scene.locked_by()?, "");
     Ok(())
 }
 

@@ -37,6 +37,7 @@ mod loss;
 mod mixed_strategies;
 mod moved_schema;
 mod names;
+mod other_schemas;
 mod own_connection;
 mod recovery;
 mod release;
@@ -76,6 +77,7 @@ pub(crate) fn all() -> Vec<Case> {
         verdicts,
         blocked_table,
         moved_schema,
+        other_schemas,
         cancellation,
         harmless_waiters,
         row_rule,

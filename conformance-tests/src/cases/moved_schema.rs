@@ -22,13 +22,13 @@ cases![
     different_table_schemas_do_not_exclude_row_locks,
 ];
 
-fn require_search_path(cx: &Context) -> Result<()> {
+pub(super) fn require_search_path(cx: &Context) -> Result<()> {
     require(cx.family() == Family::Postgres, "the server has no search path")?;
     require(cx.server.has_separate_databases(), "the suite creates no schema on an outside server")
 }
 
 /// The stock search path starts with the schema that is named after the account.
-async fn move_default_schema(cx: &Context) -> Result<()> {
+pub(super) async fn move_default_schema(cx: &Context) -> Result<()> {
     cx.database.sql("CREATE SCHEMA AUTHORIZATION CURRENT_USER").await.map(drop)
 }
 

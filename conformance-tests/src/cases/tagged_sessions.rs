@@ -18,6 +18,7 @@ cases![
     a_copy_of_the_row_in_another_database_ends_nothing,
     work_that_cannot_be_ended_is_waited_for,
     a_lapsed_row_stays_while_its_work_cannot_be_ended,
+    clear_says_why_a_dead_readers_row_stays,
 ];
 
 /// A long statement on a session that carries a run's tag.
@@ -198,4 +199,18 @@ async fn a_lapsed_row_stays_while_its_work_cannot_be_ended(cx: &Context) -> Resu
         Ok(job.lock()?.wait(QUICK + SOON).acquire().await?.release().await?)
     };
     tokio::try_join!(waits(Way::Heartbeat), waits(Way::Lease)).map(drop)
+}
+
+async fn clear_says_why_a_dead_readers_row_stays(cx: &Context) -> Result<()> {
+    require(cx.capabilities().await?.shared, "the server has no shared locks")?;
+    let (job, reader) = (cx.named("job"), cx.named("job").shared());
+    let _live = reader.acquire().await?;
+    let mut holder = Process::holding(&reader.tagged()).await?;
+    let mut work = Work::start(cx, cx.admin().await?, holder.tag.clone()).await?;
+    holder.kill().await?;
+    let is_stale = async || Ok(job.status().await?.iter().any(|it| it.state == State::Stale));
+    until("the row to be stale", is_stale).await?;
+    failure(ErrorKind::PermissionDenied, job.lock()?.clear().await)?;
+    work.watcher = cx.admin().await?;
+    work.end().await
 }

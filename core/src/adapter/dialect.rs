@@ -14,6 +14,11 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// Whether each session has a table of its own under this name, whose rows no other would see.
+    fn is_temporary(&self, _: &Table) -> bool {
+        false
+    }
+
     /// The schema that Liquibase would use for this setting.
     fn fold_schema(&self, schema: &str) -> String {
         schema.to_owned()

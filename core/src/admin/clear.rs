@@ -49,8 +49,10 @@ pub(crate) async fn clear(
         for row in &rows {
             remove(session, &mut rule, &store, row, force).await?;
         }
-        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale) {
-            rule.remove_dead_readers(session, &store, &rows).await?;
+        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale)
+            && let Some(reason) = rule.remove_dead_readers(session, &store, &rows).await?
+        {
+            return Err(reason);
         }
         let after = holders::of_lock(session, name, settings.reports()).await?;
         let is_gone = |old: &Holder| {

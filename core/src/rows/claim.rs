@@ -1,6 +1,6 @@
 //! Claiming a lock's rows under the row rule.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::layout::{self, Expect, Freshness, NewRow, Row};
@@ -14,6 +14,7 @@ use crate::model::holder::{Holder, Mode};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
+use crate::session::log;
 
 const RACES_BEFORE_BUSY: usize = 3;
 
@@ -48,6 +49,7 @@ pub(crate) struct Claim {
     /// The stamps of earlier attempts whose claim went unanswered, and may yet commit.
     unanswered: Vec<Stamp>,
     rule: RowRule,
+    warned_of_dead_row: Once,
     pub rows: OwnRows,
 }
 
@@ -60,6 +62,7 @@ impl Claim {
             run: RunId::new()?,
             since: unix_seconds(),
             unanswered: Vec::new(),
+            warned_of_dead_row: Once::new(),
             rows: OwnRows::default(),
         })
     }
@@ -234,7 +237,18 @@ impl Claim {
         for row in store.read(session).await?.into_iter().filter(|row| row.conflicts_with(slot)) {
             // Stock Liquibase's row there is about that schema.
             let Some(stamp) = row.stamp() else { continue };
-            match self.rule.remove_if_dead(session, store, &row).await? {
+            let outcome = match self.rule.remove_if_dead(session, store, &row).await {
+                Err(refusal) if refusal.is_refusal_to_write() => {
+                    // A second look stands in for the compare-and-swap.
+                    if !store.read(session).await?.contains(&row) {
+                        return Ok(Some(row));
+                    }
+                    self.warn_of_dead_row(store, &refusal);
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            match outcome {
                 Outcome::Removed => {}
                 // Between two session locks the keys have decided.
                 Outcome::Live | Outcome::Changed if has_key && stamp.is_report() => {}
@@ -243,6 +257,16 @@ impl Claim {
             }
         }
         Ok(None)
+    }
+
+    fn warn_of_dead_row(&self, store: &Store, refusal: &Fault) {
+        self.warned_of_dead_row.call_once(|| {
+            log::warn(format!(
+                "a dead holder's row for lock {} in schema {:?} cannot be removed, and can delay \
+                 every claim: {refusal}",
+                store.name, store.table.schema
+            ));
+        });
     }
 
     /// Starts the clock on the heartbeats of the names after `index`. Watched one after another,

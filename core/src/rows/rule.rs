@@ -148,28 +148,33 @@ impl RowRule {
     }
 
     /// A reader never holds the key alone, so it goes by the server's list of the key's holders.
+    /// Gives the reason if a dead reader's sessions, and so its row, are left.
     pub async fn remove_dead_readers(
         &mut self,
         session: &mut BoundedSession,
         store: &Store,
         rows: &[Row],
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<Fault>, Fault> {
         let key = session.key(&store.name, 1);
         // The rows were read before this, so a writer that is not listed has let go.
         let holders = session.holders(&key).await?;
         if !holders.is_complete {
-            return Ok(());
+            return Ok(None);
         }
+        let mut left = None;
         for row in rows {
             let Some(stamp) = row.stamp() else { continue };
             let Writer::Session { session: id, key: named, .. } = &stamp.writer else { continue };
             let is_listed = holders.sessions.iter().any(|peer| peer.id.as_ref() == Some(id));
             if *named == KeyRef::of(&key) && !is_listed {
                 let found = Stamped { store, row, stamp: &stamp };
-                self.remove(session, found, Expect::Stamp(&stamp)).await?;
+                let outcome = self.remove(session, found, Expect::Stamp(&stamp)).await?;
+                if let Outcome::Orphans(reason) = outcome {
+                    left = Some(reason);
+                }
             }
         }
-        Ok(())
+        Ok(left)
     }
 
     async fn remove(

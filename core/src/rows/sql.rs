@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use crate::model::remedy::Remedy;
 use crate::session::bounded::BoundedSession;
 
 /// One of dblock's own tables.
@@ -12,6 +13,22 @@ pub(crate) fn own_table(session: &BoundedSession, name: &str) -> Table {
 
 pub(crate) async fn exists(session: &mut BoundedSession, table: &Table) -> Result<bool, Fault> {
     Ok(!session.query(&session.dialect.find_table(table)).await?.is_empty())
+}
+
+/// Explains a fault on a table that the user did not choose.
+pub(crate) fn in_other_schema(session: &BoundedSession, table: &Table, fault: Fault) -> Fault {
+    let problem = match fault.kind {
+        FaultKind::Contended => "is blocked",
+        FaultKind::MissingColumn | FaultKind::Other => "cannot be used",
+        _ => return fault,
+    };
+    let remedy = Remedy::new(
+        "it is on the search path too. If it is not this lock's table, give the lock's own \
+         schema as ",
+    );
+    fault
+        .context(format!("the table {} {problem}", session.dialect.qualify(table)))
+        .with_remedy(remedy.setting("schema"))
 }
 
 pub(super) async fn changed_one(

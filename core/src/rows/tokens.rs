@@ -1,6 +1,8 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
-use super::sql::{Parameters, changed_one, create, create_table, exists, own_table};
+use super::sql::{
+    Parameters, changed_one, create, create_table, exists, in_other_schema, own_table,
+};
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
@@ -67,7 +69,8 @@ async fn highest_in_other_schemas(
             match last_drawn(session, &table, name).await {
                 // Then it was never this account's counter.
                 Err(fault) if fault.kind == FaultKind::Denied => {}
-                last => highest = highest.max(last?),
+                Err(fault) => return Err(in_other_schema(session, &table, fault)),
+                Ok(last) => highest = highest.max(last),
             }
         }
     }

@@ -22,6 +22,11 @@ pub(crate) fn resolve(
         schema: config.table_schema.as_ref().map_or_else(|| schema.clone(), fold),
         name: dialect.fold_table(config.table.as_deref().unwrap_or("DATABASECHANGELOGLOCK")),
     };
+    if dialect.is_temporary(&table) {
+        let table = dialect.qualify(&table);
+        let message = format!("{table} is a temporary table, so its rows would keep nobody out");
+        return Err(Fault::new(FaultKind::Settings, message));
+    }
     Ok(Scope { database: server.database.clone().unwrap_or_else(|| schema.clone()), schema, table })
 }
 

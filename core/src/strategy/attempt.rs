@@ -22,9 +22,9 @@ pub(super) async fn look_in_other_schemas(
         match claim.look_in_table(session, &table, slots).await {
             Ok(None) => {}
             Ok(blocked) => return Ok(blocked),
-            // Then it was never this account's table.
-            Err(fault) if fault.is_refusal_to_write() => {}
-            Err(fault) => return Err(explain(session, &table, fault, |remedy| remedy)),
+            // It may not be read, so it was never this account's table.
+            Err(fault) if fault.kind == FaultKind::Denied => {}
+            Err(fault) => return Err(sql::in_other_schema(session, &table, fault)),
         }
     }
     Ok(None)
@@ -66,7 +66,10 @@ pub(super) fn explain(
     way_out: impl FnOnce(Remedy) -> Remedy,
 ) -> Fault {
     let table = session.dialect.qualify(table);
-    if fault.is_refusal_to_write() && fault.remedy.is_none() {
+    if fault.remedy.is_some() {
+        return fault;
+    }
+    if fault.is_refusal_to_write() {
         let remedy = Remedy::new(format!("let this account create {table}, or read and write it"));
         return fault.with_remedy(way_out(remedy));
     }

@@ -23,6 +23,12 @@ fn a_named_key_fits_the_view_of_locks() {
 }
 
 #[test]
+fn a_name_that_starts_with_a_number_sign_is_temporary() {
+    assert!(MsSql.is_temporary(&Table::new("dbo", "#lock")));
+    assert!(!MsSql.is_temporary(&Table::new("#dbo", "lock#")));
+}
+
+#[test]
 fn the_changelog_table_is_liquibases() {
     let table = Table::new("a]b", "My_Lock");
     assert_eq!(

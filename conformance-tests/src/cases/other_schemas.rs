@@ -1,0 +1,106 @@
+//! Search paths with a schema that is temporary, has a long name, or belongs to somebody else.
+
+use anyhow::{Result, ensure};
+use dblock::ErrorKind;
+
+use super::moved_schema::{move_default_schema, require_search_path};
+use crate::harness::{Context, Log, Way, failure, until};
+
+cases![
+    a_temporary_schema_is_never_the_default,
+    a_temporary_schema_is_refused_as_a_setting,
+    a_name_that_the_server_cuts_short_is_covered,
+    a_dead_row_that_may_not_be_removed_hides_no_live_one,
+    a_table_that_may_not_be_read_keeps_nobody_out,
+    a_foreign_row_keeps_nobody_out,
+    a_table_of_another_shape_is_named,
+];
+
+async fn a_temporary_schema_is_never_the_default(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    // Unlike a role's setting, this one also reaches through a pooler.
+    let url = format!("{}?search_path=missing,pg_temp,public", cx.database.url());
+    for contender in cx.every_way() {
+        let guard = contender.url(&url).acquire().await?;
+        contender.url(&url).finds_it_busy().await?;
+        contender.finds_it_busy().await?;
+        guard.release().await?;
+    }
+    Ok(())
+}
+
+async fn a_temporary_schema_is_refused_as_a_setting(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    for setting in ["schema", "table-schema"] {
+        let lock = cx.named("job").by(Way::Table).set(setting, "pg_temp").lock()?;
+        let error = failure(ErrorKind::Config, lock.acquire().await)?;
+        ensure!(error.message().contains("temporary"), "{error}");
+    }
+    Ok(())
+}
+
+async fn a_name_that_the_server_cuts_short_is_covered(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    for schema in ["x".repeat(64), "é".repeat(40)] {
+        let url = format!("{}?search_path={schema},public", cx.database.url());
+        let changelog = cx.changelog().url(url);
+        let guard = changelog.acquire().await?;
+        cx.database.sql(&format!("CREATE SCHEMA {schema}")).await?;
+        changelog.finds_it_busy().await?;
+        guard.release().await?;
+    }
+    Ok(())
+}
+
+/// The URL of an account whose default schema is its own, before `public`.
+async fn tenant(cx: &Context) -> Result<String> {
+    let url = cx.stranger_url().await?;
+    let role = url::Url::parse(&url)?.username().to_owned();
+    cx.database.admin_sql(&format!("CREATE SCHEMA AUTHORIZATION {role}")).await?;
+    Ok(url)
+}
+
+async fn a_dead_row_that_may_not_be_removed_hides_no_live_one(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let _lapsed = cx.named("a").by(Way::Lease).acquire().await?;
+    cx.database.sql("UPDATE dblock_locks SET expires_ms = 0").await?;
+    let live = cx.named("b").by(Way::Lease).acquire().await?;
+    cx.database.sql("GRANT SELECT ON dblock_locks TO PUBLIC").await?;
+    let both = cx.all(["a", "b"]).by(Way::Lease).url(tenant(cx).await?);
+    both.finds_it_busy().await?;
+    live.release().await?;
+    let log = Log::new()?;
+    let _guard = log.record(both.acquire()).await?;
+    until("the warning", async || Ok(log.warnings()?.concat().contains("cannot be removed"))).await
+}
+
+/// A limit, and the setting that turns it into an error.
+async fn a_table_that_may_not_be_read_keeps_nobody_out(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let job = cx.named("job").by(Way::Lease);
+    let _guard = job.acquire().await?;
+    let job = job.url(tenant(cx).await?);
+    job.finds_it_free().await?;
+    let in_public = job.set("schema", "public").lock()?;
+    failure(ErrorKind::PermissionDenied, in_public.acquire().await).map(drop)
+}
+
+/// A limit, which stock Liquibase has too.
+async fn a_foreign_row_keeps_nobody_out(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    cx.changelog().finds_it_free().await?;
+    ensure!(cx.sql().await?.liquibase_locks("host (10.0.0.1)").await?);
+    move_default_schema(cx).await?;
+    cx.changelog().finds_it_free().await?;
+    cx.changelog().set("schema", "public").finds_it_busy().await.map(drop)
+}
+
+async fn a_table_of_another_shape_is_named(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    cx.database.sql("CREATE TABLE public.dblock_locks (other int)").await?;
+    move_default_schema(cx).await?;
+    let error = cx.named("job").lock()?.acquire().await.err().map(|error| error.to_string());
+    let error = error.unwrap_or_default();
+    ensure!(error.contains(r#""public"."dblock_locks""#) && error.contains("`schema`"), "{error}");
+    cx.named("job").set("schema", cx.database.user()).finds_it_free().await
+}
