@@ -1,5 +1,7 @@
 use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
 
+pub(crate) const MAX_NAME_BYTES: usize = 63;
+
 pub(crate) struct Postgres;
 
 impl Dialect for Postgres {
@@ -14,6 +16,10 @@ impl Dialect for Postgres {
 
     fn is_temporary(&self, table: &Table) -> bool {
         table.schema.starts_with("pg_temp")
+    }
+
+    fn cut_short<'a>(&self, name: &'a str) -> &'a str {
+        &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
     }
 
     fn fold_schema(&self, schema: &str) -> String {

@@ -3,10 +3,8 @@
 use dblock_core::adapter::Fault;
 use tokio_postgres::Client;
 
-use crate::dialect::literal;
+use crate::dialect::{MAX_NAME_BYTES, literal};
 use crate::wire::last_row;
-
-const MAX_NAME_BYTES: usize = 63;
 
 pub(crate) const FIRST_LASTING_SCHEMA: &str = "SELECT name FROM unnest(current_schemas(false)) \
      WITH ORDINALITY AS path (name, place) WHERE name !~ '^pg_temp' ORDER BY place LIMIT 1";
@@ -27,7 +25,7 @@ pub(crate) fn parse(setting: &str, user: &str) -> Vec<String> {
     while let Some(character) = characters.next() {
         match character {
             '"' if is_quoted && characters.next_if_eq(&'"').is_some() => name.push('"'),
-            '"' => is_quoted = !is_quoted,
+            '"' if is_quoted || name.is_empty() => is_quoted = !is_quoted,
             _ if is_quoted => name.push(character),
             ',' => names.push(std::mem::take(&mut name)),
             _ if character.is_ascii_whitespace() => {}
@@ -54,6 +52,7 @@ mod tests {
     fn names_are_read_as_the_server_reads_them() {
         assert_eq!(parse(r#""$user", public"#, "App"), ["App", "public"]);
         assert_eq!(parse(r#"Shop,"a,""b" , pg_temp,shop"#, "app"), ["shop", "a,\"b"]);
+        assert_eq!(parse(r#"a"B,public"#, "app"), ["a\"b", "public"]);
         assert_eq!(parse(r#""""#, "app"), [""; 0]);
     }
 }

@@ -4,12 +4,15 @@ use anyhow::{Result, ensure};
 use dblock::ErrorKind;
 
 use super::moved_schema::{move_default_schema, require_search_path};
-use crate::harness::{Context, Log, Way, failure, until};
+use crate::harness::{Context, Log, Process, QUICK, SOON, Way, failure, until};
 
 cases![
     a_temporary_schema_is_never_the_default,
     a_temporary_schema_is_refused_as_a_setting,
     a_name_that_the_server_cuts_short_is_covered,
+    settings_that_the_server_cuts_to_one_name_are_one_lock,
+    a_quote_inside_a_bare_name_is_part_of_it,
+    a_dead_set_takes_one_timeout,
     a_dead_row_that_may_not_be_removed_hides_no_live_one,
     a_table_that_may_not_be_read_keeps_nobody_out,
     a_foreign_row_keeps_nobody_out,
@@ -50,6 +53,38 @@ async fn a_name_that_the_server_cuts_short_is_covered(cx: &Context) -> Result<()
         guard.release().await?;
     }
     Ok(())
+}
+
+async fn settings_that_the_server_cuts_to_one_name_are_one_lock(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    for setting in ["schema", "table"] {
+        let (cut, rowless) = ("é".repeat(31), cx.changelog().set("no-report", true));
+        let spellings = ["", "é", "üx"].map(|tail| rowless.set(setting, format!("{cut}{tail}")));
+        for holder in &spellings {
+            let guard = holder.acquire().await?;
+            for other in &spellings {
+                other.finds_it_busy().await?;
+            }
+            guard.release().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn a_quote_inside_a_bare_name_is_part_of_it(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let changelog = cx.changelog().url(format!("{}?search_path=a%22b,public", cx.database.url()));
+    let _guard = changelog.acquire().await?;
+    cx.database.sql(r#"CREATE SCHEMA "a""b""#).await?;
+    changelog.finds_it_busy().await.map(drop)
+}
+
+async fn a_dead_set_takes_one_timeout(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let set = cx.all((0..30).map(|number| number.to_string())).by(Way::Heartbeat).quick();
+    Process::holding(&set).await?.kill().await?;
+    move_default_schema(cx).await?;
+    Ok(set.lock()?.wait(QUICK + SOON).run(async {}).await?)
 }
 
 /// The URL of an account whose default schema is its own, before `public`.

@@ -19,6 +19,11 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// What is left of a schema's or table's name on a server that silently cuts long ones.
+    fn cut_short<'a>(&self, name: &'a str) -> &'a str {
+        name
+    }
+
     /// The schema that Liquibase would use for this setting.
     fn fold_schema(&self, schema: &str) -> String {
         schema.to_owned()

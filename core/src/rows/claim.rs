@@ -275,10 +275,14 @@ impl Claim {
         &mut self,
         session: &mut BoundedSession,
         index: usize,
+        obstacle: &Obstacle,
     ) -> Result<(), Fault> {
         if self.rule.saw_new_beat {
             for name in &self.plan.names[index + 1..] {
-                let store = Store::of(session, name);
+                let mut store = Store::of(session, name);
+                if let Obstacle::Elsewhere { schema, .. } = obstacle {
+                    store = store.in_schema(schema);
+                }
                 store.read(session).await?.iter().for_each(|row| self.rule.watch(&store, row));
             }
             self.rule.saw_new_beat = false;

@@ -39,7 +39,7 @@ pub(super) async fn step_back(
 ) -> Result<Step, Fault> {
     claim.rows.vacate(session).await?;
     session.unlock_to(0).await?;
-    claim.watch_rest(session, index).await?;
+    claim.watch_rest(session, index, &obstacle).await?;
     Ok(Step::Blocked(Blocked { index, row: Some(obstacle) }))
 }
 

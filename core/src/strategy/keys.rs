@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::adapter::{Fault, Key, NativeLock, Scope};
+use crate::adapter::{Fault, Key, NativeLock, Scope, Table};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
@@ -96,9 +96,6 @@ impl HeldKeys {
     }
 }
 
-/// The key has the default schema in it, and the work may create one that comes earlier in the
-/// search path. The next claimant would ask for that schema's key, so those are taken too:
-/// shared, since holders with different default schemas are no rivals until then.
 async fn changelog(
     session: &mut BoundedSession,
     name: &Name,
@@ -107,10 +104,7 @@ async fn changelog(
     if !session.lock(NativeLock::exclusive(session.key(name, 1)), wait).await? {
         return Ok(false);
     }
-    for schema in session.search_path.earlier.clone() {
-        let key = session.dialect.changelog_key(&Scope { schema, ..session.scope.clone() });
-        let can_share = session.server().capabilities.shared;
-        let lock = if can_share { NativeLock::shared(key) } else { NativeLock::exclusive(key) };
+    for lock in other_changelog_locks(session) {
         if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
             continue;
         }
@@ -121,6 +115,26 @@ async fn changelog(
         return Ok(false);
     }
     Ok(true)
+}
+
+/// The key is made of names, and a rival may come to the same tables by others.
+fn other_changelog_locks(session: &BoundedSession) -> Vec<NativeLock> {
+    let (dialect, scope) = (&session.dialect, &session.scope);
+    let table = Table::new(&scope.table.schema, dialect.cut_short(&scope.table.name));
+    let key_in = |schema| {
+        let schema = dialect.cut_short(schema);
+        dialect.changelog_key(&Scope::new(&scope.database, schema, table.clone()))
+    };
+    // The key that is already held, unless the server cuts a name short.
+    let mut locks = vec![NativeLock::exclusive(key_in(&scope.schema))];
+    // The work may create one of these schemas, and the next claimant would ask for its key.
+    // Until then, holders with different default schemas are no rivals.
+    let can_share = session.server().capabilities.shared;
+    for schema in &session.search_path.earlier {
+        let key = key_in(schema);
+        locks.push(if can_share { NativeLock::shared(key) } else { NativeLock::exclusive(key) });
+    }
+    locks
 }
 
 async fn read(session: &mut BoundedSession, name: &Name, wait: Duration) -> Result<bool, Fault> {
