@@ -5,7 +5,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use dblock::{ErrorKind, State};
 use tokio::task::JoinSet;
 
-use crate::harness::{Context, Process, QUICK, SOON, Sql, Way};
+use crate::harness::{Context, Log, Process, QUICK, SOON, Sql, Way};
 use crate::harness::{failure, require, soon, unsupported, until};
 use crate::servers::Family;
 
@@ -19,6 +19,7 @@ cases![
     work_that_cannot_be_ended_is_waited_for,
     a_lapsed_row_stays_while_its_work_cannot_be_ended,
     clear_says_why_a_dead_readers_row_stays,
+    clear_goes_on_after_a_refusal_and_says_what_it_did,
 ];
 
 /// A long statement on a session that carries a run's tag.
@@ -211,6 +212,25 @@ async fn clear_says_why_a_dead_readers_row_stays(cx: &Context) -> Result<()> {
     let is_stale = async || Ok(job.status().await?.iter().any(|it| it.state == State::Stale));
     until("the row to be stale", is_stale).await?;
     failure(ErrorKind::PermissionDenied, job.lock()?.clear().await)?;
+    work.watcher = cx.admin().await?;
+    work.end().await
+}
+
+async fn clear_goes_on_after_a_refusal_and_says_what_it_did(cx: &Context) -> Result<()> {
+    let (first, last) = (cx.named("first"), cx.named("last"));
+    let mut holder = Process::holding(&first.tagged()).await?;
+    let mut work = Work::start(cx, cx.admin().await?, holder.tag.clone()).await?;
+    holder.kill().await?;
+    Process::holding(&last).await?.kill().await?;
+    for job in [&first, &last] {
+        until("a stale row", async || Ok(job.sole_holder().await?.state == State::Stale)).await?;
+    }
+    let (both, log) = (cx.all(["first", "last"]).lock()?, Log::new()?);
+    let error = failure(ErrorKind::PermissionDenied, log.record(both.clear()).await)?;
+    ensure!(error.message().contains("lock \"first\""), "{error}");
+    ensure!(last.status().await? == []);
+    until("the warning", async || Ok(log.warnings()?.concat().contains("cleared lock \"last\"")))
+        .await?;
     work.watcher = cx.admin().await?;
     work.end().await
 }

@@ -38,23 +38,69 @@ pub(crate) async fn clear(
     names: &[Name],
     force: bool,
 ) -> Result<Cleared, Fault> {
-    let (mut cleared, mut rule) = (Cleared::default(), RowRule::new(settings.clone()));
-    for name in names {
+    let mut sweep = Sweep {
+        rule: RowRule::new(settings.clone()),
+        reads_rows: settings.reports(),
+        force,
+        cleared: Cleared::default(),
+        refusals: Vec::new(),
+    };
+    let outcome = sweep.clear_all(session, names).await;
+    let mut faults = outcome.err().into_iter().chain(sweep.refusals);
+    let Some(fault) = faults.next() else { return Ok(sweep.cleared) };
+    // The caller gets one error, and nothing else would tell of the rest.
+    for holder in sweep.cleared.removed {
+        log::warn(format!("cleared lock {:?}, {holder}", holder.lock));
+    }
+    faults.for_each(|other| log::warn(other.to_string()));
+    Err(fault)
+}
+
+struct Sweep {
+    rule: RowRule,
+    reads_rows: bool,
+    force: bool,
+    cleared: Cleared,
+    /// What the account may not do, at most one for each lock.
+    refusals: Vec<Fault>,
+}
+
+impl Sweep {
+    async fn clear_all(
+        &mut self,
+        session: &mut BoundedSession,
+        names: &[Name],
+    ) -> Result<(), Fault> {
+        for name in names {
+            self.clear_lock(session, name).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear_lock(&mut self, session: &mut BoundedSession, name: &Name) -> Result<(), Fault> {
         let store = Store::of(session, name);
-        let before = holders::of_lock(session, name, settings.reports()).await?;
-        let rows = if settings.reports() { store.peek(session).await? } else { Vec::new() };
-        if force {
-            end_holders(session, name, &rows, &before).await?;
+        let before = holders::of_lock(session, name, self.reads_rows).await?;
+        let rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
+        let mut refusal = None;
+        if self.force {
+            let ended = end_holders(session, name, &rows, &before).await;
+            set_refusal_aside(ended, session, &mut refusal)?;
         }
+        // A holder that could not be ended keeps its row.
+        let force = self.force && refusal.is_none();
         for row in &rows {
-            remove(session, &mut rule, &store, row, force).await?;
+            let removed = remove(session, &mut self.rule, &store, row, force).await;
+            set_refusal_aside(removed, session, &mut refusal)?;
         }
-        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale)
-            && let Some(reason) = rule.remove_dead_readers(session, &store, &rows).await?
-        {
-            return Err(reason);
+        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale) {
+            let left = self.rule.remove_dead_readers(session, &store, &rows).await;
+            let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
+            set_refusal_aside(removed, session, &mut refusal)?;
         }
-        let after = holders::of_lock(session, name, settings.reports()).await?;
+        self.refusals
+            .extend(refusal.map(|fault| fault.context(format!("cannot clear lock {name}"))));
+
+        let after = holders::of_lock(session, name, self.reads_rows).await?;
         let is_gone = |old: &Holder| {
             // An ended holder's row stays until its successor has replaced it.
             !after.iter().any(|new| {
@@ -63,12 +109,27 @@ pub(crate) async fn clear(
             })
         };
         // Unforced, a live holder that is gone has left by itself.
-        cleared.removed.extend(
+        self.cleared.removed.extend(
             before.into_iter().filter(|old| is_gone(old) && (force || old.state != State::Held)),
         );
-        cleared.remaining.extend(after);
+        self.cleared.remaining.extend(after);
+        Ok(())
     }
-    Ok(cleared)
+}
+
+/// What the account may not do to one holder is no reason to leave the others.
+fn set_refusal_aside(
+    outcome: Result<(), Fault>,
+    session: &BoundedSession,
+    refusal: &mut Option<Fault>,
+) -> Result<(), Fault> {
+    match outcome {
+        Err(fault) if fault.kind == FaultKind::Denied && !session.in_doubt() => {
+            refusal.get_or_insert(fault);
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 /// Ends the sessions seen in `before`, and no waiter that has taken their place since.
