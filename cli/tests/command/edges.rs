@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -14,7 +15,8 @@ use crate::harness::{children, is_alive, is_stopped, send, until};
 cases! {
     NETWORK =>
         a_full_standard_error_does_not_delay_the_kill,
-        a_success_in_silence_keeps_its_code;
+        a_success_in_silence_keeps_its_code,
+        plain_rows_are_removed_when_a_silence_ends;
     EACH_KIND =>
         a_loss_just_before_the_end_gives_74,
         a_set_that_loses_one_row_clears_the_rest,
@@ -76,6 +78,21 @@ fn a_success_in_silence_keeps_its_code(scene: &Scene) -> Result<()> {
         relay.silence();
         holder.end(code)?.says("warning: the release of lock")?.says("was not confirmed")?;
     }
+    Ok(())
+}
+
+fn plain_rows_are_removed_when_a_silence_ends(scene: &Scene) -> Result<()> {
+    let (relay, url) = scene.relay()?;
+    let holder = scene.run("--lock a --lock b --strategy table", HOLD);
+    let mut holder = holder.env("DBLOCK_URL", url).holding()?;
+    relay.silence();
+    holder.child.stdin.take();
+    holder.has_said("was not confirmed")?;
+    // Longer than a run waits for a lock that frees itself.
+    std::thread::sleep(Duration::from_secs(2));
+    relay.restore();
+    holder.exits(0)?.says("`dblock clear --lock a --force`")?.says("each other name")?;
+    assert_eq!(scene.sql("SELECT count(*) FROM dblock_locks")?, "0");
     Ok(())
 }
 

@@ -227,10 +227,14 @@ fn record(tenure: &Tenure, proof: Proof) -> Result<(), Fault> {
 
 fn remedy_for_stuck_row(plan: &Plan) -> Remedy {
     let name = plan.names[0].as_str();
-    Remedy::new("its row may be left, and does not expire: look with ")
+    let remedy = Remedy::new("its row may be left, and does not expire: look with ")
         .part(RemedyPart::Status(name.to_owned()))
         .text(", and remove it with ")
-        .part(RemedyPart::ForceClear(name.to_owned()))
+        .part(RemedyPart::ForceClear(name.to_owned()));
+    match plan.names.len() {
+        1 => remedy,
+        _ => remedy.text(". Do the same for each other name of the set"),
+    }
 }
 
 fn log_in_hold(stamp: &Stamp, event: impl FnOnce() + Send + 'static, level: Level) {
