@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use dblock::{ErrorKind, Holder, State};
 
 use super::loss::NO_END_SESSIONS;
-use crate::harness::{Context, Process, Way, failure, require, soon, until};
+use crate::harness::{Context, Log, Process, Way, failure, require, soon, until};
 
 cases![
     only_stale_rows_are_removed,
@@ -12,6 +12,7 @@ cases![
     force_ends_the_holder_and_spares_the_waiter,
     force_ends_a_holder_without_a_row,
     force_is_refused_where_a_holder_cannot_be_ended,
+    force_ends_every_holder_that_it_may,
 ];
 
 fn locks(holders: &[Holder]) -> Vec<&str> {
@@ -84,4 +85,30 @@ async fn force_is_refused_where_a_holder_cannot_be_ended(cx: &Context) -> Result
     failure(ErrorKind::Unsupported, cx.named("job").lock()?.force_clear().await)?;
     ensure!(cx.named("job").sole_holder().await?.tag == guard.tag());
     Ok(guard.release().await?)
+}
+
+async fn force_ends_every_holder_that_it_may(cx: &Context) -> Result<()> {
+    let mut contenders = vec![cx.named("slots").slots(4)];
+    if cx.capabilities().await?.shared {
+        contenders.push(cx.named("readers").shared());
+    }
+    for contender in contenders {
+        let (mut ours, mut superusers) = (Vec::new(), Vec::new());
+        for _ in 0..2 {
+            ours.push(contender.acquire().await?);
+            superusers.push(contender.url(cx.admin_url()?).acquire().await?);
+        }
+        let (lock, log) = (contender.lock()?, Log::new()?);
+        failure(ErrorKind::PermissionDenied, log.record(lock.force_clear()).await)?;
+        let are_named = async || Ok(log.warnings()?.concat().matches("cleared lock").count() == 2);
+        until("a warning for each", are_named).await?;
+        ensure!(contender.status().await?.len() == 2);
+        for guard in ours {
+            soon("the holder to be told", guard.lost()).await?;
+        }
+        for guard in superusers {
+            guard.release().await?;
+        }
+    }
+    Ok(())
 }

@@ -83,22 +83,23 @@ impl Sweep {
         let rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
         let mut refusal = None;
         if self.force {
-            let ended = end_holders(session, name, &rows, &before).await;
-            set_refusal_aside(ended, session, &mut refusal)?;
+            refusal = end_holders(session, name, &rows, &before).await?;
         }
         // A holder that could not be ended keeps its row.
-        let force = self.force && refusal.is_none();
+        let force_rows = self.force && refusal.is_none();
         for row in &rows {
-            let removed = remove(session, &mut self.rule, &store, row, force).await;
+            let removed = remove(session, &mut self.rule, &store, row, force_rows).await;
             set_refusal_aside(removed, session, &mut refusal)?;
         }
-        if before.iter().any(|old| old.mode == Mode::Shared && old.state == State::Stale) {
+        let may_be_dead = |old: &Holder| self.force || old.state == State::Stale;
+        if before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old)) {
             let left = self.rule.remove_dead_readers(session, &store, &rows).await;
             let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
             set_refusal_aside(removed, session, &mut refusal)?;
         }
-        self.refusals
-            .extend(refusal.map(|fault| fault.context(format!("cannot clear lock {name}"))));
+        self.refusals.extend(
+            refusal.map(|fault| fault.context(format!("cannot finish clearing lock {name}"))),
+        );
 
         let after = holders::of_lock(session, name, self.reads_rows).await?;
         let is_gone = |old: &Holder| {
@@ -110,7 +111,9 @@ impl Sweep {
         };
         // Unforced, a live holder that is gone has left by itself.
         self.cleared.removed.extend(
-            before.into_iter().filter(|old| is_gone(old) && (force || old.state != State::Held)),
+            before
+                .into_iter()
+                .filter(|old| is_gone(old) && (self.force || old.state != State::Held)),
         );
         self.cleared.remaining.extend(after);
         Ok(())
@@ -132,17 +135,18 @@ fn set_refusal_aside(
     }
 }
 
-/// Ends the sessions seen in `before`, and no waiter that has taken their place since.
+/// Ends the sessions seen in `before`, and no waiter that has taken their place since. Gives the
+/// server's refusal, if the account may not end one of them.
 async fn end_holders(
     session: &mut BoundedSession,
     name: &Name,
     rows: &[Row],
     before: &[Holder],
-) -> Result<(), Fault> {
+) -> Result<Option<Fault>, Fault> {
     let may_be_there =
         |holder: &&Holder| holder.strategy == Strategy::Session && holder.state != State::Stale;
     let targets = before.iter().filter(may_be_there).collect::<Vec<_>>();
-    let Some(first) = targets.first() else { return Ok(()) };
+    let Some(first) = targets.first() else { return Ok(None) };
     if !session.server().capabilities.end_sessions {
         let message = format!(
             "{} cannot end another's session, and lock {name} is {first}",
@@ -156,12 +160,14 @@ async fn end_holders(
     keys.push(session.key(name, 1));
     keys.dedup();
     let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
+    let (mut refusal, mut spared) = (None, Vec::new());
     for key in keys {
         loop {
             let mut peers = session.holders(&key).await?.sessions;
             peers.retain(|peer| {
                 peer.id.is_none() || targets.iter().any(|target| target.session == peer.id)
             });
+            peers.retain(|peer| !spared.contains(peer));
             if peers.is_empty() {
                 break;
             }
@@ -172,15 +178,21 @@ async fn end_holders(
                 ));
             }
             for peer in peers {
-                if !asked.contains(&peer) {
-                    session.end_session(&peer).await?;
-                    asked.push(peer);
+                if asked.contains(&peer) {
+                    continue;
                 }
+                let ended = session.end_session(&peer).await;
+                if ended.is_ok() {
+                    asked.push(peer);
+                } else {
+                    spared.push(peer);
+                }
+                set_refusal_aside(ended, session, &mut refusal)?;
             }
             sleep(POLL).await;
         }
     }
-    Ok(())
+    Ok(refusal)
 }
 
 async fn remove(
