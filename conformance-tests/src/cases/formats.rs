@@ -41,6 +41,7 @@ async fn the_changelog_key_is_that_of_liquibase_sessionlock(cx: &Context) -> Res
         Family::Postgres => {
             is_key(cx, &changelog.set("schema", "public"), "-1497367772, -977423767").await?;
             is_key(cx, &changelog.set("schema", "APP"), "-1497367772, 96801").await?;
+            is_key(cx, &changelog.set("schema", "s".repeat(64)), "-1497367772, -726447104").await?;
             is_key(cx, &custom.set("schema", "app"), "1508842462, 96801").await
         }
         Family::MySql | Family::MariaDb => {

@@ -1,6 +1,6 @@
 //! Search paths with a schema that is temporary, has a long name, or belongs to somebody else.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dblock::ErrorKind;
 
 use super::moved_schema::{move_default_schema, require_search_path};
@@ -11,6 +11,7 @@ cases![
     a_temporary_schema_is_refused_as_a_setting,
     a_name_that_the_server_cuts_short_is_covered,
     settings_that_the_server_cuts_to_one_name_are_one_lock,
+    a_long_name_takes_turns_with_the_cut_one,
     a_quote_inside_a_bare_name_is_part_of_it,
     a_dead_set_takes_one_timeout,
     a_dead_row_that_may_not_be_removed_hides_no_live_one,
@@ -64,11 +65,33 @@ async fn settings_that_the_server_cuts_to_one_name_are_one_lock(cx: &Context) ->
             let guard = holder.acquire().await?;
             for other in &spellings {
                 other.finds_it_busy().await?;
+                other.sole_holder().await?;
             }
             guard.release().await?;
         }
     }
     Ok(())
+}
+
+async fn a_long_name_takes_turns_with_the_cut_one(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let rowless = cx.changelog().set("no-report", true);
+    let [cut, long] = [63, 64].map(|length| rowless.set("schema", "s".repeat(length)));
+    let mut guard = cut.acquire().await?;
+    let mut waiter = std::pin::pin!(long.acquire());
+    // A rival is always queued, so the key is never free.
+    for _ in 0..20 {
+        let turn = async {
+            let rival = cut.queue().await?;
+            guard.release().await?;
+            rival.granted().await
+        };
+        tokio::select! {
+            granted = &mut waiter => return granted.map(drop),
+            next = turn => guard = next?,
+        }
+    }
+    bail!("it was overtaken 20 times")
 }
 
 async fn a_quote_inside_a_bare_name_is_part_of_it(cx: &Context) -> Result<()> {

@@ -61,10 +61,17 @@ impl BoundedSession {
 
     pub fn key(&self, name: &Name, slot: u32) -> Key {
         if name.is_changelog() {
-            self.dialect.changelog_key(&self.scope)
+            self.changelog_key_in(&self.scope.schema)
         } else {
             self.dialect.named_key(&self.scope, &name.slot_text(slot))
         }
+    }
+
+    /// Made of the names as the server reads them, so that all their spellings are one lock.
+    pub fn changelog_key_in(&self, schema: &str) -> Key {
+        let (dialect, scope) = (&self.dialect, &self.scope);
+        let table = Table::new(&scope.table.schema, dialect.cut_short(&scope.table.name));
+        dialect.changelog_key(&Scope::new(&scope.database, dialect.cut_short(schema), table))
     }
 
     pub fn held(&self) -> &[NativeLock] {

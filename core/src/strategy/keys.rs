@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::adapter::{Fault, Key, NativeLock, Scope, Table};
+use crate::adapter::{Fault, Key, NativeLock};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
@@ -119,19 +119,13 @@ async fn changelog(
 
 /// The key is made of names, and a rival may come to the same tables by others.
 fn other_changelog_locks(session: &BoundedSession) -> Vec<NativeLock> {
-    let (dialect, scope) = (&session.dialect, &session.scope);
-    let table = Table::new(&scope.table.schema, dialect.cut_short(&scope.table.name));
-    let key_in = |schema| {
-        let schema = dialect.cut_short(schema);
-        dialect.changelog_key(&Scope::new(&scope.database, schema, table.clone()))
-    };
-    // The key that is already held, unless the server cuts a name short.
-    let mut locks = vec![NativeLock::exclusive(key_in(&scope.schema))];
+    // Older versions and liquibase-sessionlock do not cut a long name. Mostly this is held already.
+    let mut locks = vec![NativeLock::exclusive(session.dialect.changelog_key(&session.scope))];
     // The work may create one of these schemas, and the next claimant would ask for its key.
     // Until then, holders with different default schemas are no rivals.
     let can_share = session.server().capabilities.shared;
     for schema in &session.search_path.earlier {
-        let key = key_in(schema);
+        let key = session.changelog_key_in(schema);
         locks.push(if can_share { NativeLock::shared(key) } else { NativeLock::exclusive(key) });
     }
     locks
