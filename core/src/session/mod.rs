@@ -2,6 +2,7 @@
 
 pub(crate) mod bounded;
 pub(crate) mod calls;
+mod deaf;
 pub(crate) mod loan;
 pub(crate) mod log;
 pub(crate) mod login;

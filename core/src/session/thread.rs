@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError, mpsc};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
-use tracing::subscriber::NoSubscriber;
 
+use super::deaf::Deaf;
 use super::log::LogThread;
 use crate::model::error::{Error, ErrorKind, Result};
 
@@ -38,8 +38,7 @@ impl LockThread {
         // The runtime is made on its own thread, since dropping one inside another panics.
         let serve = move || match Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
-                // The drivers' own events would reach the subscriber from this thread.
-                let _silence = tracing::subscriber::set_default(NoSubscriber::new());
+                let _silence = tracing::subscriber::set_default(Deaf);
                 let _ = started.send(Ok(runtime.handle().clone()));
                 runtime.block_on(std::future::pending::<()>());
             }
