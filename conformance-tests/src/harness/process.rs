@@ -89,7 +89,8 @@ impl Process {
     }
 
     pub async fn tell(&mut self, line: &str) -> Result<()> {
-        Ok(self.orders.write_all(format!("{line}\n").as_bytes()).await?)
+        let told = self.orders.write_all(format!("{line}\n").as_bytes()).await;
+        told.with_context(|| format!("process {} has ended: {:?}", self.pid, self.child.try_wait()))
     }
 
     pub async fn hear(&mut self) -> Result<News> {
