@@ -235,9 +235,12 @@ impl Session for PostgresSession {
     }
 
     /// A backend that waits for a synchronous standby hears nothing else, and keeps its locks.
-    /// Behind a pooler the locks have a connection of their own, which is idle and so is seen to close.
     async fn cancel(self: Box<Self>, _: &Statement) {
-        self.wire.cancel(&self.target).await;
+        // The driver hangs up right after its request, which can crash PgBouncer 1.18. Behind a pooler
+        // the locks have a connection of their own, which is idle and so is seen to close.
+        if !self.server.pooled {
+            self.wire.cancel(&self.target).await;
+        }
     }
 
     async fn close(self: Box<Self>) {

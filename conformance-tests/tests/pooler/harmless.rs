@@ -5,6 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use dblock::adapter::Statement;
+use dblock_conformance::Relay;
 use dblock_conformance::servers::{Database, Options, Server, psql};
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -205,4 +207,20 @@ async fn pool_state(database: &Database, size: usize) -> Result<(BTreeSet<String
     database.sql("DROP SEQUENCE everyone_met").await?;
     let split = |answer: &String| answer.split_once('|').map(|(id, rest)| (id.into(), rest.into()));
     answers.iter().map(|answer| split(answer).context("no state")).collect()
+}
+
+/// One can crash PgBouncer 1.18.
+#[tokio::test]
+async fn a_pooler_is_sent_no_cancel_request() -> Result<()> {
+    for (name, requests) in [(POOLERS[0], 0), (POOLERS[1], 0), ("postgres18", 1)] {
+        let server = Server::start(name).await?;
+        let database = server.empty_database().await?;
+        let relay = Relay::start(database.address().context("no address")?)?;
+        let url = database.url_through(relay.port());
+        Observer::at(&url).await?.0.cancel(&Statement::new("SELECT 1", &[])).await;
+        // Connections are accepted in order, so a request has been counted by now.
+        Observer::at(&url).await?;
+        assert_eq!(relay.connections(), 2 + requests, "{name}");
+    }
+    Ok(())
 }

@@ -20,7 +20,11 @@ struct Observer(Box<dyn Session>);
 
 impl Observer {
     async fn of(database: &Database) -> Result<Self> {
-        let adapter = dblock::adapter_for(&Config::new(database.direct_url()))?;
+        Self::at(database.direct_url()).await
+    }
+
+    async fn at(url: &str) -> Result<Self> {
+        let adapter = dblock::adapter_for(&Config::new(url))?;
         Ok(Self(adapter.connect(Limits::new(PATIENCE * 3, PATIENCE)).await?))
     }
 
