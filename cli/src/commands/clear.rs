@@ -25,7 +25,8 @@ pub async fn clear(settings: &Settings, force: bool) -> Outcome {
         lines.push(format!("Cleared lock {:?}, {holder}.", holder.lock));
     }
     for holder in &cleared.remaining {
-        let hint = if force { "" } else { " Only --force clears it." };
+        let needs_force = !force && holder.state != State::Stale;
+        let hint = if needs_force { " Only --force clears it." } else { "" };
         lines.push(format!("Lock {:?} is {holder}.{hint}", holder.lock));
     }
     if lines.is_empty() {

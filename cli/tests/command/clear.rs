@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
-use crate::harness::{EACH_KIND, NETWORK, SQLITE, Scene};
+use crate::harness::{EACH_KIND, NETWORK, POSTGRES, SQLITE, Scene};
 
 cases! {
     EACH_KIND => only_stale_rows_go;
     NETWORK => force_ends_the_named_holder_and_no_other;
+    POSTGRES => force_is_not_offered_for_a_stale_row_that_stays;
     SQLITE =>
         force_says_what_it_cannot_end,
         force_removes_a_foreign_row,
@@ -40,6 +41,17 @@ fn force_ends_the_named_holder_and_no_other(scene: &Scene) -> Result<()> {
     a.exits(74)?;
     b.end(0)?;
     assert!(scene.holders()?.is_empty());
+    Ok(())
+}
+
+/// Row-level security makes the server skip the row without an error.
+fn force_is_not_offered_for_a_stale_row_that_stays(scene: &Scene) -> Result<()> {
+    scene.leave_stale_row("")?;
+    scene.sql("CREATE POLICY reading ON databasechangeloglock FOR SELECT USING (true)")?;
+    scene.sql("ALTER TABLE databasechangeloglock ENABLE ROW LEVEL SECURITY")?;
+    scene.sql("ALTER TABLE databasechangeloglock FORCE ROW LEVEL SECURITY")?;
+    let cleared = scene.dblock("clear").exits(0)?.prints("Lock \"changelog\" is left behind")?;
+    assert!(!cleared.output.contains("--force"), "{}", cleared.output);
     Ok(())
 }
 
