@@ -268,8 +268,15 @@ impl<'a> Keeper<'a> {
             Action::Release(ending) => self.release(ending),
             Action::Close => {
                 let (locker, limit) = (self.locker.clone(), self.time_to_close);
+                // After COMMAND, the release has warned for itself.
+                let warns = !self.has_admitted;
                 self.call = Some(Box::pin(async move {
-                    let _ = timeout(limit, locker.close()).await;
+                    if timeout(limit, locker.close()).await.is_err() && warns {
+                        tracing::warn!(
+                            "the server does not answer, so the lock's row may be left: look with \
+                             `dblock status`"
+                        );
+                    }
                     Answer::Closed
                 }));
             }

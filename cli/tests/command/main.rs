@@ -10,6 +10,7 @@ mod doctor;
 mod edges;
 mod exclusion;
 mod exits;
+mod hung_commit;
 mod kinds;
 mod libpq;
 mod liquibase;
@@ -31,6 +32,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         exclusion::cases(),
         supervision::cases(),
         edges::cases(),
+        hung_commit::cases(),
         strategies::cases(),
         terminal::cases(),
         waiting::cases(),

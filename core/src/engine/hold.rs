@@ -18,7 +18,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::rows::stamp::Stamp;
-use crate::session::calls::bounded;
+use crate::session::calls::{bounded, no_answer};
 use crate::session::log;
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Work};
 
@@ -208,7 +208,17 @@ impl Holder<'_> {
     /// After a loss too, since clearing what is still ours spares the next holder the wait.
     async fn release(mut self, work: Work) -> Result<(), Fault> {
         let work = if self.tenure.loss().is_some() { Work::Failed } else { work };
-        let outcome = self.strategy.release(&mut self.acquisition, self.stamp, work).await;
+        let loan = &self.acquisition.loan;
+        let limit = verdict::silence_while_clearing(loan.pool.settings.timing.statement_limit());
+        let last_answer = loan.last_answer.clone();
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.strategy.release(&mut self.acquisition, self.stamp, work) => outcome,
+            // A hung commit keeps its session's locks until it is cancelled, and the process may soon exit.
+            () = last_answer.silent_for(limit), if self.strategy.rests_on_native_lock() => {
+                Err(no_answer(limit))
+            }
+        };
         log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
         outcome
     }

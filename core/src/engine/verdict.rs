@@ -13,6 +13,11 @@ use crate::session::calls::{LastAnswer, no_answer};
 /// How long a release waits on a server that says nothing. It then goes on in the background.
 const SILENCE: Duration = Duration::from_secs(3);
 
+/// The same while it clears its rows, which a blocked table holds up for `statement_limit`.
+pub(super) fn silence_while_clearing(statement_limit: Duration) -> Duration {
+    statement_limit + SILENCE
+}
+
 pub(crate) enum Verdict {
     /// The server answered after the work had ended, and the lock was still ours. A row that could
     /// not be cleared does not change that.
@@ -52,7 +57,8 @@ pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
             None => error,
         });
     }
-    let released = unless_silent(released, &last_answer, statement_limit + SILENCE).await;
+    let released =
+        unless_silent(released, &last_answer, silence_while_clearing(statement_limit)).await;
     let explain = |fault| {
         Error::from(fault)
             .context(format!("cannot release {label} cleanly, and its row may be left"))

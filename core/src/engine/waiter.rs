@@ -1,7 +1,7 @@
 //! The waiter: repeats attempts until one is granted, the limit passes or the caller leaves.
 //!
-//! It runs on dblock's thread and notices a cancellation only between attempts, so it always knows
-//! what it has to undo.
+//! It runs on dblock's thread. While the server answers, it notices a cancellation only between
+//! attempts, so it knows what it has to undo.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,8 +47,8 @@ impl Waiter {
     }
 
     /// Acquires, hands the lock over, and goes on to hold it.
-    pub async fn serve(mut self, caller: oneshot::Sender<Result<Handle>>) {
-        match self.wait(&caller).await {
+    pub async fn serve(mut self, mut caller: oneshot::Sender<Result<Handle>>) {
+        match self.wait(&mut caller).await {
             Ok(Some(grant)) => hold(self.strategy, self.acquisition, grant, caller).await,
             Ok(None) => self.leave().await,
             Err(error) => {
@@ -63,12 +63,27 @@ impl Waiter {
         }
     }
 
-    async fn wait(&mut self, caller: &oneshot::Sender<Result<Handle>>) -> Result<Option<Grant>> {
+    async fn wait(
+        &mut self,
+        caller: &mut oneshot::Sender<Result<Handle>>,
+    ) -> Result<Option<Grant>> {
         let mut pause = FIRST_PAUSE;
         // Taken only when it is about to be used: putting it back restarts its idle time.
         let mut is_reused = !caller.is_closed() && self.acquisition.loan.reuse_idle();
         while !caller.is_closed() {
-            let step = self.attempt_in_time().await;
+            let last_answer = self.acquisition.loan.last_answer.clone();
+            let is_left_hanging = async {
+                caller.closed().await;
+                last_answer.silent_for(OVERTIME).await;
+            };
+            // A hung commit keeps its session's locks until it is cancelled, and the process may
+            // soon exit. A row lock's write is seen out, since it could arrive after its undoing.
+            let may_cut_short = self.strategy.rests_on_native_lock();
+            let step = tokio::select! {
+                biased;
+                step = self.attempt_in_time() => step,
+                () = is_left_hanging, if may_cut_short => break,
+            };
             let was_reused = std::mem::take(&mut is_reused);
             match step {
                 Ok(Step::Granted(grant)) => return Ok(Some(grant)),
