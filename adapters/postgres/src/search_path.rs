@@ -11,7 +11,8 @@ pub(crate) const FIRST_LASTING_SCHEMA: &str = "SELECT name FROM unnest(current_s
 
 /// The server cuts a long name short, at a place that depends on its encoding, so it is asked.
 pub(crate) async fn cut_long_names(client: &Client, schemas: &mut [String]) -> Result<(), Fault> {
-    for schema in schemas.iter_mut().filter(|schema| schema.len() > MAX_NAME_BYTES) {
+    let may_be_long = |schema: &&mut String| schema.len() > MAX_NAME_BYTES || !schema.is_ascii();
+    for schema in schemas.iter_mut().filter(may_be_long) {
         let row = last_row(client, &format!("SELECT {}::name", literal(schema))).await?;
         *schema = row.into_iter().flatten().collect();
     }
@@ -28,7 +29,7 @@ pub(crate) fn parse(setting: &str, user: &str) -> Vec<String> {
             '"' if is_quoted || name.is_empty() => is_quoted = !is_quoted,
             _ if is_quoted => name.push(character),
             ',' => names.push(std::mem::take(&mut name)),
-            _ if character.is_ascii_whitespace() => {}
+            _ if character.is_ascii_whitespace() || character == '\x0b' => {}
             _ => name.push(character.to_ascii_lowercase()),
         }
     }
@@ -53,6 +54,7 @@ mod tests {
         assert_eq!(parse(r#""$user", public"#, "App"), ["App", "public"]);
         assert_eq!(parse(r#"Shop,"a,""b" , pg_temp,shop"#, "app"), ["shop", "a,\"b"]);
         assert_eq!(parse(r#"a"B,public"#, "app"), ["a\"b", "public"]);
+        assert_eq!(parse("\t\x0bshop\n", "app"), ["shop"]);
         assert_eq!(parse(r#""""#, "app"), [""; 0]);
     }
 }

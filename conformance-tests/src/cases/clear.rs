@@ -5,6 +5,7 @@ use dblock::{ErrorKind, Holder, State};
 
 use super::loss::NO_END_SESSIONS;
 use crate::harness::{Context, Log, Process, Way, failure, require, soon, until};
+use crate::servers::Family;
 
 cases![
     only_stale_rows_are_removed,
@@ -13,6 +14,7 @@ cases![
     force_ends_a_holder_without_a_row,
     force_is_refused_where_a_holder_cannot_be_ended,
     force_ends_every_holder_that_it_may,
+    a_table_that_may_not_be_read_does_not_stop_it,
 ];
 
 fn locks(holders: &[Holder]) -> Vec<&str> {
@@ -110,5 +112,19 @@ async fn force_ends_every_holder_that_it_may(cx: &Context) -> Result<()> {
             guard.release().await?;
         }
     }
+    Ok(())
+}
+
+async fn a_table_that_may_not_be_read_does_not_stop_it(cx: &Context) -> Result<()> {
+    require(cx.family() == Family::Postgres, "only PostgreSQL lets an owner give up its rights")?;
+    // An outside server's account may be a superuser.
+    cx.admin_url()?;
+    let job = cx.named("job");
+    cx.changelog().finds_it_free().await?;
+    Process::holding(&job).await?.kill().await?;
+    until("a stale row", async || Ok(job.sole_holder().await?.state == State::Stale)).await?;
+    cx.sql().await?.execute("REVOKE ALL ON {changelog} FROM CURRENT_USER", &[]).await?;
+    failure(ErrorKind::PermissionDenied, cx.changelog().locker()?.clear().await)?;
+    ensure!(job.status().await? == []);
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! Search paths with a schema that is temporary, has a long name, or belongs to somebody else.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 use dblock::ErrorKind;
+use dblock::adapter::{NativeLock, Scope};
 
 use super::moved_schema::{move_default_schema, require_search_path};
-use crate::harness::{Context, Log, Process, QUICK, SOON, Way, failure, until};
+use crate::harness::{Context, Log, Process, QUICK, SOON, Sql, Way, failure, until};
 
 cases![
     a_temporary_schema_is_never_the_default,
@@ -12,6 +15,8 @@ cases![
     a_name_that_the_server_cuts_short_is_covered,
     settings_that_the_server_cuts_to_one_name_are_one_lock,
     a_long_name_takes_turns_with_the_cut_one,
+    a_holder_that_does_not_cut_a_long_name_is_seen_and_ended,
+    a_name_that_is_long_only_in_the_servers_encoding_is_covered,
     a_quote_inside_a_bare_name_is_part_of_it,
     a_dead_set_takes_one_timeout,
     a_dead_row_that_may_not_be_removed_hides_no_live_one,
@@ -92,6 +97,36 @@ async fn a_long_name_takes_turns_with_the_cut_one(cx: &Context) -> Result<()> {
         }
     }
     bail!("it was overtaken 20 times")
+}
+
+/// As the first release and liquibase-sessionlock hold it.
+async fn a_holder_that_does_not_cut_a_long_name_is_seen_and_ended(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let (schema, mut sql) = ("s".repeat(64), cx.direct().await?);
+    let scope = Scope::new(&sql.scope.database, &schema, sql.scope.table.clone());
+    let lock = NativeLock::exclusive(sql.dialect.changelog_key(&scope));
+    ensure!(sql.session.lock(&lock, Duration::ZERO).await?);
+    let changelog = cx.changelog().set("no-report", true).set("schema", schema);
+    changelog.finds_it_busy().await?;
+    ensure!(changelog.sole_holder().await?.session == Some(sql.session.id()));
+    ensure!(changelog.lock()?.force_clear().await?.removed.len() == 1);
+    changelog.finds_it_free().await
+}
+
+async fn a_name_that_is_long_only_in_the_servers_encoding_is_covered(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    let (database, user) = (format!("{}_euc", cx.database.name()), cx.database.user());
+    let options = "ENCODING 'EUC_JP' LOCALE 'C' TEMPLATE template0";
+    cx.database.admin_sql(&format!("CREATE DATABASE {database} OWNER {user} {options}")).await?;
+    let mut url = url::Url::parse(cx.database.direct_url())?;
+    url.set_path(&database);
+    // 50 bytes in UTF-8, and 75 there.
+    let schema = "é".repeat(25);
+    let changelog = cx.changelog().url(format!("{url}?search_path={schema},public"));
+    let _guard = changelog.acquire().await?;
+    let mut sql = Sql::open(cx.adapter, url.as_str()).await?;
+    sql.execute(&format!("CREATE SCHEMA {schema}"), &[]).await?;
+    changelog.finds_it_busy().await.map(drop)
 }
 
 async fn a_quote_inside_a_bare_name_is_part_of_it(cx: &Context) -> Result<()> {

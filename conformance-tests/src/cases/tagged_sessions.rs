@@ -18,6 +18,7 @@ cases![
     a_copy_of_the_row_in_another_database_ends_nothing,
     work_that_cannot_be_ended_is_waited_for,
     a_lapsed_row_stays_while_its_work_cannot_be_ended,
+    force_leaves_a_row_whose_work_cannot_be_ended,
     clear_says_why_a_dead_readers_row_stays,
     clear_goes_on_after_a_refusal_and_says_what_it_did,
 ];
@@ -200,6 +201,22 @@ async fn a_lapsed_row_stays_while_its_work_cannot_be_ended(cx: &Context) -> Resu
         Ok(job.lock()?.wait(QUICK + SOON).acquire().await?.release().await?)
     };
     tokio::try_join!(waits(Way::Heartbeat), waits(Way::Lease)).map(drop)
+}
+
+async fn force_leaves_a_row_whose_work_cannot_be_ended(cx: &Context) -> Result<()> {
+    for way in Way::ALL {
+        let job = cx.named(&format!("{way:?}")).by(way);
+        let mut holder = Process::holding(&job.tagged()).await?;
+        let mut work = Work::start(cx, cx.admin().await?, holder.tag.clone()).await?;
+        holder.kill().await?;
+        failure(ErrorKind::PermissionDenied, job.lock()?.force_clear().await)?;
+        job.finds_it_busy().await?;
+        work.watcher = cx.admin().await?;
+        job.url(cx.admin_url()?).lock()?.force_clear().await?;
+        work.was_ended().await?;
+        job.finds_it_free().await?;
+    }
+    Ok(())
 }
 
 async fn clear_says_why_a_dead_readers_row_stays(cx: &Context) -> Result<()> {

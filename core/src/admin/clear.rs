@@ -72,34 +72,41 @@ impl Sweep {
         names: &[Name],
     ) -> Result<(), Fault> {
         for name in names {
-            self.clear_lock(session, name).await?;
+            let mut refusal = None;
+            let outcome = self.clear_lock(session, name, &mut refusal).await;
+            let outcome = set_refusal_aside(outcome, session, &mut refusal);
+            self.refusals.extend(
+                refusal.map(|fault| fault.context(format!("cannot finish clearing lock {name}"))),
+            );
+            outcome?;
         }
         Ok(())
     }
 
-    async fn clear_lock(&mut self, session: &mut BoundedSession, name: &Name) -> Result<(), Fault> {
+    async fn clear_lock(
+        &mut self,
+        session: &mut BoundedSession,
+        name: &Name,
+        refusal: &mut Option<Fault>,
+    ) -> Result<(), Fault> {
         let store = Store::of(session, name);
         let before = holders::of_lock(session, name, self.reads_rows).await?;
         let rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
-        let mut refusal = None;
         if self.force {
-            refusal = end_holders(session, name, &rows, &before).await?;
+            *refusal = end_holders(session, name, &rows, &before).await?;
         }
         // A holder that could not be ended keeps its row.
         let force_rows = self.force && refusal.is_none();
         for row in &rows {
             let removed = remove(session, &mut self.rule, &store, row, force_rows).await;
-            set_refusal_aside(removed, session, &mut refusal)?;
+            set_refusal_aside(removed, session, refusal)?;
         }
         let may_be_dead = |old: &Holder| self.force || old.state == State::Stale;
         if before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old)) {
             let left = self.rule.remove_dead_readers(session, &store, &rows).await;
             let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
-            set_refusal_aside(removed, session, &mut refusal)?;
+            set_refusal_aside(removed, session, refusal)?;
         }
-        self.refusals.extend(
-            refusal.map(|fault| fault.context(format!("cannot finish clearing lock {name}"))),
-        );
 
         let after = holders::of_lock(session, name, self.reads_rows).await?;
         let is_gone = |old: &Holder| {
@@ -157,7 +164,7 @@ async fn end_holders(
     }
     let mut keys: Vec<Key> =
         rows.iter().filter_map(|row| holders::key_named_by(session, name, row)).collect();
-    keys.push(session.key(name, 1));
+    keys.extend(session.spellings_of_key(name));
     keys.dedup();
     let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
     let (mut refusal, mut spared) = (None, Vec::new());
@@ -203,27 +210,24 @@ async fn remove(
     force: bool,
 ) -> Result<(), Fault> {
     let stamp = row.stamp();
-    match rule.remove_if_dead(session, store, row).await? {
+    let orphans = match rule.remove_if_dead(session, store, row).await? {
         Outcome::Removed | Outcome::Changed => return Ok(()),
         Outcome::Orphans(reason) if !force => return Err(reason),
-        // Where the account may not even look for the run's sessions, the operator's word is all there is.
-        Outcome::Orphans(reason) => match &stamp {
-            Some(stamp) if session.tagged_sessions(&stamp.run.tag()).await.is_ok() => {
-                return Err(reason);
-            }
-            _ => log::warn(reason.to_string()),
-        },
+        Outcome::Orphans(reason) => Orphans::Left(reason),
         Outcome::Live | Outcome::Foreign if !force => return Ok(()),
         // A successor has the key and will replace the row, or readers still share it.
         Outcome::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
-        Outcome::Live | Outcome::Foreign => {
-            if let Some(stamp) = &stamp
-                && let Orphans::Left(reason) =
-                    orphans::end(session, stamp, Reach::ThisDatabase).await?
-            {
-                log::warn(reason.to_string());
-            }
+        Outcome::Live | Outcome::Foreign => match &stamp {
+            Some(stamp) => orphans::end(session, stamp, Reach::ThisDatabase).await?,
+            None => Orphans::Gone,
+        },
+    };
+    if let (Orphans::Left(reason), Some(stamp)) = (orphans, &stamp) {
+        if session.tagged_sessions(&stamp.run.tag()).await.is_ok() {
+            return Err(reason);
         }
+        // Where the account may not even look for the run's sessions, the operator's word is all there is.
+        log::warn(reason.to_string());
     }
     let expect = stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), Expect::Stamp);
     store.vacate(session, &row.slot, expect).await.map(drop)

@@ -23,8 +23,10 @@ pub(crate) async fn of_lock(
 ) -> Result<Vec<Holder>, Fault> {
     let store = Store::of(session, name);
     let rows = if reads_rows { store.peek(session).await? } else { Vec::new() };
-    let own_key = session.key(name, 1);
-    let mut natives = HashMap::from([(own_key.clone(), native_holders(session, &own_key).await?)]);
+    let (own_keys, mut natives) = (session.spellings_of_key(name), HashMap::new());
+    for key in &own_keys {
+        natives.insert(key.clone(), native_holders(session, key).await?);
+    }
     let mut entries = Vec::new();
     for row in rows {
         let mut holder = describe(name, &row);
@@ -49,7 +51,13 @@ pub(crate) async fn of_lock(
         entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
     }
     let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
-    let native = natives.remove(&own_key).flatten().unwrap_or_default();
+    for native in own_keys.iter().filter_map(|key| natives.remove(key).flatten()) {
+        add_rowless(&mut holders, name, native);
+    }
+    Ok(holders)
+}
+
+fn add_rowless(holders: &mut Vec<Holder>, name: &Name, native: Holders) {
     for peer in native.sessions {
         let reports_it = |holder: &Holder| {
             holder.state == State::Held && (peer.id.is_none() || holder.session == peer.id)
@@ -67,7 +75,6 @@ pub(crate) async fn of_lock(
             });
         }
     }
-    Ok(holders)
 }
 
 /// The native key of a `session` row, where it can be told.

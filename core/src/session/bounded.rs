@@ -67,6 +67,17 @@ impl BoundedSession {
         }
     }
 
+    /// Every key by which a holder of the first slot is known. Older versions and
+    /// liquibase-sessionlock do not cut a long name, so the changelog lock can have two.
+    pub fn spellings_of_key(&self, name: &Name) -> Vec<Key> {
+        let mut keys = vec![self.key(name, 1)];
+        if name.is_changelog() {
+            keys.push(self.dialect.changelog_key(&self.scope));
+        }
+        keys.dedup();
+        keys
+    }
+
     /// Made of the names as the server reads them, so that all their spellings are one lock.
     pub fn changelog_key_in(&self, schema: &str) -> Key {
         let (dialect, scope) = (&self.dialect, &self.scope);

@@ -104,7 +104,7 @@ async fn changelog(
     if !session.lock(NativeLock::exclusive(session.key(name, 1)), wait).await? {
         return Ok(false);
     }
-    for lock in other_changelog_locks(session) {
+    for lock in changelog_locks(session, name) {
         if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
             continue;
         }
@@ -118,9 +118,9 @@ async fn changelog(
 }
 
 /// The key is made of names, and a rival may come to the same tables by others.
-fn other_changelog_locks(session: &BoundedSession) -> Vec<NativeLock> {
-    // Older versions and liquibase-sessionlock do not cut a long name. Mostly this is held already.
-    let mut locks = vec![NativeLock::exclusive(session.dialect.changelog_key(&session.scope))];
+fn changelog_locks(session: &BoundedSession, name: &Name) -> Vec<NativeLock> {
+    let mut locks: Vec<_> =
+        session.spellings_of_key(name).into_iter().map(NativeLock::exclusive).collect();
     // The work may create one of these schemas, and the next claimant would ask for its key.
     // Until then, holders with different default schemas are no rivals.
     let can_share = session.server().capabilities.shared;
