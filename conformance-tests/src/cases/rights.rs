@@ -13,6 +13,7 @@ cases![
     a_read_only_role_takes_a_named_lock_with_a_warning,
     a_row_lock_or_a_token_fails,
     the_session_of_another_account_cannot_be_ended,
+    a_row_that_a_policy_hides_keeps_no_reader_out,
 ];
 
 async fn a_named_lock_warns_once_and_still_excludes(cx: &Context) -> Result<()> {
@@ -83,4 +84,18 @@ async fn the_session_of_another_account_cannot_be_ended(cx: &Context) -> Result<
     let guard = cx.named("job").acquire().await?;
     failure(ErrorKind::PermissionDenied, stranger.lock()?.force_clear().await)?;
     Ok(guard.release().await?)
+}
+
+/// A limit: the server gives no sign of a row that it hides.
+async fn a_row_that_a_policy_hides_keeps_no_reader_out(cx: &Context) -> Result<()> {
+    require(
+        cx.family() == Family::Postgres,
+        "the suite sets row-level security only on PostgreSQL",
+    )?;
+    let reader = cx.named("job").shared().url(cx.stranger_url().await?);
+    let _guard = cx.named("job").by(Way::Lease).acquire().await?;
+    cx.database.sql("GRANT ALL ON dblock_locks TO PUBLIC").await?;
+    reader.finds_it_busy().await?;
+    cx.database.sql("ALTER TABLE dblock_locks ENABLE ROW LEVEL SECURITY").await?;
+    reader.finds_it_free().await
 }
