@@ -202,3 +202,25 @@ async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
     }
     Ok(())
 }
+
+/// A limit: MySQL's wait for a replica outlasts even `KILL`.
+#[tokio::test]
+async fn mysql_keeps_the_lock_for_as_long_as_a_commit_waits_for_a_replica() -> Result<()> {
+    let server = Server::start_with("mysql9", Options::default().set("log-bin", "binlog")).await?;
+    let database = server.empty_database().await?;
+    let impatient =
+        locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
+    let guard = impatient.named("job").acquire().await?;
+    database.admin_sql("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'").await?;
+    database.admin_sql("SET GLOBAL rpl_semi_sync_source_timeout = 600000").await?;
+    database.admin_sql("SET GLOBAL rpl_semi_sync_source_enabled = ON").await?;
+    guard.release().await?;
+    impatient.close().await;
+    let bare = locker(database.url(), |it| it.no_report = true)?.named("job");
+    ensure!(
+        kind(bare.clone().wait(Duration::from_secs(1)).acquire().await)
+            == Some(ErrorKind::TimedOut)
+    );
+    database.admin_sql("SET GLOBAL rpl_semi_sync_source_enabled = OFF").await?;
+    Ok(bare.wait(PATIENCE).run(async {}).await?)
+}

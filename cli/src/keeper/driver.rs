@@ -273,8 +273,7 @@ impl<'a> Keeper<'a> {
                 self.call = Some(Box::pin(async move {
                     if timeout(limit, locker.close()).await.is_err() && warns {
                         tracing::warn!(
-                            "the server does not answer, so the lock's row may be left: look with \
-                             `dblock status`"
+                            "a statement has not been answered, and may yet leave a row"
                         );
                     }
                     Answer::Closed

@@ -71,5 +71,5 @@ fn a_signal_warns_of_a_row_that_may_be_left(scene: &Scene) -> Result<()> {
     let scene = Scene::new(scene.runtime, &server)?;
     let run = run_until_its_commit_hangs(&scene, "--lock a --strategy table")?;
     send(run.pid(), SIGTERM)?;
-    run.exits(143)?.says("row may be left").map(drop)
+    run.exits(143)?.says("may yet leave a row").map(drop)
 }

@@ -48,7 +48,12 @@ impl Waiter {
 
     /// Acquires, hands the lock over, and goes on to hold it.
     pub async fn serve(mut self, mut caller: oneshot::Sender<Result<Handle>>) {
-        match self.wait(&mut caller).await {
+        let outcome = self.wait(&mut caller).await;
+        if self.acquisition.claim.has_gone_unanswered() && !self.strategy.rests_on_native_lock() {
+            let label = self.acquisition.plan.label();
+            log::warn(format!("a claim of {label} got no answer, and may yet leave a row"));
+        }
+        match outcome {
             Ok(Some(grant)) => hold(self.strategy, self.acquisition, grant, caller).await,
             Ok(None) => self.leave().await,
             Err(error) => {

@@ -76,6 +76,10 @@ impl Claim {
         Ok(())
     }
 
+    pub fn has_gone_unanswered(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
     pub fn stamp(&self, writer: Writer) -> Stamp {
         let (pid, tagged) = (self.plan.pid, self.plan.tags_sessions);
         Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer }
