@@ -163,15 +163,19 @@ async fn a_waiter_is_not_blocked_by_its_own_claim_that_committed_late() {
 /// A limit: nothing can call back a statement that is on its way.
 #[tokio::test(start_paused = true)]
 async fn a_claim_that_may_arrive_after_the_release_draws_a_warning() {
-    let server = FakeServer::new();
-    let client = server.client(table());
-    client.job().run(async {}).await.unwrap();
-    assert_eq!(super::log::count("may yet leave a row"), 0);
-    client.next(&[("INSERT", Act::Stray)]);
-    client.job().run(async {}).await.unwrap();
-    assert_eq!(super::log::count("may yet leave a row"), 1);
-    server.deliver_strays();
-    assert!(is_busy(server.client(table()).job()).await);
+    let warnings = || log::count("may yet leave a row");
+    for config in [table(), heartbeat(), lease()] {
+        let server = FakeServer::new();
+        let client = server.client(config);
+        let before = warnings();
+        client.job().run(async {}).await.unwrap();
+        assert_eq!(warnings(), before);
+        client.next(&[("INSERT", Act::Stray)]);
+        client.job().run(async {}).await.unwrap();
+        assert_eq!(warnings(), before + 1);
+        server.deliver_strays();
+        assert!(is_busy(server.client(table()).job()).await);
+    }
 }
 
 #[tokio::test(start_paused = true)]
