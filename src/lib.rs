@@ -17,7 +17,7 @@ pub use dblock_oracle as oracle;
 #[cfg(feature = "postgres")]
 pub use dblock_postgres as postgres;
 
-pub use crate::scheme::adapter_for;
+pub use crate::scheme::{adapter_for, feature_for};
 
 /// Connects to the database at `url`, with the default settings.
 ///
@@ -37,11 +37,5 @@ pub async fn connect_with(config: &Config) -> Result<Locker> {
 
 /// Checks `config` and gives a locker that connects when it is first used.
 pub fn locker(config: &Config) -> Result<Locker> {
-    let mut config = config.clone();
-    if config.password_file.is_some() && config.strategy != Strategy::None {
-        // Read here, so that the locker can explain a refused login by what the file held.
-        config.password = adapter::Login::new(&config)?.password;
-        config.password_file = None;
-    }
-    Locker::with_adapter(&config, || adapter_for(&config))
+    Locker::with_adapter(config, || adapter_for(config))
 }

@@ -1,38 +1,54 @@
 use dblock_core::adapter::{Adapter, Login, bad_url};
 use dblock_core::{Config, Result};
 
-/// Each scheme, with the cargo feature that has its adapter.
-const SCHEMES: &[(&str, &str)] = &[
-    ("postgres", "postgres"),
-    ("postgresql", "postgres"),
-    ("mysql", "mysql"),
-    ("mariadb", "mysql"),
-    ("mssql", "mssql"),
-    ("sqlserver", "mssql"),
-    ("oracle", "oracle"),
-    ("sqlite", "sqlite"),
-    ("sqlite3", "sqlite"),
+/// Each cargo feature, with the schemes that its adapter reads.
+#[rustfmt::skip]
+const SCHEMES: &[(&str, &[&str])] = &[
+    ("postgres", &[
+        "postgres", "postgresql", "pgsql", "psql", "pdo-pgsql", "pdo_pgsql", "pgx", "pgx4", "pgx5",
+        "postgis", "timescale", "timescalegis", "prometheus_postgresql", "prometheus_postgis",
+        "cockroach", "cockroachdb", "redshift",
+    ]),
+    ("mysql", &[
+        "mysql", "mariadb", "maria", "mysql2", "trilogy", "mysqli", "pdo-mysql", "pdo_mysql",
+        "mysqlgis", "mysql-connector", "prometheus_mysql",
+    ]),
+    ("mssql", &["mssql", "sqlserver", "sqlsrv", "pdo-sqlsrv", "mssqlms"]),
+    ("oracle", &["oracle", "oraclegis"]),
+    ("sqlite", &["sqlite", "sqlite3", "file", "pdo-sqlite", "pdo_sqlite", "spatialite"]),
 ];
+
+/// The name of the cargo feature that has the adapter for the URL in `config`.
+#[doc(hidden)]
+pub fn feature_for(config: &Config) -> Result<&'static str> {
+    let scheme = Login::without_account(config)?.in_plain_form()?.scheme();
+    let known = SCHEMES.iter().find(|(_, schemes)| schemes.contains(&scheme.as_str()));
+    // What stands before the first colon may be part of a password, so it is not repeated.
+    known.map(|(feature, _)| *feature).ok_or_else(|| match scheme.as_str() {
+        "prisma" | "libsql" => {
+            bad_url("it leads to an HTTP service, which has no sessions to lock with")
+                .with_help("give dblock the direct URL of the database behind it")
+        }
+        _ => bad_url(
+            "it must start with postgres://, mysql://, mariadb://, mssql://, oracle://, sqlite: or \
+             one of their jdbc: forms",
+        ),
+    })
+}
 
 /// The built-in adapter for the URL in `config`, for code that wraps an adapter.
 pub fn adapter_for(config: &Config) -> Result<Box<dyn Adapter>> {
-    let scheme = Login::without_account(config)?.scheme();
-    match SCHEMES.iter().find(|(known, _)| *known == scheme).map(|(_, feature)| *feature) {
+    match feature_for(config)? {
         #[cfg(feature = "postgres")]
-        Some("postgres") => Ok(Box::new(dblock_postgres::PostgresAdapter::new(config)?)),
+        "postgres" => Ok(Box::new(dblock_postgres::PostgresAdapter::new(config)?)),
         #[cfg(feature = "mysql")]
-        Some("mysql") => Ok(Box::new(dblock_mysql::MySqlAdapter::new(config)?)),
+        "mysql" => Ok(Box::new(dblock_mysql::MySqlAdapter::new(config)?)),
         #[cfg(feature = "mssql")]
-        Some("mssql") => Ok(Box::new(dblock_mssql::MsSqlAdapter::new(config)?)),
+        "mssql" => Ok(Box::new(dblock_mssql::MsSqlAdapter::new(config)?)),
         #[cfg(feature = "oracle")]
-        Some("oracle") => Ok(Box::new(dblock_oracle::OracleAdapter::new(config)?)),
+        "oracle" => Ok(Box::new(dblock_oracle::OracleAdapter::new(config)?)),
         #[cfg(feature = "sqlite")]
-        Some("sqlite") => Ok(Box::new(dblock_sqlite::SqliteAdapter::new(config)?)),
-        Some(feature) => Err(bad_url(format!("this build lacks the cargo feature {feature:?}"))),
-        // What stands before the first colon may be part of a password, so it is not repeated.
-        None => Err(bad_url(
-            "it must start with postgres://, mysql://, mariadb://, mssql://, oracle://, sqlite: or \
-             one of their jdbc: forms",
-        )),
+        "sqlite" => Ok(Box::new(dblock_sqlite::SqliteAdapter::new(config)?)),
+        feature => Err(bad_url(format!("this build lacks the cargo feature {feature:?}"))),
     }
 }

@@ -16,13 +16,14 @@ mod strategy;
 #[cfg(test)]
 mod tests;
 
+pub use admin::check::{Check, Verdict};
 pub use admin::clear::Cleared;
-pub use admin::doctor::{Check, Verdict};
 pub use api::caller::{CallerLock, Refused};
 pub use api::guard::Guard;
 pub use api::held::Held;
 pub use api::lock::Lock;
 pub use api::locker::Locker;
+pub use model::callback::PasswordCallback;
 pub use model::config::{Config, Wait};
 #[doc(hidden)]
 pub use model::duration::parse_duration;

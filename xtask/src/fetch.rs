@@ -12,11 +12,12 @@ use crate::{cache, require, run};
 type Fetch = fn(&Path, &[&str]) -> Result<()>;
 
 const DEBIAN: &[&str] =
-    &["postgresql-15", "mariadb-server-core", "pgbouncer", "galera-4", "libslf4j-java"];
+    &["postgresql-15", "mariadb-server-core", "pgbouncer", "pgpool2", "galera-4", "libslf4j-java"];
 
 /// Each folder of the cache, how it is filled, and with what.
 const SOURCES: &[(&str, Fetch, &[&str])] = &[
     ("debian", from_debian, DEBIAN),
+    ("mariadb-plugins", files_from_debian, &["mariadb-server", "mariadb-test"]),
     ("postgres18", from_conda_forge, &["postgresql=18"]),
     ("mysql8", from_conda_forge, &["mysql-server=8.0"]),
     ("mysql9", from_conda_forge, &["mysql-server=9"]),
@@ -51,6 +52,16 @@ pub fn all() -> Result<()> {
 
 /// Unpacks `packages`, and those of their dependencies that this machine lacks.
 fn from_debian(folder: &Path, packages: &[&str]) -> Result<()> {
+    let download = ["install", "--download-only", "--reinstall", "--no-install-recommends"];
+    unpack_debian(folder, &[&download, packages].concat())
+}
+
+/// Unpacks `packages` alone.
+fn files_from_debian(folder: &Path, packages: &[&str]) -> Result<()> {
+    unpack_debian(folder, &[&["download"], packages].concat())
+}
+
+fn unpack_debian(folder: &Path, download: &[&str]) -> Result<()> {
     require(
         "apt-get",
         "the throwaway servers need Debian 12; elsewhere, run `cargo xtask matrix`",
@@ -69,9 +80,7 @@ fn from_debian(folder: &Path, packages: &[&str]) -> Result<()> {
     if let Err(error) = run(apt().arg("update")) {
         eprintln!("warning: {error}");
     }
-    run(apt()
-        .args(["install", "--download-only", "--reinstall", "--no-install-recommends"])
-        .args(packages))?;
+    run(apt().args(download).current_dir(state.join("archives")))?;
     for entry in fs::read_dir(state.join("archives"))? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dblock_core::adapter::{Fault, FaultKind};
 use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error;
-use tiberius::{Client, Config, EncryptionLevel, SqlBrowser};
+use tiberius::{AuthMethod, Client, Config, EncryptionLevel, SqlBrowser};
 use tokio::net::TcpStream;
 use tokio_util::compat::TokioAsyncWriteCompatExt;
 
@@ -30,8 +30,9 @@ pub(crate) async fn connect(
 ) -> Result<(Box<dyn Wire>, bool), Fault> {
     let mut address = target.address.clone();
     let mut routed_to = None;
+    let account = target.account().await?;
     for _ in 0..=MAX_REDIRECTS {
-        let fault = match log_in(target, &address, routed_to.as_deref()).await {
+        let fault = match log_in(target, &account, &address, routed_to.as_deref()).await {
             Ok(connection) => return Ok(connection),
             Err(Failure::Driver(Error::Routing { host, port })) => {
                 address = Address { port: Some(port), ..Address::named(&host) };
@@ -44,14 +45,15 @@ pub(crate) async fn connect(
             }
             Err(failure) => failure.into(),
         };
-        return Err(fault.context(place(&address)));
+        return Err(target.password.explain(fault).context(place(&address)));
     }
     let problem = format!("the login was redirected more than {MAX_REDIRECTS} times");
-    Err(Fault::new(FaultKind::Disconnected, problem).context(place(&target.address)))
+    Err(Fault::new(FaultKind::Disconnected, problem).lasting().context(place(&target.address)))
 }
 
 async fn log_in(
     target: &Target,
+    account: &AuthMethod,
     address: &Address,
     routed_to: Option<&str>,
 ) -> Result<(Box<dyn Wire>, bool), Failure> {
@@ -62,6 +64,7 @@ async fn log_in(
         Mode::Strict => EncryptionLevel::Strict,
     };
     let mut login = target.login.clone();
+    login.authentication(account.clone());
     // Azure finds the database by the name that it gave, with any \instance.
     login.host(routed_to.unwrap_or(&address.host));
     target.tls.apply(&mut login, level, &target.tls.name_for(&address.host, routed_to.is_some()));

@@ -59,6 +59,10 @@ impl Dialect for MsSql {
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new("SELECT 1 WHERE OBJECT_ID(@P1) IS NOT NULL", &[&self.qualify(table)])
     }
+
+    fn find_schema(&self, schema: &str) -> Option<Statement> {
+        Some(Statement::new("SELECT 1 WHERE SCHEMA_ID(@P1) IS NOT NULL", &[schema]))
+    }
 }
 
 /// The length of `text` as the server counts it, in UTF-16 code units.

@@ -55,7 +55,10 @@ impl From<Failure> for Fault {
                     UNMAPPED => kind_on_babelfish(&message),
                     _ => kind_of(number),
                 };
-                Self::new(kind, format!("{} (error {number})", message.trim_end_matches('.')))
+                let fault =
+                    Self::new(kind, format!("{} (error {number})", message.trim_end_matches('.')));
+                // Each of these is the server's own word that it is starting, stopping or full.
+                if kind_of(number) == FaultKind::Disconnected { fault.not_yet() } else { fault }
             }
             Failure::Driver(error) => of_driver(error),
             Failure::ColumnType => {
@@ -74,10 +77,12 @@ fn of_driver(error: Error) -> Fault {
     match &error {
         // The driver goes on to advise calls of its own API.
         Error::Tls(text) => match text.split_once(" To connect anyway") {
-            Some((cause, _)) => lost(cause.trim_end_matches('.')).with_help(
-                "name its authority's PEM file in trustServerCertificateCA and its name in \
+            Some((cause, _)) => lost(cause.trim_end_matches('.'))
+                .with_help(
+                    "name its authority's PEM file in trustServerCertificateCA and its name in \
                  hostNameInCertificate, or accept any with trustServerCertificate=true",
-            ),
+                )
+                .lasting(),
             None => lost(&format!("TLS failed: {text}")).with_source(error),
         },
         Error::Io { kind: IoErrorKind::UnexpectedEof, .. } => {

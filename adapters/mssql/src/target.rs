@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Login, Parameters};
+use dblock_core::adapter::{
+    DEFAULT_CONNECT_TIMEOUT, Fault, FaultKind, Login, Parameters, Password,
+};
 use dblock_core::{Config, Error, Remedy, Result};
 use secrecy::ExposeSecret;
 use tiberius::AuthMethod;
@@ -15,6 +17,7 @@ const MAX_HOST_UNITS: usize = 255;
 
 /// These only look as if they bore on security. The last three matter only beside a refused one.
 const HARMLESS: &[&str] = &[
+    "serverVersion",
     "serverPreparedStatementDiscardThreshold",
     "bulkCopyForBatchInsertAllowEncryptedValueModifications",
     "columnEncryptionSetting",
@@ -43,8 +46,10 @@ const ONLY_AS: &[(&str, &[&str])] = &[
 
 pub(crate) struct Target {
     pub address: Address,
-    /// All of the login but its server and its encryption.
+    /// All of the login but its server, its account and its encryption.
     pub login: tiberius::Config,
+    user: String,
+    pub password: Password,
     pub tls: Tls,
     pub dials_all_at_once: bool,
     pub connect_timeout: Duration,
@@ -52,8 +57,9 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let Parts { address, database, user, password, mut parameters } =
-            Parts::parse(&Login::new(config)?)?;
+        let source = Login::new(config)?.in_plain_form()?;
+        let Parts { address, database, user, password, mut parameters } = Parts::parse(&source)?;
+        let renewed = source.password_for(password.clone());
         let tls = Tls::new(&mut parameters)?;
         let program = parameters.take(&["applicationName", "app name", "app"]);
         let dials_all_at_once = parameters.take_flag(&["multiSubnetFailover"])? == Some(true);
@@ -86,7 +92,6 @@ impl Target {
         }
 
         let mut login = tiberius::Config::new();
-        login.authentication(AuthMethod::sql_server(user, password));
         login.application_name(program);
         database.into_iter().for_each(|database| login.database(database));
         // The core bounds every call. The driver's limits (15 s and 30 s) would override longer ones.
@@ -96,7 +101,27 @@ impl Target {
         login.lossy_utf16_decoding(true);
         let connect_timeout =
             limit.map_or(DEFAULT_CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
-        Ok(Self { address, login, tls, dials_all_at_once, connect_timeout })
+        Ok(Self {
+            address,
+            login,
+            user,
+            password: renewed,
+            tls,
+            dials_all_at_once,
+            connect_timeout,
+        })
+    }
+
+    /// For one login.
+    pub async fn account(&self) -> Result<AuthMethod, Fault> {
+        let password = self.password.read().await?;
+        let password = password.as_ref().map_or("", ExposeSecret::expose_secret);
+        if units(password) > MAX_IDENTIFIER_UNITS {
+            let problem = format!("the password is longer than {MAX_IDENTIFIER_UNITS} characters");
+            return Err(Fault::new(FaultKind::Settings, problem)
+                .with_help("dblock cannot log in with a token here"));
+        }
+        Ok(AuthMethod::sql_server(&self.user, password))
     }
 }
 

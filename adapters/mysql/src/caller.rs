@@ -55,11 +55,15 @@ impl Driver for MySqlAsync {
         wait: Duration,
     ) -> Result<bool, Fault> {
         let is_mariadb = server.product.starts_with("MariaDB");
-        UserLocks { is_mariadb, needs_writable: false }.lock(conn, lock, wait).await
+        UserLocks { is_mariadb, has_locks: true, needs_writable: false }
+            .lock(conn, lock, wait)
+            .await
     }
 
     async fn unlock(conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {
-        UserLocks { is_mariadb: false, needs_writable: false }.unlock(conn, locks).await
+        UserLocks { is_mariadb: false, has_locks: true, needs_writable: false }
+            .unlock(conn, locks)
+            .await
     }
 
     /// A plain drop would hand it to its pool, lock and all. One poll marks it as closed.

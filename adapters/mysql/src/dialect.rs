@@ -56,6 +56,11 @@ impl Dialect for MySql {
         );
         Statement::new(sql, &[&table.schema, &table.name])
     }
+
+    fn find_schema(&self, schema: &str) -> Option<Statement> {
+        let sql = format!("SELECT 1 FROM information_schema.schemata WHERE schema_name = {MARKER}");
+        Some(Statement::new(sql, &[schema]))
+    }
 }
 
 /// A string literal that reads the same under every SQL mode and connection character set.

@@ -1,17 +1,47 @@
+use std::io;
+
 use dblock_core::adapter::{Fault, FaultKind};
 use mysql_async::{Error, IoError};
 
 pub(crate) const NO_SUCH_SESSION: u16 = 1094;
+pub(crate) const UNKNOWN_DATABASE: u16 = 1049;
+const HOST_IS_BLOCKED: u16 = 1129;
+
+/// The server is full, stopping or offline, a Galera node has not joined, or ProxySQL finds no server.
+const NOT_YET: &[u16] = &[1040, 1047, 1053, 1203, 1226, 3032, 9001];
 
 pub(crate) fn fault(error: Error) -> Fault {
-    let (kind, message) = match &error {
-        Error::Server(server) => (kind_of(server.code, &server.state), server.message.clone()),
-        Error::Io(IoError::Io(cause)) => (FaultKind::Disconnected, cause.to_string()),
-        Error::Io(IoError::Tls(cause)) => (FaultKind::Disconnected, cause.to_string()),
-        Error::Driver(cause) => (FaultKind::Disconnected, cause.to_string()),
-        other => (FaultKind::Other, other.to_string()),
+    classify(error, FaultKind::MissingTable)
+}
+
+pub(crate) fn of_login(error: Error) -> Fault {
+    classify(error, FaultKind::Settings)
+}
+
+pub(crate) fn of_io(error: io::Error) -> Fault {
+    let message = match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the server closed the connection".to_owned(),
+        _ => error.to_string(),
     };
-    Fault::new(kind, message).with_source(error)
+    dblock_tls::explain(Fault::new(FaultKind::Disconnected, message), &error, "ssl-ca")
+        .with_source(error)
+}
+
+fn classify(error: Error, for_unknown_database: FaultKind) -> Fault {
+    let lost = |cause: String| Fault::new(FaultKind::Disconnected, cause);
+    let fault = match &error {
+        Error::Server(server) => match server.code {
+            UNKNOWN_DATABASE => Fault::new(for_unknown_database, &server.message),
+            HOST_IS_BLOCKED => lost(server.message.clone()).lasting(),
+            code if NOT_YET.contains(&code) => lost(server.message.clone()).not_yet(),
+            code => Fault::new(kind_of(code, &server.state), &server.message),
+        },
+        Error::Io(IoError::Io(cause)) => lost(cause.to_string()),
+        Error::Io(IoError::Tls(cause)) => lost(cause.to_string()),
+        Error::Driver(cause) => lost(cause.to_string()),
+        other => Fault::new(FaultKind::Other, other.to_string()),
+    };
+    fault.with_source(error)
 }
 
 fn kind_of(code: u16, state: &str) -> FaultKind {
@@ -19,17 +49,17 @@ fn kind_of(code: u16, state: &str) -> FaultKind {
         1044 | 1045 | 1095 | 1130 | 1142 | 1143 | 1227 | 1698 | 3118 | 3159 | 4151 => {
             FaultKind::Denied
         }
-        // A read-only server or transaction.
-        1290 | 1792 | 1836 => FaultKind::ReadOnly,
+        // A read-only server, transaction or database.
+        1290 | 1792 | 1836 | 3989 => FaultKind::ReadOnly,
         1146 => FaultKind::MissingTable,
         1054 => FaultKind::MissingColumn,
-        1050 | 1060 | 1062 => FaultKind::Exists,
+        1007 | 1050 | 1060 | 1062 => FaultKind::Exists,
         // Lock waits, deadlocks, interruptions and time limits.
         1205 | 1213 | 1317 | 1412 | 1969 | 3024 | 3058 => FaultKind::Contended,
-        // An unknown database, or a name that cannot be one.
-        1049 | 1059 | 1102 | 1103 => FaultKind::Settings,
-        // Too many connections, for the server or the account; a killed session; the idle limit.
-        1040 | 1203 | 1226 | 1927 | 3169 | 4031 => FaultKind::Disconnected,
+        // A name that cannot be one.
+        1059 | 1102 | 1103 => FaultKind::Settings,
+        // A killed session, and the idle limit.
+        1927 | 3169 | 4031 => FaultKind::Disconnected,
         _ if state.starts_with("08") => FaultKind::Disconnected,
         _ => FaultKind::Other,
     }

@@ -3,14 +3,19 @@
 //! Applications use the `dblock` crate, which chooses this adapter for `mysql://` and
 //! `mariadb://` URLs.
 
+mod account;
 mod caller;
 mod dialect;
 mod fault;
+mod handshake;
+mod option_file;
 mod probe;
 mod session;
+mod synonyms;
 mod target;
 mod tls;
 mod user_lock;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +35,7 @@ use crate::target::Target;
 pub struct MySqlAdapter(Arc<Target>);
 
 impl MySqlAdapter {
-    /// Reads a MySQL or JDBC URL and any certificates that it names. It opens no connection.
+    /// Reads the URL, any option file and any certificates. It opens no connection.
     pub fn new(config: &Config) -> Result<Self> {
         Target::new(config).map(Arc::new).map(Self)
     }

@@ -15,35 +15,49 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version_
     'group_replication_single_primary_mode', 'innodb_flush_log_at_trx_commit')";
 
 /// A real lock shows this session as its holder; a stub shows nothing.
+///
+/// A proxy sends other queries to any server, and answers some itself. A lock function takes this one to
+/// the session that will hold the locks, so the id and the state are asked for again here.
 const SCRATCH_LOCK: &str = "SELECT GET_LOCK(CONCAT('dblock.probe.', CONNECTION_ID()), 0), \
     IS_USED_LOCK(CONCAT('dblock.probe.', CONNECTION_ID())) = CONNECTION_ID(), \
-    RELEASE_LOCK(CONCAT('dblock.probe.', CONNECTION_ID()))";
+    RELEASE_LOCK(CONCAT('dblock.probe.', CONNECTION_ID())), CONNECTION_ID(), \
+    @@global.read_only, @@global.innodb_read_only, @@global.innodb_flush_log_at_trx_commit";
+const ASKED_AGAIN: [&str; 3] = ["read_only", "innodb_read_only", "innodb_flush_log_at_trx_commit"];
+
+const STUBS: &str = "its lock functions take no lock";
 
 pub(crate) struct Probe {
     pub server: Server,
     pub id: String,
     pub is_mariadb: bool,
+    /// The handshake gave another id than the server does, so a proxy reads the statements.
+    pub is_proxied: bool,
 }
 
 impl Probe {
     pub async fn run(conn: &mut Conn) -> Result<Self, Fault> {
         let row =
             rows(conn, "SELECT VERSION(), DATABASE(), CURRENT_USER(), CONNECTION_ID()").await?;
-        let Ok([Some(version), database, Some(account), Some(id)]) =
+        let Ok([Some(version), database, Some(account), Some(mut id)]) =
             <[_; 4]>::try_from(row.concat())
         else {
             return Err(Fault::new(FaultKind::Other, "the server did not describe the session"));
         };
         let pair =
             |row: Vec<Option<String>>| <[_; 2]>::try_from(row).ok().and_then(|[k, v]| k.zip(v));
-        let variables = rows(conn, VARIABLES).await?.into_iter().filter_map(pair).collect();
+        let mut variables = rows(conn, VARIABLES).await?.into_iter().filter_map(pair).collect();
         let is_mariadb = version.contains("MariaDB");
 
         let mut server = Server::default();
-        server.unsafe_because = match topology_problem(&version, &variables) {
-            None if !has_real_locks(conn).await? => Some("its lock functions take no lock".into()),
-            problem => problem,
-        };
+        server.unsafe_because = topology_problem(&version, &variables);
+        if server.unsafe_because.is_none() {
+            server.unsafe_because = try_lock(conn, &mut id, &mut variables).await?;
+        }
+        if is_on(&variables, "read_only") || is_on(&variables, "innodb_read_only") {
+            server.unsafe_because.get_or_insert_with(|| READ_ONLY.to_owned());
+        }
+        // The handshake has room for only 32 bits of the id.
+        let is_proxied = id.parse().is_ok_and(|id: u64| id as u32 != conn.id());
         server.volatile_because = variables
             .get("innodb_flush_log_at_trx_commit")
             .filter(|value| matches!(value.as_str(), "0" | "2"))
@@ -57,21 +71,37 @@ impl Probe {
         (capabilities.idle_limit, capabilities.end_sessions) = (true, true);
         capabilities.late_tags = true;
         capabilities.whole_second_waits = !is_mariadb;
-        Ok(Self { server, id, is_mariadb })
+        Ok(Self { server, id, is_mariadb, is_proxied })
     }
 }
 
-async fn has_real_locks(conn: &mut Conn) -> Result<bool, Fault> {
-    match rows(conn, SCRATCH_LOCK).await {
-        Ok(rows) => Ok(rows.concat().iter().map(Option::as_deref).eq([Some("1"); 3])),
-        Err(fault) if matches!(fault.kind(), FaultKind::Other | FaultKind::Denied) => Ok(false),
-        Err(fault) => Err(fault),
-    }
+/// Gives what is wrong with the lock functions, if anything is.
+async fn try_lock(
+    conn: &mut Conn,
+    id: &mut String,
+    variables: &mut HashMap<String, String>,
+) -> Result<Option<String>, Fault> {
+    let answers = match rows(conn, SCRATCH_LOCK).await {
+        Ok(rows) => rows.concat().into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>(),
+        Err(fault) if matches!(fault.kind(), FaultKind::Other | FaultKind::Denied) => {
+            return Ok(Some(format!("its lock functions cannot be used: {fault}")));
+        }
+        Err(fault) => return Err(fault),
+    };
+    let Some((lock_answers, [own_id, state @ ..])) = answers.split_at_checked(3) else {
+        return Ok(Some(STUBS.to_owned()));
+    };
+    id.clone_from(own_id);
+    variables.extend(ASKED_AGAIN.map(str::to_owned).into_iter().zip(state.iter().cloned()));
+    Ok((lock_answers != ["1"; 3]).then(|| STUBS.to_owned()))
+}
+
+fn is_on(variables: &HashMap<String, String>, name: &str) -> bool {
+    variables.get(name).is_some_and(|value| !matches!(value.as_str(), "" | "OFF" | "0"))
 }
 
 fn topology_problem(version: &str, variables: &HashMap<String, String>) -> Option<String> {
     let get = |name: &str| variables.get(name).map_or("", String::as_str);
-    let is_on = |name| !matches!(get(name), "" | "OFF" | "0");
     let banner = format!("{version} {}", get("version_comment"));
     if let Some(name) = LOOK_ALIKES.iter().find(|name| banner.contains(*name)) {
         return Some(format!("it is {name}, whose GET_LOCK cannot be relied on"));
@@ -87,8 +117,8 @@ fn topology_problem(version: &str, variables: &HashMap<String, String>) -> Optio
             && get("group_replication_single_primary_mode") == "OFF"
         {
             "it is in multi-primary Group Replication, and other members do not see its locks"
-        } else if is_on("read_only") || is_on("innodb_read_only") {
-            READ_ONLY
+        } else if banner.contains("TiDB") {
+            "it is TiDB, which drops a lock after an hour, and does not say who holds one"
         } else {
             return None;
         };

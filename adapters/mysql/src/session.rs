@@ -6,17 +6,21 @@ use dblock_core::adapter::{
     Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
     Statement, Table, tag_markers, whole_seconds,
 };
+use mysql_async::Error;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Error};
 
 use crate::dialect::{MySql, inline, literal};
 use crate::fault::{NO_SUCH_SESSION, fault};
 use crate::probe::Probe;
 use crate::target::Target;
 use crate::user_lock::{UserLocks, get_lock_call, name, rows};
+use crate::wire::Wire;
+
+const PROXIED_KILL: &str =
+    "a proxy stands between, and takes the id in a KILL for one of its own sessions";
 
 pub(crate) struct MySqlSession {
-    conn: Conn,
+    wire: Wire,
     probe: Probe,
     target: Arc<Target>,
     locks: UserLocks,
@@ -26,28 +30,72 @@ pub(crate) struct MySqlSession {
 
 impl MySqlSession {
     pub async fn open(target: &Arc<Target>, limits: Limits) -> Result<Self, Fault> {
-        let (mut conn, tls) =
-            target.connect().await.map_err(|fault| fault.context(&target.place))?;
-        let mut probe = Probe::run(&mut conn).await?;
-        probe.server.tls = Some(tls);
+        let mut wire = Wire::open(target).await?;
+        let conn = &mut wire.conn;
+        let mut probe = Probe::run(conn).await?;
+        let server = &mut probe.server;
+        server.tls = Some(wire.is_encrypted);
+        server.creates_schema = target.creates_database;
+        if let Some(missing) = target.database.as_ref().filter(|_| server.database.is_none()) {
+            // The keys are made of the name as the server will spell it.
+            let name = literal(missing);
+            let sql = format!("SELECT IF(@@lower_case_table_names, LOWER({name}), {name})");
+            server.database = rows(conn, &sql).await?.concat().pop().flatten();
+            server.schema = server.database.clone();
+        }
         let (idle, statement) = (whole_seconds(limits.idle), whole_seconds(limits.statement));
         // MySQL's limit on running time covers only SELECT, so there the two on waiting do the job.
         let running = match probe.is_mariadb {
             true => format!("max_statement_time = {:.3}", limits.statement.as_secs_f64()),
             false => "max_execution_time = 0".to_owned(),
         };
-        // Without strict mode, an owner that the table's character set lacks is no error.
+        // Without strict mode, an owner that the table's character set lacks is no error. Without a
+        // variable that it does not know, ProxySQL answers by itself, and drops `wait_timeout`.
         let settings = format!(
             "SET NAMES utf8mb4, autocommit = 1, sql_mode = 'NO_ENGINE_SUBSTITUTION', wait_timeout = {idle}, \
              lock_wait_timeout = {statement}, innodb_lock_wait_timeout = {statement}, \
-             sql_select_limit = DEFAULT, sql_safe_updates = 0, {running}"
+             sql_select_limit = DEFAULT, sql_safe_updates = 0, {running}, @dblock_limits = 1"
         );
-        let needs_writable = !target.allows_unsafe && probe.server.unsafe_because.is_none();
-        let locks = UserLocks { is_mariadb: probe.is_mariadb, needs_writable };
+        let has_locks = probe.server.unsafe_because.is_none();
+        let needs_writable = has_locks && !target.allows_unsafe;
+        let locks = UserLocks { is_mariadb: probe.is_mariadb, has_locks, needs_writable };
         match conn.query_drop(settings).await.map_err(fault) {
-            Err(fault) if probe.server.unsafe_because.is_none() => Err(fault),
-            _ => Ok(Self { conn, probe, target: target.clone(), locks, held: Vec::new() }),
+            Err(fault) if has_locks => return Err(fault),
+            _ => {}
         }
+        let mut session = Self { wire, probe, target: target.clone(), locks, held: Vec::new() };
+        if session.probe.is_proxied && has_locks {
+            session.learn_proxys_limits(idle).await?;
+        }
+        Ok(session)
+    }
+
+    async fn learn_proxys_limits(&mut self, idle: u64) -> Result<(), Fault> {
+        let in_force = self.on_primary("SELECT @@session.wait_timeout").await?.concat();
+        let server = &mut self.probe.server;
+        server
+            .proxy_limits
+            .push(format!("dblock cannot end a session, and waits for it: {PROXIED_KILL}"));
+        if in_force != [Some(idle.to_string())] {
+            server.capabilities.idle_limit = false;
+            server.without_idle_limit = "a frozen or unplugged one only when the proxy gives up on it, \
+                                         since the proxy drops wait_timeout";
+        }
+        Ok(())
+    }
+
+    /// A proxy may send a lone query to a replica, whose rows are out of date, but not a transaction.
+    async fn on_primary(&mut self, sql: &str) -> Result<Rows, Fault> {
+        let conn = &mut self.wire.conn;
+        if !self.probe.is_proxied {
+            return rows(conn, sql).await;
+        }
+        conn.query_drop("START TRANSACTION").await.map_err(fault)?;
+        let outcome = rows(conn, sql).await;
+        // If it stayed open, the writes that follow would never commit.
+        let lost = |error| Fault::new(FaultKind::Disconnected, fault(error).to_string());
+        conn.query_drop("COMMIT").await.map_err(lost)?;
+        outcome
     }
 
     fn kill_grant(&self) -> String {
@@ -71,20 +119,20 @@ impl Session for MySqlSession {
     }
 
     async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let is_granted = self.locks.lock(&mut self.conn, lock, wait).await?;
+        let is_granted = self.locks.lock(&mut self.wire.conn, lock, wait).await?;
         self.held.extend(is_granted.then(|| lock.clone()));
         Ok(is_granted)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
         self.held.truncate(self.held.len().saturating_sub(locks.len()));
-        self.locks.unlock(&mut self.conn, locks).await
+        self.locks.unlock(&mut self.wire.conn, locks).await
     }
 
     async fn ping(&mut self) -> Result<(), Fault> {
         // On a server whose lock functions are stubs, no lock shows.
-        let oldest = self.held.first().filter(|_| self.probe.server.unsafe_because.is_none());
-        self.locks.ping(&mut self.conn, &self.probe.id, oldest).await
+        let oldest = self.held.first().filter(|_| self.locks.has_locks);
+        self.locks.ping(&mut self.wire.conn, &self.probe.id, oldest).await
     }
 
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
@@ -94,7 +142,7 @@ impl Session for MySqlSession {
             name(key)?,
             literal(&get_lock_call(key)?)
         );
-        let mut answers = rows(&mut self.conn, &sql).await?.into_iter().flatten();
+        let mut answers = rows(&mut self.wire.conn, &sql).await?.into_iter().flatten();
         let (holder, waiters) = (answers.next().flatten(), answers.next().flatten());
         let sessions = holder.into_iter().map(|id| Peer::new(Some(id), None, false)).collect();
         Ok(Holders::new(sessions, waiters.and_then(|count| count.parse().ok())))
@@ -103,7 +151,7 @@ impl Session for MySqlSession {
     async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
         let calls = tag_markers(tag).map(|marker| format!("IS_USED_LOCK({})", literal(&marker)));
         let sql = format!("SELECT {}", calls.collect::<Vec<_>>().join(", "));
-        let ids = rows(&mut self.conn, &sql).await?.into_iter().flatten().flatten();
+        let ids = rows(&mut self.wire.conn, &sql).await?.into_iter().flatten().flatten();
         let mut peers = Vec::new();
         for id in ids {
             // The list leaves out other accounts' sessions, unless this one has PROCESS.
@@ -111,7 +159,7 @@ impl Session for MySqlSession {
                 "SELECT db FROM information_schema.processlist WHERE id = {}",
                 session_number(&id)?
             );
-            let database = rows(&mut self.conn, &sql).await?.concat().pop().flatten();
+            let database = self.on_primary(&sql).await?.concat().pop().flatten();
             peers.push(Peer::new(Some(id), None, false).in_database(database));
         }
         Ok(peers)
@@ -119,7 +167,13 @@ impl Session for MySqlSession {
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
         let id = session_number(peer.id.as_deref().unwrap_or_default())?;
-        match self.conn.query_drop(format!("KILL CONNECTION {id}")).await {
+        if self.probe.is_proxied {
+            let problem = format!("session {id} cannot be ended: {PROXIED_KILL}");
+            return Err(
+                Fault::new(FaultKind::Denied, problem).with_help("connect to the primary directly")
+            );
+        }
+        match self.wire.conn.query_drop(format!("KILL CONNECTION {id}")).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_SESSION => Ok(()),
             outcome => outcome.map_err(fault).map_err(|fault| match fault.kind() {
                 FaultKind::Denied => fault.with_help(self.kill_grant()),
@@ -129,16 +183,16 @@ impl Session for MySqlSession {
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        self.conn.query_drop(inline(statement)).await.map_err(fault)?;
-        Ok(self.conn.affected_rows())
+        self.wire.conn.query_drop(inline(statement)).await.map_err(fault)?;
+        Ok(self.wire.conn.affected_rows())
     }
 
     async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
-        rows(&mut self.conn, &inline(statement)).await
+        self.on_primary(&inline(statement)).await
     }
 
     async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        let grants = rows(&mut self.conn, "SHOW GRANTS").await?.concat();
+        let grants = rows(&mut self.wire.conn, "SHOW GRANTS").await?.concat();
         let has = |rights: &[&str]| {
             let global = grants.iter().flatten().filter_map(|grant| grant.split_once(" ON *.* "));
             global.into_iter().any(|(given, _)| {
@@ -158,38 +212,48 @@ impl Session for MySqlSession {
         Ok(missing)
     }
 
-    /// Preparing a statement checks the rights for it.
+    /// The server checks the rights for each of these before it finds that it cannot be done.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        let (schema, grantee) = (MySql.quote(&table.schema), &self.probe.server.grantee);
-        match self.conn.prep(MySql.create_table(table, "n INT")).await.map_err(fault) {
-            Ok(_) => Ok(None),
-            Err(fault) if fault.kind() == FaultKind::Disconnected => Err(fault),
-            Err(fault) if fault.kind() == FaultKind::Denied => Ok(Some(format!(
-                "GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {schema}.* TO {grantee}"
-            ))),
-            Err(fault) => Ok(Some(fault.to_string())),
+        let (schema, name) = (MySql.quote(&table.schema), MySql.qualify(table));
+        for sql in [
+            MySql.create_table(table, "n INT, n INT"),
+            format!("INSERT INTO {name} SELECT 1 FROM {name} WHERE 1 = 0"),
+            format!("UPDATE {name} SET n = 1 WHERE 1 = 0"),
+            format!("DELETE FROM {name} WHERE 1 = 0"),
+        ] {
+            let Err(fault) = self.wire.conn.query_drop(sql).await.map_err(fault) else { continue };
+            match fault.kind() {
+                FaultKind::Exists | FaultKind::MissingTable => {}
+                FaultKind::Denied => {
+                    let (rights, grantee) =
+                        ("CREATE, SELECT, INSERT, UPDATE, DELETE", &self.probe.server.grantee);
+                    return Ok(Some(format!("{fault}; GRANT {rights} ON {schema}.* TO {grantee}")));
+                }
+                _ => return Err(fault),
+            }
         }
+        Ok(None)
     }
 
     /// A session that waits for a semi-synchronous replica hears nothing else, and keeps its locks.
     async fn cancel(self: Box<Self>, statement: &Statement) {
-        let Self { conn, probe, target, .. } = *self;
-        drop(conn);
-        let Ok(id) = session_number(&probe.id) else { return };
-        let Ok((mut other, _)) = target.connect().await else { return };
+        let Self { wire, probe, target, .. } = *self;
+        drop(wire);
+        let Some(id) = session_number(&probe.id).ok().filter(|_| !probe.is_proxied) else { return };
+        let Ok(mut other) = Wire::open(&target).await else { return };
         // After a restart the id is another session's, so it must be running this very statement.
         let find = format!(
             "SELECT 1 FROM information_schema.processlist \
              WHERE id = {id} AND LOCATE({}, CONVERT(info USING utf8mb4)) > 0",
             literal(&inline(statement))
         );
-        if rows(&mut other, &find).await.is_ok_and(|found| !found.is_empty()) {
-            let _ = other.query_drop(format!("KILL CONNECTION {id}")).await;
+        if rows(&mut other.conn, &find).await.is_ok_and(|found| !found.is_empty()) {
+            let _ = other.conn.query_drop(format!("KILL CONNECTION {id}")).await;
         }
-        let _ = other.disconnect().await;
+        other.close().await;
     }
 
     async fn close(self: Box<Self>) {
-        let _ = self.conn.disconnect().await;
+        self.wire.close().await;
     }
 }

@@ -1,8 +1,16 @@
-//! The TLS parameters, with the meaning that the MySQL client or the JDBC driver gives them.
+//! The TLS parameters, with the meaning that the URL's own client gives them.
+
+use std::sync::Arc;
 
 use dblock_core::Result;
-use dblock_core::adapter::{Login, Parameters, bad_url};
-use mysql_async::{ClientIdentity, SslOpts};
+use dblock_core::adapter::{Login, Parameters};
+use dblock_tls::{Pem, Trust, Wishes};
+use serde::Deserialize;
+use tokio_rustls::TlsConnector;
+
+/// The parameters that choose a mode.
+pub(crate) const MODE_WORDS: &[&str] =
+    &["ssl-mode", "at-least", "no-tls", "named-tls", "node-tls", "ssl-ca"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
@@ -20,117 +28,130 @@ const MODES: &[(&str, Mode)] = &[
     ("VERIFY_CA", Mode::VerifyCa),
     ("VERIFY_IDENTITY", Mode::VerifyIdentity),
     ("disable", Mode::Disabled),
+    ("false", Mode::Disabled),
+    ("prefer", Mode::Preferred),
+    ("require", Mode::Required),
     ("trust", Mode::Required),
     ("verify-full", Mode::VerifyIdentity),
+    ("true", Mode::VerifyIdentity),
 ];
 
 pub(crate) struct Tls {
     pub mode: Mode,
-    pub options: Option<SslOpts>,
+    pub connector: TlsConnector,
 }
 
 impl Tls {
     pub fn new(parameters: &mut Parameters, login: &Login) -> Result<Self> {
-        let root = parameters.take(&["ssl-ca", "sslrootcert", "serverSslCert"]);
+        if let Some(json) = parameters.take(&["node-tls"]) {
+            add_node_options(&json, parameters)?;
+        }
+        let mut root = Pem::take(parameters, "ssl-ca");
+        let (mut certificate, key) =
+            (Pem::take(parameters, "ssl-cert"), Pem::take(parameters, "ssl-key"));
+        if key.is_none() && root.is_none() && !login.is_jdbc() {
+            root = certificate.take().map(Pem::as_prisma_reads_it);
+        }
         let mode = mode(parameters, login, root.is_some())?;
-        let identity = (parameters.take(&["ssl-cert"]), parameters.take(&["ssl-key"]));
-        if mode == Mode::Disabled {
-            return Ok(Self { mode, options: None });
+        if mode > Mode::Disabled && certificate.is_some() != key.is_some() {
+            let given = if key.is_some() { "ssl-key" } else { "ssl-cert" };
+            return Err(parameters.error_in(given, "ssl-cert and ssl-key go together"));
         }
-        // The driver would panic if the program has several providers and has chosen none.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let mut options = SslOpts::default().with_client_identity(match identity {
-            (Some(certificate), Some(key)) => Some(ClientIdentity::new(
-                read("ssl-cert", &certificate)?.into(),
-                read("ssl-key", &key)?.into(),
-            )),
-            (None, None) => None,
-            _ => return Err(bad_url("ssl-cert and ssl-key go together")),
-        });
-        if mode < Mode::VerifyCa {
-            return Ok(Self {
-                mode,
-                options: Some(options.with_danger_accept_invalid_certs(true)),
-            });
-        }
-        let roots = match root {
-            Some(text) if text.starts_with("-----BEGIN") => vec![text.into_bytes().into()],
-            Some(path) => vec![read("ssl-ca", &path)?.into()],
-            // Anyone can get a certificate from a public authority, so without the name it proves nothing.
-            None if mode == Mode::VerifyCa => return Err(bad_url("VERIFY_CA needs ssl-ca")),
-            None => {
-                let system = rustls_native_certs::load_native_certs().certs;
-                system.into_iter().map(|root| root.to_vec().into()).collect()
+        // Anyone can get a certificate from a public authority, so there the name has to count. A Java
+        // trust store often holds a private one.
+        let checks_name = mode == Mode::VerifyIdentity || (root.is_none() && !login.is_jdbc());
+        let trust = match root {
+            _ if mode < Mode::VerifyCa => Trust::Anyone,
+            Some(root) => Trust::Only(root),
+            None if parameters.has("trust-store") => {
+                let error =
+                    parameters.error_in("trust-store", "dblock cannot read a Java trust store");
+                return Err(error.with_help(
+                    "add ssl-ca=FILE, with its authorities in PEM form; the driver ignores that",
+                ));
             }
+            None => Trust::System,
         };
-        options = options.with_root_certs(roots).with_disable_built_in_roots(true);
-        if mode == Mode::VerifyCa {
-            // The driver forgives a wrong name only if the error's text has this word in it, which
-            // rustls now prints only as the name that it expected. The issuer is checked first.
-            options = options
-                .with_danger_skip_domain_validation(true)
-                .with_danger_tls_hostname_override(Some("NotValidForName"));
-        }
-        Ok(Self { mode, options: Some(options) })
+        let versions = parameters.take(&["tls-version"]).unwrap_or_default();
+        let wishes = Wishes {
+            trust,
+            checks_name,
+            checks_signature: false,
+            identity: certificate.zip(key).filter(|_| mode > Mode::Disabled),
+            needs_tls13: versions.ends_with('3') && !versions.contains(','),
+        };
+        Ok(Self { mode, connector: Arc::new(wishes.into_config(parameters)?).into() })
     }
 }
 
 fn mode(parameters: &mut Parameters, login: &Login, has_root: bool) -> Result<Mode> {
-    let is_mariadb_jdbc = login.is_jdbc() && login.scheme() == "mariadb";
-    let named = parameters.take_choice(&["ssl-mode"], MODES)?;
-    let is_on = parameters.take_flag(&["useSSL"])?;
-    let mut is_set =
-        |names: &[&str]| Ok::<_, dblock_core::Error>(parameters.take_flag(names)? == Some(true));
-    let is_required = is_set(&["requireSSL", "ssl"])?;
-    let checks_issuer = is_set(&["verifyServerCertificate"])?;
-    let checks_name = is_set(&["ssl-verify-server-cert", "ssl_verify_identity"])?;
-    let trusts_any = is_set(&["trustServerCertificate"])?;
-    let trusts_any_name = is_set(&["disableSslHostnameVerification"])?;
-    Ok(named.unwrap_or(match is_on {
-        Some(false) => Mode::Disabled,
-        Some(true) if is_mariadb_jdbc && trusts_any => Mode::Required,
-        Some(true) if is_mariadb_jdbc && trusts_any_name => Mode::VerifyCa,
-        Some(true) if is_mariadb_jdbc => Mode::VerifyIdentity,
-        _ if checks_name => Mode::VerifyIdentity,
-        None if is_mariadb_jdbc && !is_required => Mode::Disabled,
-        _ if checks_issuer || has_root => Mode::VerifyCa,
-        _ if is_required => Mode::Required,
-        _ => Mode::Preferred,
-    }))
-}
+    let is_mariadb_jdbc = login.jdbc_driver().is_some_and(|driver| driver == "mariadb");
+    let driver = login.url().split(':').next().and_then(|scheme| scheme.split_once('+'));
+    let driver = driver.map_or("", |(_, driver)| driver);
+    let mut flag = |name| parameters.take_flag(&[name]);
+    let (is_off, is_legacy) = (flag("no-tls")? == Some(true), flag("legacy-tls")? == Some(true));
+    let trusts_any = flag("trusts-any")? == Some(true);
+    let trusts_any_name = flag("trusts-any-name")? == Some(true);
+    // MariaDB's C library has one switch for both checks, and PyMySQL makes both with a CA file.
+    let checks_name =
+        driver == "mariadbconnector" || flag("checks-name")?.unwrap_or(driver == "pymysql");
 
-fn read(name: &str, path: &str) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| bad_url(format!("cannot use the file in {name}: {error}")))
-}
-
-#[cfg(test)]
-mod tests {
-    use dblock_core::Config;
-    use dblock_core::adapter::Url;
-
-    use super::*;
-
-    #[test]
-    fn each_client_keeps_its_own_meaning() {
-        for (url, expected) in [
-            ("mysql://h/d", Mode::Preferred),
-            ("mysql://h/d?ssl-mode=verify_identity", Mode::VerifyIdentity),
-            ("mysql://h/d?ssl-ca=ca.pem", Mode::VerifyCa),
-            ("jdbc:mysql://h/d?sslMode=REQUIRED&useSSL=false", Mode::Required),
-            ("jdbc:mysql://h/d?useSSL=true&requireSSL=true", Mode::Required),
-            ("jdbc:mysql://h/d?useSSL=true&verifyServerCertificate=true", Mode::VerifyCa),
-            ("jdbc:mariadb://h/d", Mode::Disabled),
-            ("jdbc:mariadb://h/d?useSsl=true", Mode::VerifyIdentity),
-            ("jdbc:mariadb://h/d?sslMode=trust", Mode::Required),
-            ("jdbc:mariadb://h/d?sslMode=verify-ca", Mode::VerifyCa),
-        ] {
-            let login = Login::new(&Config::new(url)).unwrap();
-            let parameters = &mut Url::parse(&login).unwrap().parameters;
-            assert_eq!(
-                mode(parameters, &login, url.contains("ssl-ca")).unwrap(),
-                expected,
-                "{url}"
-            );
-        }
+    if is_legacy && trusts_any {
+        return Ok(Mode::Required);
     }
+    if is_legacy {
+        return Ok(if trusts_any_name { Mode::VerifyCa } else { Mode::VerifyIdentity });
+    }
+    if let Some(named) = parameters.take_choice(&["ssl-mode"], MODES)? {
+        return Ok(named);
+    }
+    if parameters.has("named-tls") {
+        return Ok(if trusts_any { Mode::Required } else { Mode::VerifyIdentity });
+    }
+    let implied = parameters.take_all(&["at-least"]);
+    let implied = MODES.iter().filter(|(word, _)| implied.iter().any(|it| it == word));
+    let implied = implied.map(|(_, mode)| *mode).max();
+    if is_off || (is_mariadb_jdbc && implied.is_none()) {
+        return Ok(Mode::Disabled);
+    }
+    let least = if has_root { Mode::VerifyCa } else { Mode::Preferred };
+    Ok(match implied.unwrap_or(least).max(least) {
+        Mode::VerifyCa if checks_name => Mode::VerifyIdentity,
+        mode => mode,
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct NodeOptions {
+    reject_unauthorized: Option<bool>,
+    verify_identity: Option<bool>,
+    min_version: Option<String>,
+    ca: Option<String>,
+    cert: Option<String>,
+    key: Option<String>,
+}
+
+fn add_node_options(json: &str, parameters: &mut Parameters) -> Result<()> {
+    // The parser's own message may quote a key.
+    let options = serde_json::from_str::<NodeOptions>(json).map_err(|_| {
+        let problem = "ssl must be true, false, or JSON with only rejectUnauthorized, verifyIdentity, \
+                       minVersion, ca, cert and key";
+        parameters.error_in("node-tls", problem).with_help("or write ssl-mode and ssl-ca")
+    })?;
+    let mode = match (options.reject_unauthorized, options.verify_identity) {
+        (_, Some(true)) => ("at-least", "VERIFY_IDENTITY"),
+        (Some(false), _) => ("ssl-mode", "REQUIRED"),
+        _ => ("at-least", "VERIFY_CA"),
+    };
+    if !parameters.has("ssl-mode") {
+        parameters.push(mode.0, mode.1.to_owned());
+    }
+    let NodeOptions { min_version, ca, cert, key, .. } = options;
+    for (name, value) in
+        [("tls-version", min_version), ("ssl-ca", ca), ("ssl-cert", cert), ("ssl-key", key)]
+    {
+        parameters.push(name, value.unwrap_or_default());
+    }
+    Ok(())
 }

@@ -31,6 +31,8 @@ pub(crate) fn get_lock_call(key: &Key) -> Result<String, Fault> {
 #[derive(Clone, Copy)]
 pub(crate) struct UserLocks {
     pub is_mariadb: bool,
+    /// Whether the lock functions have been seen to work.
+    pub has_locks: bool,
     /// A server is made read-only before another is promoted, and its sessions keep their locks.
     pub needs_writable: bool,
 }
@@ -76,6 +78,10 @@ impl UserLocks {
     ) -> Result<(), Fault> {
         let select = match oldest {
             Some(lock) => format!("SELECT IS_USED_LOCK({})", name(&lock.key)?),
+            // Without a lock function, a proxy would send it to a replica or answer it itself.
+            None if self.has_locks => {
+                "SELECT CONNECTION_ID() + 0 * IS_FREE_LOCK('dblock')".to_owned()
+            }
             None => "SELECT CONNECTION_ID()".to_owned(),
         };
         loop {

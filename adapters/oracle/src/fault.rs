@@ -8,6 +8,9 @@ const INSTALL_CLIENT: &str = "install Oracle Instant Client 19 or later (the Bas
 /// Oracle Client is missing, too old or broken.
 const NO_CLIENT: &[u32] = &[1047, 1049, 1050, 1072, 1079];
 
+/// The instance is starting, stopping or full. 12514 is not here, since a misspelt service gives it too.
+const NOT_YET: &[u32] = &[18, 20, 1033, 1034, 1089, 1109, 12516, 12519, 12520, 12528];
+
 const DEAD_SESSION: &[u32] = &[1010, 1080];
 
 pub(crate) fn fault(error: WireError) -> Fault {
@@ -16,7 +19,10 @@ pub(crate) fn fault(error: WireError) -> Fault {
 
 /// A server that is starting or stopping refuses in many ways, and any of them may pass.
 pub(crate) fn connect_fault(error: WireError, user: Option<&str>) -> Fault {
-    let fault = classify(&error, FaultKind::Disconnected);
+    let mut fault = classify(&error, FaultKind::Disconnected);
+    if error.has("ORA", NOT_YET) {
+        fault = fault.not_yet();
+    }
     match user {
         Some(user) if error.has("ORA", &[1045]) => {
             fault.with_help(format!("GRANT CREATE SESSION TO {user}"))
@@ -55,7 +61,9 @@ pub(crate) fn statement_fault(error: WireError, sql: &str, grantee: &str) -> Fau
 
 fn classify(error: &WireError, otherwise: FaultKind) -> Fault {
     if error.has("DPI", NO_CLIENT) {
-        return Fault::new(FaultKind::Disconnected, error.to_string()).with_help(INSTALL_CLIENT);
+        return Fault::new(FaultKind::Disconnected, error.to_string())
+            .with_help(INSTALL_CLIENT)
+            .lasting();
     }
     // The driver wraps whatever ended the session in DPI-1080, so its own code comes first.
     let kind = if error.has("DPI", DEAD_SESSION) {

@@ -71,7 +71,10 @@ impl Adapter for OracleAdapter {
     }
 
     async fn connect(&self, limits: Limits) -> Result<Box<dyn Session>, Fault> {
-        let (driver, target) = (self.driver.clone(), self.target.clone());
-        Ok(Box::new(OracleSession::open(driver, target, limits, self.renew_after).await?))
+        let source = &self.target.renewed_password;
+        let target =
+            Arc::new(Target { password: source.read().await?, ..Target::clone(&self.target) });
+        let session = OracleSession::open(self.driver.clone(), target, limits, self.renew_after);
+        Ok(Box::new(session.await.map_err(|fault| source.explain(fault))?))
     }
 }

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Url, bad_url};
+use dblock_core::adapter::{
+    DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
+};
 use dblock_core::{Config, Result};
 use secrecy::SecretString;
 
@@ -26,7 +28,7 @@ const REFUSED: &[&str] = &[
     "sid",
 ];
 
-const HARMLESS: &[&str] = &["failover", "server", "server_type"];
+const HARMLESS: &[&str] = &["failover", "server", "server_type", "serverVersion"];
 
 /// A URL of either kind, taken apart.
 pub(crate) struct Parts {
@@ -36,9 +38,11 @@ pub(crate) struct Parts {
     pub parameters: Parameters,
 }
 
+#[derive(Clone)]
 pub(crate) struct Target {
     pub user: Option<String>,
     pub password: Option<SecretString>,
+    pub renewed_password: Password,
     /// A connect descriptor or a TNS alias.
     pub connect_string: String,
     /// For messages.
@@ -48,7 +52,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let login = Login::new(config)?;
+        let login = Login::new(config)?.in_plain_form()?;
         let Parts { user, password, address, mut parameters } =
             if login.is_jdbc() { jdbc::parse(&login)? } else { parse(&login)? };
         check_tns_admin(&mut parameters, std::env::var_os("TNS_ADMIN").as_deref().map(Path::new))?;
@@ -60,7 +64,8 @@ impl Target {
             return Err(Parameters::cannot_honour(name));
         }
         parameters.ignore_tuning(HARMLESS)?;
-        Ok(Self { user, password, connect_string, place, connect_timeout })
+        let renewed_password = login.password_for(password.clone());
+        Ok(Self { user, password, renewed_password, connect_string, place, connect_timeout })
     }
 }
 

@@ -60,6 +60,13 @@ impl Dialect for Postgres {
             &[&table.schema, &table.name],
         )
     }
+
+    fn find_schema(&self, schema: &str) -> Option<Statement> {
+        Some(Statement::new(
+            "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = $1::name",
+            &[schema],
+        ))
+    }
 }
 
 /// Java's `String.hashCode`, which liquibase-sessionlock makes its key from.

@@ -11,7 +11,7 @@ use tokio_postgres::{Client, Statement};
 use crate::dialect::literal;
 use crate::fault::of_statement;
 use crate::key::{Advisory, call, wait_slice};
-use crate::wire::{ask_until_answered, last_row, verdict};
+use crate::wire::{ask_until_answered, last_row, on_primary, verdict};
 
 #[derive(Default)]
 pub(crate) struct Direct {
@@ -115,5 +115,5 @@ async fn prepare(
     };
     let mode = if shared { "_shared" } else { "" };
     let sql = format!("SELECT pg_catalog.pg_{function}{mode}({markers})");
-    client.prepare_typed(&sql, types).await.map_err(of_statement)
+    client.prepare_typed(&on_primary(&sql), types).await.map_err(of_statement)
 }

@@ -2,7 +2,7 @@ use std::error::Error as _;
 
 use dblock_core::adapter::{Fault, FaultKind};
 use tokio_postgres::Error;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::{DbError, Severity};
 
 /// Classifies an error on an open connection.
 pub(crate) fn of_statement(error: Error) -> Fault {
@@ -16,6 +16,10 @@ pub(crate) fn of_statement(error: Error) -> Fault {
         )
         .with_help("use transaction or session mode, or connect to the server directly");
     }
+    // A pooler does the login itself, and meets the server only with the first query.
+    if is_not_yet(server) {
+        return Fault::new(FaultKind::Disconnected, server.message()).not_yet().with_source(error);
+    }
     let is_fatal = matches!(server.parsed_severity(), Some(Severity::Fatal | Severity::Panic));
     let kind = if is_fatal { FaultKind::Disconnected } else { kind_of(server.code().code()) };
     Fault::new(kind, server.message()).with_source(error)
@@ -27,9 +31,10 @@ fn kind_of(code: &str) -> FaultKind {
         "25006" => FaultKind::ReadOnly,
         "42P01" => FaultKind::MissingTable,
         "42703" => FaultKind::MissingColumn,
-        "23505" | "42P07" | "42710" | "42701" => FaultKind::Exists,
+        "22P05" => FaultKind::Untranslatable,
+        "23505" | "42P06" | "42P07" | "42710" | "42701" => FaultKind::Exists,
         "55P03" | "57014" | "40P01" | "40001" => FaultKind::Contended,
-        "3F000" => FaultKind::Settings,
+        "3F000" => FaultKind::MissingSchema,
         _ if code.starts_with("08") || code.starts_with("57P") => FaultKind::Disconnected,
         _ => FaultKind::Other,
     }
@@ -49,7 +54,33 @@ pub(crate) fn of_login(error: Error) -> Fault {
         _ if says(&["no such database", "unsupported startup parameter"]) => FaultKind::Settings,
         _ => FaultKind::Disconnected,
     };
-    Fault::new(kind, message).with_source(error)
+    let mut fault = Fault::new(kind, &message);
+    if error.as_db_error().is_some_and(is_not_yet) {
+        fault = fault.not_yet();
+    } else if says(&["does not support TLS", "channel binding"]) {
+        let help = "turn TLS on in the server, or ask for less in the URL or in PGSSLMODE";
+        fault = fault.with_help(help).lasting();
+    } else if says(&["unsupported authentication method", "unsupported SASL mechanism"]) {
+        fault = fault
+            .with_help("use an account that logs in with a password or a certificate")
+            .lasting();
+    }
+    dblock_tls::explain(fault, &error, "sslrootcert").with_source(error)
+}
+
+/// The server is starting, stopping or full, or a pooler says so of it.
+fn is_not_yet(error: &DbError) -> bool {
+    const POOLERS_WORDS: &[&str] = &[
+        "no more connections allowed",
+        "server login has been failing",
+        "pgbouncer cannot connect to server",
+        "all backend nodes are down",
+        "Couldn't connect to compute node",
+    ];
+    let is_refusal = error.message().contains("authentication failed")
+        || error.message().contains("does not exist");
+    let is_poolers = POOLERS_WORDS.iter().any(|words| error.message().starts_with(words));
+    matches!(error.code().code(), "57P03" | "53300") || (is_poolers && !is_refusal)
 }
 
 fn describe(error: &Error) -> String {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use dblock_core::adapter::{Fault, Key, NativeLock};
 
+use crate::limits::set_locally;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Advisory {
     One(i64),
@@ -46,9 +48,8 @@ pub(crate) fn call(function: &str, lock: &NativeLock) -> Result<String, Fault> {
 /// the lock was granted, so this takes it only for the transaction, and a try-lock must follow.
 pub(crate) fn wait_slice(lock: &NativeLock, wait: Duration) -> Result<String, Fault> {
     Ok(format!(
-        "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {}; \
-         DO $$ BEGIN PERFORM {}; EXCEPTION WHEN lock_not_available THEN NULL; END $$; ",
-        wait.as_millis().max(1),
+        "{}DO $$ BEGIN PERFORM {}; EXCEPTION WHEN lock_not_available THEN NULL; END $$; ",
+        set_locally(&[("statement_timeout", 0), ("lock_timeout", wait.as_millis().max(1))]),
         call("advisory_xact_lock", lock)?
     ))
 }

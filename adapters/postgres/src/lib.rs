@@ -5,8 +5,10 @@
 mod caller;
 mod dialect;
 mod direct;
+mod endpoint;
 mod fault;
 mod key;
+mod libpq;
 mod limits;
 mod noted_tls;
 mod pooled;
@@ -14,9 +16,9 @@ mod pooler;
 mod probe;
 mod search_path;
 mod session;
+mod synonyms;
 mod target;
 mod tls;
-mod verifier;
 mod wire;
 
 use std::sync::Arc;
@@ -37,9 +39,9 @@ use crate::target::Target;
 pub struct PostgresAdapter(Arc<Target>);
 
 impl PostgresAdapter {
-    /// Reads a libpq or JDBC URL and any certificates that it names. It opens no connection.
+    /// Reads the URL, libpq's variables and service file, and any certificates. It opens no connection.
     pub fn new(config: &Config) -> Result<Self> {
-        Target::new(config, |name| std::env::var(name).ok()).map(Arc::new).map(Self)
+        Target::new(config).map(Arc::new).map(Self)
     }
 }
 

@@ -19,7 +19,8 @@ pub(crate) const WITHOUT_FLUSH: &str =
 /// For a connection that is ours alone.
 pub(crate) fn of_session(limits: Limits, version: u32) -> String {
     let (idle, seconds) = (idle_millis(limits), whole_seconds(limits.idle));
-    let mut sql = timeouts("SET", limits, version);
+    let set = |(name, value): (&str, u128)| format!("SET {name} = {value}; ");
+    let mut sql = timeouts(limits, version).into_iter().map(set).collect::<String>();
     // Keepalives never end a session before the idle limit would.
     sql += &format!(
         "SET default_transaction_isolation = 'read committed'; SET tcp_keepalives_idle = {}; \
@@ -35,26 +36,37 @@ pub(crate) fn of_session(limits: Limits, version: u32) -> String {
     sql + &DURABLE.replace("{local}", "false")
 }
 
-/// Opens a transaction behind a pooler, where no setting may outlast it.
-pub(crate) fn begin(limits: Limits, version: u32) -> String {
-    format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", timeouts("SET LOCAL", limits, version))
+/// Opens a transaction behind a pooler. It is sent alone: PgDog answers a query that starts with
+/// `BEGIN` itself, and runs the rest later and unseen.
+pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// For such a transaction, which no setting may outlast.
+pub(crate) fn of_transaction(limits: Limits, version: u32) -> String {
+    set_locally(&timeouts(limits, version))
 }
 
-/// As [`begin`], for a transaction that may write.
-pub(crate) fn begin_durable(limits: Limits, version: u32) -> String {
-    begin(limits, version) + &DURABLE.replace("{local}", "true")
+/// As [`of_transaction`], for one that may write.
+pub(crate) fn of_durable_transaction(limits: Limits, version: u32) -> String {
+    of_transaction(limits, version) + &DURABLE.replace("{local}", "true")
 }
 
-fn timeouts(set: &str, limits: Limits, version: u32) -> String {
-    let mut sql = format!(
-        "{set} statement_timeout = {}; {set} lock_timeout = 0; {set} idle_in_transaction_session_timeout = {}; ",
-        limits.statement.as_millis().max(1),
-        idle_millis(limits)
-    );
+/// PgDog refuses a `SET` beside other statements, and takes one lone `set_config` for a `SET`.
+pub(crate) fn set_locally(settings: &[(&str, u128)]) -> String {
+    let call =
+        |(name, value): &(&str, u128)| format!("pg_catalog.set_config('{name}', '{value}', true)");
+    format!("SELECT {}; ", settings.iter().map(call).collect::<Vec<_>>().join(", "))
+}
+
+fn timeouts(limits: Limits, version: u32) -> Vec<(&'static str, u128)> {
+    let mut timeouts = vec![
+        ("statement_timeout", limits.statement.as_millis().max(1)),
+        ("lock_timeout", 0),
+        ("idle_in_transaction_session_timeout", idle_millis(limits)),
+    ];
     if version >= 17 {
-        sql += &format!("{set} transaction_timeout = 0; ");
+        timeouts.push(("transaction_timeout", 0));
     }
-    sql
+    timeouts
 }
 
 fn idle_millis(limits: Limits) -> u128 {

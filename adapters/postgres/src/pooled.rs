@@ -13,12 +13,11 @@ use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock};
 use tokio::time::timeout;
 use tokio_postgres::Client;
 
-use crate::fault::of_statement;
 use crate::key::{call, wait_slice};
 use crate::limits;
 use crate::probe::{Locks, STANDBY};
 use crate::target::Target;
-use crate::wire::{Wire, ask_until_answered, last_row, verdict};
+use crate::wire::{Wire, ask_until_answered, last_row, run, verdict};
 
 pub(crate) const POOL_HELP: &str = "a lock takes two server connections from the pool, and its \
                                     work needs more: raise pool_size, or connect to the server directly";
@@ -58,7 +57,8 @@ impl Pooled {
         let can_look = !wait.is_zero() && self.target.locks.get() == Some(&Locks::Real);
         let is_awaited = if can_look { IS_AWAITED } else { "false" };
         let sql = if self.held == 0 {
-            format!("{}{slice}{try_lock}, {is_awaited}", limits::begin(self.limits, wire.version))
+            let limits = limits::of_transaction(self.limits, wire.version);
+            format!("{limits}{slice}{try_lock}, {is_awaited}")
         } else {
             // This transaction cannot start again, so the wait is in a short one of its own.
             if !wait.is_zero() {
@@ -74,8 +74,14 @@ impl Pooled {
             }
             format!("{try_lock}, false")
         };
-        let row =
-            last_row(&wire.client, &format!("{sql}; SAVEPOINT lock_{}", self.held + 1)).await?;
+        // Pgpool-II sends these two to its standby as well only if they come alone, as the rollbacks do.
+        let begin =
+            async { if self.held == 0 { run(&wire.client, limits::BEGIN).await } else { Ok(()) } };
+        let save = format!("SAVEPOINT lock_{}", self.held + 1);
+        let (begun, row, saved) =
+            tokio::join!(biased; begin, last_row(&wire.client, &sql), run(&wire.client, &save));
+        let row = begun.and(row)?;
+        saved?;
         if verdict(row.get(2))? && !self.target.allows_unsafe {
             return Err(Fault::unsafe_server(STANDBY));
         }
@@ -101,12 +107,12 @@ impl Pooled {
     }
 
     async fn roll_back_to(&mut self, wire: &Wire, keep: usize) -> Result<(), Fault> {
-        let sql = match keep {
-            // The first of these proves that it is still the same transaction.
-            0 => "ROLLBACK TO lock_1; ROLLBACK".to_owned(),
-            _ => format!("ROLLBACK TO lock_{keep}"),
-        };
-        wire.client.batch_execute(&sql).await.map_err(of_statement)?;
+        let client = &wire.client;
+        // Going back to a savepoint proves that it is still the same transaction.
+        let back = format!("ROLLBACK TO lock_{}", keep.max(1));
+        let end = async { if keep == 0 { run(client, "ROLLBACK").await } else { Ok(()) } };
+        let (went_back, ended) = tokio::join!(biased; run(client, &back), end);
+        went_back.and(ended)?;
         self.held = keep;
         Ok(())
     }
@@ -129,7 +135,10 @@ impl Pooled {
             let mut on_second = std::pin::pin!(async {
                 let second = match kept {
                     Some(second) => second,
-                    None => Wire::open(&self.target, &self.target.endpoints[self.endpoint]).await?,
+                    None => {
+                        let endpoint = &self.target.endpoints[self.endpoint];
+                        Wire::open(&self.target, endpoint, self.limits.idle).await?.0
+                    }
                 };
                 transact(self.second.insert(second), self.limits, &has_begun, job).await
             });
@@ -137,7 +146,7 @@ impl Pooled {
                 return outcome;
             }
             // If the first connection answers and the second still does not, the network is not the cause.
-            wire.client.batch_execute("").await.map_err(of_statement)?;
+            run(&wire.client, "").await?;
             match timeout(patience / 6, &mut on_second).await {
                 Ok(outcome) => Some(outcome),
                 // It has its server connection, so the pool is not the cause either.
@@ -159,22 +168,22 @@ impl Pooled {
     }
 }
 
-/// The three are sent together, so the transaction never waits for this process.
+/// All its parts are sent together, so the transaction never waits for this process.
 async fn transact<T>(
     wire: &Wire,
     limits: Limits,
     has_begun: &AtomicBool,
     job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let (client, begin) = (&wire.client, limits::begin_durable(limits, wire.version));
-    let begin = async {
-        let begun = client.batch_execute(&begin).await;
+    let (client, limits) = (&wire.client, limits::of_durable_transaction(limits, wire.version));
+    let limit = async {
+        let limited = run(client, &limits).await;
         has_begun.store(true, Ordering::Relaxed);
-        begun
+        limited
     };
-    let (begun, outcome, committed) =
-        tokio::join!(biased; begin, job(client), client.batch_execute("COMMIT"));
-    begun.map_err(of_statement)?;
+    let (begun, limited, outcome, committed) =
+        tokio::join!(biased; run(client, limits::BEGIN), limit, job(client), run(client, "COMMIT"));
+    begun.and(limited)?;
     let value = outcome?;
-    committed.map(|()| value).map_err(of_statement)
+    committed.map(|()| value)
 }

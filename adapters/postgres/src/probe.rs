@@ -10,7 +10,7 @@ use crate::key::{Advisory, call};
 use crate::pooler::announced_pid;
 use crate::search_path;
 use crate::target::Wanted;
-use crate::wire::last_row;
+use crate::wire::{last_row, run};
 
 /// Servers that speak the protocol, and whose advisory locks are missing or stubs.
 const LOOK_ALIKES: &[&str] =
@@ -21,6 +21,12 @@ const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) const STANDBY: &str = "it is a standby, whose locks the primary does not see";
 pub(crate) const STUBS: &str = "its advisory lock functions take no lock";
+
+const YUGABYTE: &str = "it is YugabyteDB, whose pg_locks hides young locks, so dblock cannot see \
+                        whether it still holds one";
+
+/// Neon's servers run without fsync, since a quorum of other machines keeps each commit.
+const IS_NEON: &str = "SELECT coalesce(current_setting('neon.tenant_id', true), '') <> ''";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Locks {
@@ -41,8 +47,9 @@ pub(crate) struct Probe {
 impl Probe {
     /// Changes no setting, since it cannot know yet whether the session is its own.
     pub async fn run(client: &Client, own_path: Option<&str>) -> Result<Self, Fault> {
+        // PgDog would take the call alone for a `SET`.
         let set_path = own_path.map(|path| {
-            format!("SELECT pg_catalog.set_config('search_path', {}, true); ", literal(path))
+            format!("SELECT pg_catalog.set_config('search_path', {}, true), 1; ", literal(path))
         });
         let set_path = set_path.unwrap_or_default();
         let who = format!(
@@ -63,9 +70,13 @@ impl Probe {
             schema => schema,
         };
         let look_alike = LOOK_ALIKES.iter().find(|name| version.contains(*name));
-        let state = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), current_setting('fsync'), \
-                     current_setting('search_path')";
-        let state = if look_alike.is_some() { Vec::new() } else { last_row(client, state).await? };
+        // In doubt, take the way that is safe on both.
+        let pooled =
+            announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);
+        let state = match look_alike {
+            Some(_) => Vec::new(),
+            None => read_state(client, pooled).await?,
+        };
         let is =
             |index: usize, value: &str| state.get(index).and_then(Option::as_deref) == Some(value);
 
@@ -77,14 +88,20 @@ impl Probe {
         server.search_path =
             search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
         search_path::cut_long_names(client, &mut server.search_path).await?;
-        // In doubt, take the way that is safe on both.
-        server.pooled =
-            announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);
+        if server.schema.is_none() {
+            server.schema = search_path::schema_to_be(&server.search_path, &user);
+        }
+        server.pooled = pooled;
+        let application = state.get(4).and_then(Option::as_deref);
+        server.hides_tags = pooled && application.is_some_and(|name| !name.contains("dblock"));
         server.unsafe_because = match look_alike {
             Some(name) => Some(format!("it is {name}, whose advisory locks exclude nobody")),
+            None if version.contains("-YB-") => Some(YUGABYTE.into()),
             None => is(0, "t").then(|| STANDBY.into()),
         };
-        server.volatile_because = is(2, "off").then(|| "fsync is off".into());
+        if is(2, "off") && last_row(client, IS_NEON).await? != [Some("t".to_owned())] {
+            server.volatile_because = Some("fsync is off".into());
+        }
         server.without_idle_limit = "an unplugged one soon after the heartbeat timeout; a frozen one \
                                      never, since this version has no idle_session_timeout";
         let capabilities = &mut server.capabilities;
@@ -137,4 +154,21 @@ impl Probe {
             Err(fault) => Err(fault),
         }
     }
+}
+
+async fn read_state(client: &Client, pooled: bool) -> Result<Vec<Option<String>>, Fault> {
+    const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
+        current_setting('fsync'), current_setting('search_path'), current_setting('application_name')";
+    let state = last_row(client, STATE).await?;
+    if !pooled || state.first() != Some(&Some("t".to_owned())) {
+        return Ok(state);
+    }
+    // A pooler that sends lone queries to a standby may still send a transaction to the primary.
+    let (begun, state, ended) = tokio::join!(
+        biased;
+        run(client, "BEGIN"),
+        last_row(client, STATE),
+        run(client, "ROLLBACK"),
+    );
+    begun.and(ended).and(state)
 }

@@ -19,6 +19,12 @@ pub(crate) async fn cut_long_names(client: &Client, schemas: &mut [String]) -> R
     Ok(())
 }
 
+/// The default schema of a session that has none: the one that the work is most likely to create.
+/// The stock path starts with the user's own, which hardly anyone does.
+pub(crate) fn schema_to_be(path: &[String], user: &str) -> Option<String> {
+    path.iter().find(|schema| *schema != user).or(path.first()).cloned()
+}
+
 /// The schemas of `setting`, in order and as the server would spell them.
 pub(crate) fn parse(setting: &str, user: &str) -> Vec<String> {
     let (mut names, mut name, mut is_quoted) = (Vec::new(), String::new(), false);

@@ -2,14 +2,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use dblock_core::Remedy;
 use dblock_core::adapter::{
     Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
     Statement, Table,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 use tokio_postgres::Client;
 
-use crate::dialect::Postgres;
+use crate::dialect::{Postgres, literal};
 use crate::direct::Direct;
 use crate::fault::of_statement;
 use crate::key::Advisory;
@@ -43,7 +44,7 @@ impl PostgresSession {
         let each = target.connect_timeout.mul_f64(0.95 / target.endpoints.len() as f64);
         let mut last = Fault::new(FaultKind::Settings, "the URL names no host");
         for (index, endpoint) in target.endpoints.iter().enumerate() {
-            last = match Self::open_at(target, index, limits, Instant::now() + each).await {
+            last = match Self::open_at(target, index, limits, each).await {
                 Ok(session) => return Ok(session),
                 Err(fault) => fault.context(format!("{} port {}", endpoint.host, endpoint.port)),
             };
@@ -58,18 +59,15 @@ impl PostgresSession {
         target: &Arc<Target>,
         endpoint: usize,
         limits: Limits,
-        deadline: Instant,
+        limit: Duration,
     ) -> Result<Self, Fault> {
-        let silent = |message| Fault::new(FaultKind::Disconnected, message);
-        let wire = timeout_at(deadline, Wire::open(target, &target.endpoints[endpoint]))
-            .await
-            .map_err(|_| silent("the server did not answer within the connect timeout"))??;
-        let probe = timeout_at(deadline, Probe::run(&wire.client, target.search_path.as_deref()))
-            .await
-            .map_err(|_| {
-                silent("the login worked but a query did not answer, as when a pooler's pool is too small")
-                    .with_help(POOL_HELP)
-            })??;
+        let (wire, deadline) = Wire::open(target, &target.endpoints[endpoint], limit).await?;
+        let probe = timeout_at(deadline, Probe::run(&wire.client, target.search_path.as_deref()));
+        let probe = probe.await.map_err(|_| {
+            let silent =
+                "the login worked but a query did not answer, as when a pooler's pool is too small";
+            Fault::new(FaultKind::Disconnected, silent).with_help(POOL_HELP)
+        })??;
         probe.check(target.wanted)?;
 
         let (client, mut server) = (&wire.client, probe.server.clone());
@@ -106,6 +104,31 @@ impl PostgresSession {
             Err(row) => Err(Fault::unexpected("a query of sessions", row)),
         };
         self.query(&Statement::new(sql, parameters)).await?.into_iter().map(to_peer).collect()
+    }
+
+    async fn run<T>(
+        &mut self,
+        job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let outcome = match &mut self.way {
+            Way::Direct(_) => job(&self.wire.client).await,
+            Way::Pooled(pooled) => pooled.in_transaction(&self.wire, job).await,
+        };
+        outcome.map_err(|fault| self.suggest_tools_schema(fault))
+    }
+
+    fn suggest_tools_schema(&self, fault: Fault) -> Fault {
+        let is_elsewhere = |schema: &&String| self.server.schema.as_ref() != Some(*schema);
+        match self.target.tools_schema.as_ref().filter(is_elsewhere) {
+            Some(schema) if fault.kind() == FaultKind::Denied => {
+                let remedy = Remedy::new(
+                    "only the URL's own tool reads the schema in it; to lock there, set ",
+                );
+                let first = schema.split(',').next().unwrap_or_default();
+                fault.with_remedy(remedy.setting("schema").text(format!(" {first}")))
+            }
+            _ => fault,
+        }
     }
 
     fn signal_grant(&self) -> String {
@@ -149,7 +172,7 @@ impl Session for PostgresSession {
             Way::Pooled(pooled) => pooled.ping(&self.wire).await,
             // Its locks do not show, and it may not know the functions that would look.
             Way::Direct(_) if self.server.unsafe_because.is_some() => {
-                self.wire.client.batch_execute("").await.map_err(of_statement)
+                wire::run(&self.wire.client, "").await
             }
             Way::Direct(_) => {
                 let is_visible = self.target.locks.get() == Some(&Locks::Real);
@@ -184,34 +207,30 @@ impl Session for PostgresSession {
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
+        let Some(pid) = peer.id.as_deref().and_then(|id| id.parse::<i32>().ok()) else {
+            return Ok(());
+        };
+        // Pgpool-II takes the end of a backend for a failure of its server, unless it has read this
+        // call, with a plain number, in the simple protocol.
         let sql = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity \
-             WHERE pid::text = $1 AND coalesce({STARTED}, '') = $2"
+            "SELECT pg_terminate_backend({pid}) FROM pg_catalog.pg_stat_activity \
+             WHERE pid = {pid} AND coalesce({STARTED}, '') = {}",
+            literal(peer.incarnation.as_deref().unwrap_or_default())
         );
-        let parameters =
-            [&peer.id, &peer.incarnation].map(|text| text.as_deref().unwrap_or_default());
-        match self.query(&Statement::new(sql, &parameters)).await {
+        match self.run(async |client: &Client| wire::run(client, &sql).await).await {
             Err(fault) if fault.kind() == FaultKind::Denied => {
                 Err(fault.with_help(self.signal_grant()))
             }
-            outcome => outcome.map(drop),
+            outcome => outcome,
         }
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        let job = async |client: &Client| wire::execute(client, statement).await;
-        match &mut self.way {
-            Way::Direct(_) => job(&self.wire.client).await,
-            Way::Pooled(pooled) => pooled.in_transaction(&self.wire, job).await,
-        }
+        self.run(async |client: &Client| wire::execute(client, statement).await).await
     }
 
     async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
-        let job = async |client: &Client| wire::query(client, statement).await;
-        match &mut self.way {
-            Way::Direct(_) => job(&self.wire.client).await,
-            Way::Pooled(pooled) => pooled.in_transaction(&self.wire, job).await,
-        }
+        self.run(async |client: &Client| wire::query(client, statement).await).await
     }
 
     async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
@@ -221,17 +240,30 @@ impl Session for PostgresSession {
         Ok(rows.first().map(|_| grant).into_iter().collect())
     }
 
+    /// It does it all, and takes it back. Only so does it meet event triggers and default privileges.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        let sql = "SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE') \
-                   FROM pg_catalog.pg_namespace WHERE nspname = $1::name";
-        let answer =
-            self.query(&Statement::new(sql, &[&table.schema])).await?.concat().pop().flatten();
-        let (schema, grantee) = (Postgres.quote(&table.schema), &self.server.grantee);
-        Ok(match answer.as_deref() {
-            Some("1") => None,
-            Some(_) => Some(format!("GRANT USAGE, CREATE ON SCHEMA {schema} TO {grantee}")),
-            None => Some(format!("there is no schema {schema}")),
-        })
+        let (name, schema) = (Postgres.qualify(table), Postgres.quote(&table.schema));
+        let block = format!(
+            "BEGIN IF pg_catalog.to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF; \
+             CREATE TABLE {name} (n int); INSERT INTO {name} SELECT n FROM {name}; \
+             UPDATE {name} SET n = n; DELETE FROM {name}; RAISE SQLSTATE 'DBL00'; \
+             EXCEPTION WHEN SQLSTATE 'DBL00' OR duplicate_table OR unique_violation THEN NULL; END",
+            literal(&schema)
+        );
+        let sql = format!("DO {}", literal(&block));
+        match self.run(async |client: &Client| wire::run(client, &sql).await).await {
+            Ok(()) => Ok(None),
+            Err(fault) if fault.kind() == FaultKind::Denied => {
+                let (database, grantee) = (self.server.database.as_deref(), &self.server.grantee);
+                let right = if fault.to_string().contains("for database") {
+                    format!("CREATE ON DATABASE {}", Postgres.quote(database.unwrap_or_default()))
+                } else {
+                    format!("USAGE, CREATE ON SCHEMA {schema}")
+                };
+                Ok(Some(format!("{fault}; GRANT {right} TO {grantee}")))
+            }
+            Err(fault) => Err(fault),
+        }
     }
 
     /// A backend that waits for a synchronous standby hears nothing else, and keeps its locks.

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use dblock_core::adapter::{Fault, FaultKind, Rows, Statement};
+use secrecy::ExposeSecret;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Error, Row, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, Error, Row, SimpleQueryMessage};
 
+use crate::endpoint::Endpoint;
 use crate::fault::{of_login, of_statement};
 use crate::limits;
 use crate::noted_tls::NotedTls;
-use crate::target::{Endpoint, Target};
+use crate::target::Target;
 
 pub(crate) struct Wire {
     pub client: Client,
@@ -31,16 +33,45 @@ impl Drop for Task {
 }
 
 impl Wire {
-    pub async fn open(target: &Target, endpoint: &Endpoint) -> Result<Self, Fault> {
+    /// `limit` starts once the password is at hand. Also gives the moment at which it ends.
+    pub async fn open(
+        target: &Target,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<(Self, Instant), Fault> {
+        let (source, passed_over) = target.password_at(endpoint).await;
+        let mut login = target.login.clone();
+        if let Some(password) = source.read().await? {
+            login.password(password.expose_secret());
+        }
+        let silent = "the server did not answer within the connect timeout";
+        let deadline = Instant::now() + limit;
+        let outcome = timeout_at(deadline, Self::open_each_way(target, endpoint, &login)).await;
+        match (outcome, passed_over) {
+            (Err(_), _) => Err(Fault::new(FaultKind::Disconnected, silent)),
+            (Ok(Err(fault)), Some(why)) if fault.kind() == FaultKind::Denied => {
+                Err(fault.with_help(why))
+            }
+            (Ok(Err(fault)), _) => Err(source.explain(fault)),
+            (Ok(Ok(wire)), _) => Ok((wire, deadline)),
+        }
+    }
+
+    async fn open_each_way(
+        target: &Target,
+        endpoint: &Endpoint,
+        login: &Config,
+    ) -> Result<Self, Fault> {
         let is_socket = endpoint.host.starts_with('/') && endpoint.address.is_none();
-        let modes = if is_socket { &[SslMode::Disable] } else { target.tls.attempts() };
+        let modes = if is_socket { &[SslMode::Disable] } else { target.tls.attempts };
         let mut faults = Vec::new();
         for &mode in modes {
             let noted = NotedTls::new(target.tls.connector.clone());
-            let fault = match Self::open_with(target, endpoint, mode, noted.clone()).await {
-                Ok(wire) => return Ok(wire),
-                Err(error) => of_login(error),
-            };
+            let fault =
+                match Self::open_with(target, endpoint, login.clone(), mode, noted.clone()).await {
+                    Ok(wire) => return Ok(wire),
+                    Err(error) => of_login(error),
+                };
             // The other way can only help if the server was reached, and TLS made a difference.
             let is_worth_retrying = match mode {
                 SslMode::Disable => fault.kind() == FaultKind::Denied,
@@ -58,10 +89,10 @@ impl Wire {
     async fn open_with(
         target: &Target,
         endpoint: &Endpoint,
+        mut config: Config,
         mode: SslMode,
         tls: NotedTls,
     ) -> Result<Self, Error> {
-        let mut config = target.login.clone();
         config.host(&endpoint.host).port(endpoint.port).ssl_mode(mode);
         config.channel_binding(target.tls.binding).ssl_negotiation(target.tls.negotiation);
         if let Some(address) = endpoint.address {
@@ -105,9 +136,23 @@ impl Wire {
     }
 }
 
+/// Pgpool-II may send a lone `SELECT` to a standby, unless it names a catalog. There a lock would
+/// exclude nobody, and a row could be out of date.
+pub(crate) fn on_primary(sql: &str) -> String {
+    const UNUSED: &str = "WITH on_primary AS (SELECT 1 FROM pg_catalog.pg_namespace) ";
+    if sql.starts_with("SELECT ") { format!("{UNUSED}{sql}") } else { sql.to_owned() }
+}
+
 /// Runs statements in the simple protocol, and gives the last row that any of them returned.
 pub(crate) async fn last_row(client: &Client, sql: &str) -> Result<Vec<Option<String>>, Fault> {
-    let messages = client.simple_query(sql).await.map_err(of_statement)?;
+    // Pgpool-II sends several statements to the primary too. Unlike a catalog's name, that leaves no
+    // lock in a transaction that may last for hours.
+    let second = if sql.starts_with("SELECT ") && !sql.contains("; ") {
+        "; SELECT 1 WHERE false"
+    } else {
+        ""
+    };
+    let messages = client.simple_query(&format!("{sql}{second}")).await.map_err(of_statement)?;
     let row = messages.iter().rev().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some(row),
         _ => None,
@@ -116,6 +161,10 @@ pub(crate) async fn last_row(client: &Client, sql: &str) -> Result<Vec<Option<St
         (0..row.len()).map(|index| row.try_get(index).ok().flatten().map(str::to_owned)).collect()
     };
     Ok(row.map(text).unwrap_or_default())
+}
+
+pub(crate) async fn run(client: &Client, sql: &str) -> Result<(), Fault> {
+    client.batch_execute(sql).await.map_err(of_statement)
 }
 
 /// For a question that is safe to repeat. That an administrator cancelled it says nothing.
@@ -147,7 +196,7 @@ pub(crate) async fn execute(client: &Client, statement: &Statement) -> Result<u6
 }
 
 pub(crate) async fn query(client: &Client, statement: &Statement) -> Result<Rows, Fault> {
-    let rows = client.query_typed(&statement.sql, &parameters(statement)).await;
+    let rows = client.query_typed(&on_primary(&statement.sql), &parameters(statement)).await;
     let to_text = |row: &Row| (0..row.len()).map(|index| cell(row, index)).collect();
     let rows = rows.map_err(of_statement)?.iter().map(to_text).collect::<Result<_, Error>>();
     rows.map_err(|error| Fault::unexpected("a query", error))

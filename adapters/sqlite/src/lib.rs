@@ -20,9 +20,9 @@ use crate::session::SqliteSession;
 pub struct SqliteAdapter(PathBuf);
 
 impl SqliteAdapter {
-    /// Reads a `sqlite:` or `jdbc:sqlite:` URL. It opens no file.
+    /// Reads a `sqlite:`, `jdbc:sqlite:` or `file:` URL. It does not open the database.
     pub fn new(config: &Config) -> Result<Self> {
-        path::of(&Login::new(config)?).map(Self)
+        path::of(&Login::new(config)?.in_plain_form()?).map(Self)
     }
 }
 

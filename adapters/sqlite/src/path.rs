@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use dblock_core::Result;
-use dblock_core::adapter::{Login, bad_url};
+use dblock_core::adapter::{Login, bad_url, read_text};
 use percent_encoding::percent_decode_str;
 
+const MAX_SCHEMA_BYTES: u64 = 16_000_000;
+
 pub(crate) fn of(login: &Login) -> Result<PathBuf> {
-    let (_, rest) = login.url().split_once(':').unwrap_or_default();
+    let (scheme, rest) = login.url().split_once(':').unwrap_or_default();
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let uri = location.strip_prefix("file:");
     let text = uri.unwrap_or(location);
@@ -28,12 +30,12 @@ pub(crate) fn of(login: &Login) -> Result<PathBuf> {
         )
         .with_help("name a file, as in sqlite:app.db"));
     }
+    let mut path = PathBuf::from(path);
     let has_three_slashes = location.starts_with("///") && !location.starts_with("////");
-    if has_three_slashes && !login.is_jdbc() && may_be_relative(Path::new(&path), &here()?) {
-        return Err(bad_url(
-            "some programs read sqlite:/// as a relative path, and others as absolute",
-        )
-        .with_help("write sqlite:app.db for the one, or sqlite:/app.db for the other"));
+    if login.scheme() == "file" {
+        path = prismas_folder().join(path);
+    } else if has_three_slashes && !login.is_jdbc() {
+        path = absolute_or_relative(path, scheme, &here()?)?;
     }
     // Fixed now, so that a later change of directory cannot move the lock.
     std::path::absolute(path).map_err(bad_url)
@@ -43,11 +45,26 @@ fn here() -> Result<PathBuf> {
     std::env::current_dir().map_err(bad_url)
 }
 
-/// Whether SQLAlchemy's reading of the URL is as likely as the absolute one.
-fn may_be_relative(absolute: &Path, here: &Path) -> bool {
-    let relative = here.join(absolute.strip_prefix("/").unwrap_or(absolute));
+/// Prisma counts a path from the file that names the URL: its schema, up to version 6.
+fn prismas_folder() -> &'static Path {
+    let schema = read_text(Path::new("prisma/schema.prisma"), MAX_SCHEMA_BYTES).unwrap_or_default();
+    let names_url = |line: &str| line.split_once('=').is_some_and(|(name, _)| name.trim() == "url");
+    Path::new(if schema.lines().any(names_url) { "prisma" } else { "" })
+}
+
+/// Python's and PHP's tools read `sqlite:///app.db` as relative, and Go's and Ruby's as absolute.
+fn absolute_or_relative(absolute: PathBuf, scheme: &str, here: &Path) -> Result<PathBuf> {
+    let relative = here.join(absolute.strip_prefix("/").unwrap_or(&absolute));
     let could_be_made = !absolute.exists() && relative.parent().is_some_and(Path::is_dir);
-    relative != absolute && (relative.exists() || could_be_made)
+    if relative == absolute || !(relative.exists() || could_be_made) {
+        return Ok(absolute);
+    }
+    let is_anyones = ["sqlite", "sqlite3"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+    if !is_anyones || (relative.exists() && !absolute.exists()) {
+        return Ok(relative);
+    }
+    Err(bad_url("some programs read sqlite:/// as a relative path, and others as absolute")
+        .with_help("write sqlite:app.db for the one, or sqlite:/app.db for the other"))
 }
 
 #[cfg(test)]
@@ -76,10 +93,24 @@ mod tests {
 
     #[test]
     fn three_slashes_are_refused_where_they_could_be_relative() {
-        for url in ["sqlite:///app.db", "sqlite:///src/app.db", "sqlite:///Cargo.toml"] {
+        for url in ["sqlite:///app.db", "sqlite:///src/app.db"] {
             assert!(path(url).unwrap_err().to_string().contains("relative"), "{url}");
         }
         assert_eq!(path("sqlite:////app.db").unwrap(), PathBuf::from("/app.db"));
+    }
+
+    #[test]
+    fn three_slashes_are_relative_where_the_scheme_or_the_file_shows_it() {
+        for (url, file) in [
+            ("sqlite+pysqlite:///app.db", "app.db"),
+            ("pdo-sqlite:///src/app.db", "src/app.db"),
+            ("spatialite:///app.db", "app.db"),
+            ("sqlite:///Cargo.toml", "Cargo.toml"),
+            ("file:./app.db?connection_limit=1", "app.db"),
+            ("file:///d/app.db", "/d/app.db"),
+        ] {
+            assert_eq!(path(url).unwrap(), here().unwrap().join(file), "{url}");
+        }
     }
 
     #[test]

@@ -3,13 +3,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{
-    Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement,
-    Worker,
+    Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
+    Statement, Table, Worker,
 };
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row, params_from_iter};
 use tokio::time::{Instant, sleep};
 
+use crate::dialect::Sqlite;
 use crate::fault::{of_file, of_sqlite};
 use crate::lock_file::LockFile;
 
@@ -145,6 +146,18 @@ impl Session for SqliteSession {
             rows.and_then(Iterator::collect).map_err(of_sqlite)
         };
         self.database.call(job).await
+    }
+
+    /// The transaction is dropped, and so rolled back.
+    async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
+        let sql = Sqlite.create_table(table, "n INT");
+        let job = move |connection: &mut Connection| {
+            connection.transaction().and_then(|it| it.execute(&sql, [])).map_err(of_sqlite)
+        };
+        match self.database.call(job).await {
+            Err(fault) if fault.kind() != FaultKind::Exists => Err(fault),
+            _ => Ok(None),
+        }
     }
 }
 

@@ -12,8 +12,8 @@ use crate::settings::{KEYS, Key, Reach};
 
 const SETTINGS: &str = "An option can also be set as a variable (--heartbeat-timeout is \
 DBLOCK_HEARTBEAT_TIMEOUT) or in dblock.toml. But --lock, --force and --json are flags only, --token \
-has no variable, and --config has no key. The password comes from the URL, DBLOCK_PASSWORD or \
---password-file.";
+has no variable, and --config has no key. The password comes from the URL, DBLOCK_PASSWORD, \
+--password-file or --password-command, or else from ~/.pgpass or ~/.my.cnf.";
 
 const EXIT_CODES: &str = "Exits with COMMAND's status (128+N for a signal; 126 or 127 if it cannot \
 start), or with 2 usage, 69 server unreachable or unsafe, 71 system error, 74 lock lost, 75 busy or \

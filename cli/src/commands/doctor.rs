@@ -1,6 +1,7 @@
 use dblock::adapter::{Login, Url};
 use dblock::{Check, Config, Verdict};
 use serde_json::json;
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::output::failure::{Failure, Outcome, UNAVAILABLE};
 use crate::output::text;
@@ -10,7 +11,9 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
     // The settings are shown even if they lead nowhere: that is when they are wanted most.
     let (rows, diagnosis) = (describe(settings), diagnose(settings).await);
     let checks = diagnosis.as_deref().unwrap_or_default();
-    let is_safe = diagnosis.is_ok() && checks.iter().all(|check| check.verdict != Verdict::Unsafe);
+    let is_unsafe = checks.iter().any(|check| check.verdict == Verdict::Unsafe);
+    let failure = checks.iter().find_map(|check| Some((check.failure?, check.detail.clone())));
+    let is_safe = diagnosis.is_ok() && !is_unsafe && failure.is_none();
     if as_json {
         let setting = |[name, value, source]: &[String; 3]| json!({ "name": name, "value": value, "source": source });
         let check = |check: &Check| json!({ "subject": check.subject, "verdict": check.verdict.to_string(), "detail": check.detail });
@@ -30,16 +33,18 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
         }
     }
     diagnosis?;
-    if is_safe {
-        Ok(0)
-    } else {
-        Err(Failure::new(UNAVAILABLE, "locking is not safe with these settings"))
+    match failure {
+        _ if is_unsafe => Err(Failure::new(UNAVAILABLE, "locking is not safe with these settings")),
+        Some((kind, detail)) => {
+            Err(Failure::new(settings.exit_code(kind), format!("a run would fail: {detail}")))
+        }
+        None => Ok(0),
     }
 }
 
 async fn diagnose(settings: &Settings) -> Result<Vec<Check>, Failure> {
     let locker = settings.locker()?;
-    let checks = settings.lock_on(&locker).diagnose().await;
+    let checks = settings.lock_with_options(&locker).diagnose().await;
     locker.close().await;
     checks.map_err(|error| settings.blame(&error))
 }
@@ -49,7 +54,7 @@ fn describe(settings: &Settings) -> Vec<[String; 3]> {
         let (value, source) = match (key.name, settings.layers.get(key.name)) {
             ("url", Some(given)) => (without_secrets(&settings.config), given.source.to_string()),
             // A script may hold a password too.
-            ("password" | "unless", Some(given)) => {
+            ("password" | "password-command" | "unless", Some(given)) => {
                 ("(hidden)".to_owned(), given.source.to_string())
             }
             (_, Some(given)) => (given.value.clone(), given.source.to_string()),
@@ -63,15 +68,21 @@ fn describe(settings: &Settings) -> Vec<[String; 3]> {
 
 /// Puts the URL together again from the parts that are known to be no secret.
 fn without_secrets(config: &Config) -> String {
-    let Ok(login) = Login::without_account(config) else { return "(hidden)".to_owned() };
+    let Ok(login) = Login::without_account(config).and_then(Login::in_plain_form) else {
+        return "(hidden)".to_owned();
+    };
     let (scheme, url) = (login.scheme(), login.url());
     // The file may be a pipe, which can be read just once.
     let mut config = config.clone();
     config.password_file = None;
+    // Its warnings come from the diagnosis.
+    let is_readable = with_default(NoSubscriber::new(), || dblock::adapter_for(&config).is_ok());
     let until = |text: &str, end| text.split(end).next().unwrap_or_default().to_owned();
     let shown = match scheme.as_str() {
-        _ if dblock::adapter_for(&config).is_err() => None,
-        "sqlite" | "sqlite3" => Some(until(url, '?')),
+        _ if !is_readable => None,
+        _ if dblock::feature_for(&config).is_ok_and(|family| family == "sqlite") => {
+            Some(until(url, '?'))
+        }
         "sqlserver" if login.is_jdbc() => Some(until(url, ';')),
         "oracle" if login.is_jdbc() => Some("oracle:(hidden)".to_owned()),
         _ => Url::parse(&login).ok().map(|url| {

@@ -28,7 +28,7 @@ pub fn run(settings: &Settings) -> Outcome {
         settings.liquibase.as_ref().filter(|_| settings.config.strategy != Strategy::None)
     {
         refuse_plugin(liquibase, &settings.command)?;
-        liquibase.warn_of_hidden_tag(&settings.scheme());
+        liquibase.warn_of_hidden_tag(settings.family());
         if settings.layers.get("owner").is_some_and(|owner| owner.source == Source::Flag("owner")) {
             tracing::warn!("--owner has no effect: Liquibase writes the row, and names its host");
         }

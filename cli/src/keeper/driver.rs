@@ -87,10 +87,13 @@ impl<'a> Keeper<'a> {
         let locker = settings.locker()?;
         limits::require_spare_thread()?;
         let (news, sightings) = watch::channel(Vec::new());
-        let lock =
-            configured_lock(settings, &locker).reported_pid(supervisor).on_wait(move |holders| {
-                news.send_replace(holders.to_vec());
-            });
+        let mut lock = settings.lock_with_options(&locker).reported_pid(supervisor);
+        if exposure::tags_sessions(settings) {
+            lock = lock.with_tagged_sessions();
+        }
+        let lock = lock.on_wait(move |holders| {
+            news.send_replace(holders.to_vec());
+        });
         lock.validate().map_err(|error| settings.blame(&error))?;
         Ok(Self {
             settings,
@@ -303,24 +306,4 @@ async fn if_any<F: Future>(future: Option<F>) -> F::Output {
         Some(future) => future.await,
         None => pending().await,
     }
-}
-
-fn configured_lock(settings: &Settings, locker: &Locker) -> Lock {
-    let mut lock = settings.lock_on(locker);
-    if let Some(slots) = settings.slots {
-        lock = lock.slots(slots);
-    }
-    if settings.shared {
-        lock = lock.shared();
-    }
-    if settings.token {
-        lock = lock.with_token();
-    }
-    if settings.liquibase.is_some() {
-        lock = lock.for_liquibase();
-    }
-    if exposure::tags_sessions(settings) {
-        lock = lock.with_tagged_sessions();
-    }
-    lock
 }

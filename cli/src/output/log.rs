@@ -17,7 +17,8 @@ pub fn start(quiet: bool, verbose: bool) {
         (false, false) => LevelFilter::WARN,
     };
     // A driver's events are left out, since they may show what it sends.
-    let ours = Targets::new().with_target("dblock", level);
+    let notices = if level == LevelFilter::WARN { LevelFilter::INFO } else { level };
+    let ours = Targets::new().with_target("dblock", level).with_target("dblock::notice", notices);
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(Lines).with(ours),
     );

@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 
 use crate::output::failure::{Failure, SYSTEM};
 
-/// Enough for two runtimes, two connections and their files.
-const DESCRIPTORS: usize = 20;
+/// Enough for two runtimes, two connections and their files. One to MySQL takes three.
+const DESCRIPTORS: usize = 24;
 
 pub fn require_descriptors() -> Result<(), Failure> {
     let copies = (0..DESCRIPTORS).map(|_| std::io::stderr().as_fd().try_clone_to_owned());

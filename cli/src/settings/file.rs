@@ -29,15 +29,19 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
+fn read_text(path: &Path) -> Result<String, Failure> {
+    match UTF_8.decode(&read_bytes(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(bad_file(path, "its encoding is not UTF-8")),
+    }
+}
+
 pub fn layer(named: Option<String>) -> Result<Layer, Failure> {
     let path = Path::new(named.as_deref().unwrap_or("dblock.toml"));
     if named.is_none() && !path.exists() {
         return Ok(Layer::new());
     }
-    let bytes = read_bytes(path)?;
-    let (text, _, false) = UTF_8.decode(&bytes) else {
-        return Err(bad_file(path, "its encoding is not UTF-8"));
-    };
+    let text = read_text(path)?;
     // The parser's own report quotes the line, which may hold a password.
     let table = text.parse::<toml::Table>().map_err(|error| {
         let before = text.get(..error.span().unwrap_or_default().start).unwrap_or_default();
@@ -51,7 +55,7 @@ pub fn layer(named: Option<String>) -> Result<Layer, Failure> {
         let name = known(path, &name)?;
         let value = match value {
             // A file's path is counted from the settings file, wherever dblock is started.
-            Value::String(file) if name == "password-file" => {
+            Value::String(file) if ["password-file", "env-file"].contains(&name) => {
                 path.parent().unwrap_or(path).join(file).display().to_string()
             }
             Value::String(text) => text,

@@ -53,7 +53,9 @@ pub fn of_flags(flags: &ArgMatches) -> Layer {
     KEYS.iter().filter_map(given).chain(is_on("no-wait").then_some(("wait", no_wait))).collect()
 }
 
-pub fn of_variables() -> Result<Layer, Failure> {
+pub fn of_variables(
+    variable: impl Fn(&str) -> Result<Option<Given>, Failure>,
+) -> Result<Layer, Failure> {
     for (name, flag) in [("DBLOCK_LOCK", "--lock"), ("DBLOCK_FORCE", "--force")] {
         if variable(name)?.is_some() {
             return Err(Failure::new(
@@ -111,7 +113,7 @@ pub struct Layers(HashMap<&'static str, Given>);
 impl Layers {
     /// Adds a source that ranks below those so far.
     pub fn add(&mut self, layer: Layer) {
-        const PASSWORDS: [&str; 2] = ["password", "password-file"];
+        const PASSWORDS: [&str; 3] = ["password", "password-file", "password-command"];
         let has_password = PASSWORDS.iter().any(|name| self.0.contains_key(name));
         for (name, given) in layer {
             if !(has_password && PASSWORDS.contains(&name)) {
@@ -126,6 +128,15 @@ impl Layers {
 
     pub fn text(&self, name: &str) -> Option<String> {
         self.get(name).map(|given| given.value.clone())
+    }
+
+    pub fn script(&self, name: &str) -> Result<Option<String>, Failure> {
+        match self.get(name) {
+            Some(given) if given.value.trim().is_empty() => {
+                Err(bad_value(name, given, "a shell command"))
+            }
+            _ => Ok(self.text(name)),
+        }
     }
 
     pub fn switch(&self, name: &str) -> Result<bool, Failure> {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 use dblock::adapter::Login;
-use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy};
+use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy, Wait};
 
-use super::layers::{self, Layers, Source};
+use super::layers::{Layers, Source};
 use super::liquibase::Liquibase;
-use super::precedence;
+use super::password_command;
+use super::precedence::{self, Gathered};
 use crate::output::advice;
 use crate::output::failure::{self, Failure};
 
@@ -39,7 +40,8 @@ impl Settings {
         let command = flags.try_get_many::<OsString>("command").ok().flatten();
         let command = command.into_iter().flatten().cloned().collect::<Vec<_>>();
         let is_changelog = locks.iter().all(|lock| lock == "changelog");
-        let (layers, liquibase) = precedence::gather(flags, &command, is_changelog)?;
+        let Gathered { layers, liquibase, env_file } =
+            precedence::gather(flags, &command, is_changelog)?;
         let mut settings = Self {
             config: config(&layers)?,
             locks,
@@ -48,13 +50,8 @@ impl Settings {
             shared: layers.switch("shared")?,
             slots: layers.parsed("slots", "a number from 1 to 1000")?,
             token: layers.switch("token")?,
-            unless: match layers.get("unless") {
-                // An empty script succeeds, so COMMAND would never run.
-                Some(given) if given.value.trim().is_empty() => {
-                    return Err(layers::bad_value("unless", given, "a shell command"));
-                }
-                _ => layers.text("unless"),
-            },
+            // An empty script succeeds, so COMMAND would never run.
+            unless: layers.script("unless")?,
             conflict_exit_code: layers
                 .parsed("conflict-exit-code", "a number from 0 to 255")?
                 .unwrap_or(failure::BUSY),
@@ -62,6 +59,8 @@ impl Settings {
             verbose: layers.switch("verbose")?,
             layers,
         };
+        let variables = env_file.variables.into_iter();
+        settings.config.variables = variables.map(|(name, value)| (name, value.into())).collect();
         if !settings.command.is_empty() {
             settings.read_password_file()?;
         }
@@ -72,15 +71,16 @@ impl Settings {
     fn read_password_file(&mut self) -> Result<(), Failure> {
         if self.config.password_file.is_some() && self.config.strategy != Strategy::None {
             let login = Login::new(&self.config).map_err(|error| self.blame(&error))?;
-            (self.config.password, self.config.password_file) = (login.password, None);
+            if !login.password_for(login.password.clone()).can_change() {
+                (self.config.password, self.config.password_file) = (login.password, None);
+            }
         }
         Ok(())
     }
 
-    /// The URL's scheme, or nothing if there is no URL.
-    pub fn scheme(&self) -> String {
-        let url = self.layers.text("url").unwrap_or_default();
-        Login::without_account(&Config::new(url)).map(|login| login.scheme()).unwrap_or_default()
+    /// `postgres`, `mysql`, `mssql`, `oracle` or `sqlite`, or nothing if the URL is none of them.
+    pub fn family(&self) -> &'static str {
+        dblock::feature_for(&self.config).unwrap_or_default()
     }
 
     pub fn heartbeat_timeout(&self) -> Duration {
@@ -104,6 +104,38 @@ impl Settings {
         if self.locks.is_empty() { locker.changelog() } else { locker.all(&self.locks) }
     }
 
+    /// The lock as `run` takes it.
+    pub fn lock_with_options(&self, locker: &Locker) -> Lock {
+        let mut lock = self.lock_on(locker);
+        if let Some(slots) = self.slots {
+            lock = lock.slots(slots);
+        }
+        if self.shared {
+            lock = lock.shared();
+        }
+        if self.token {
+            lock = lock.with_token();
+        }
+        match &self.liquibase {
+            Some(liquibase) if liquibase.makes_its_own_table(&self.command) => {
+                lock.for_liquibase().table_left_to_liquibase()
+            }
+            Some(_) => lock.for_liquibase(),
+            None => lock,
+        }
+    }
+
+    pub fn exit_code(&self, kind: ErrorKind) -> u8 {
+        match kind {
+            ErrorKind::Busy | ErrorKind::TimedOut => self.conflict_exit_code,
+            ErrorKind::System => failure::SYSTEM,
+            ErrorKind::Lost => failure::LOST,
+            ErrorKind::PermissionDenied => failure::DENIED,
+            ErrorKind::Config | ErrorKind::Unsupported => failure::BAD_SETTINGS,
+            _ => failure::UNAVAILABLE,
+        }
+    }
+
     /// Gives a library error its exit code, and says where a bad setting came from.
     pub fn blame(&self, error: &Error) -> Failure {
         let source =
@@ -113,13 +145,8 @@ impl Settings {
             _ => error.setting() == Some("lock"),
         };
         let code = match error.kind() {
-            ErrorKind::Busy | ErrorKind::TimedOut => self.conflict_exit_code,
-            ErrorKind::System => failure::SYSTEM,
-            ErrorKind::Lost => failure::LOST,
-            ErrorKind::PermissionDenied => failure::DENIED,
             ErrorKind::Config if is_usage => failure::USAGE,
-            ErrorKind::Config | ErrorKind::Unsupported => failure::BAD_SETTINGS,
-            _ => failure::UNAVAILABLE,
+            kind => self.exit_code(kind),
         };
         let origin = source.map(|source| format!("\n  set by {source}")).unwrap_or_default();
         Failure::new(code, format!("{}{origin}", advice::explain(error)))
@@ -132,6 +159,8 @@ fn config(layers: &Layers) -> Result<Config, Failure> {
     config.user = layers.text("user");
     config.password = layers.text("password").map(Into::into);
     config.password_file = layers.text("password-file").map(Into::into);
+    config.password_callback = layers.script("password-command")?.map(password_command::callback);
+    config.wait_for_server = layers.checked("wait-for-server", wait_for_server)?;
     config.connect_timeout = layers.duration("connect-timeout")?;
     config.strategy =
         layers.parsed("strategy", "session, table, lease or none")?.unwrap_or_default();
@@ -149,4 +178,8 @@ fn config(layers: &Layers) -> Result<Config, Failure> {
     config.ignore_table_lock = layers.switch("ignore-table-lock")?;
     config.allow_unsafe_server = layers.switch("allow-unsafe-server")?;
     Ok(config)
+}
+
+fn wait_for_server(text: &str) -> dblock::Result<Wait> {
+    text.parse().or_else(|_| dblock::parse_duration("wait-for-server", text).map(Wait::For))
 }

@@ -11,8 +11,7 @@ pub fn tags_sessions(settings: &Settings) -> bool {
 
 /// On SQLite a statement dies with its process.
 fn is_exposed(settings: &Settings) -> bool {
-    let has_server =
-        settings.config.strategy != Strategy::None && !settings.scheme().starts_with("sqlite");
+    let has_server = settings.config.strategy != Strategy::None && settings.family() != "sqlite";
     has_server && !tags_sessions(settings)
 }
 

@@ -31,7 +31,7 @@ impl Launch {
         }
         let file = match &settings.liquibase {
             Some(liquibase) => {
-                liquibase.tag(&mut environment, &settings.scheme(), tag, description)?
+                liquibase.tag(&mut environment, settings.family(), tag, description)?
             }
             None => None,
         };

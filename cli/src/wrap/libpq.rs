@@ -8,7 +8,7 @@ pub const VARIABLE: &str = "PGAPPNAME";
 const MOST_TAGS: usize = 2;
 
 pub fn applies(settings: &Settings) -> bool {
-    settings.scheme().starts_with("postgres")
+    settings.family() == "postgres"
 }
 
 /// The tags that enclosing runs have put in the variable, if this run is to add its own.

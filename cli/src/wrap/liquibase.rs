@@ -16,13 +16,13 @@ impl Liquibase {
     pub fn tag(
         &self,
         environment: &mut Environment,
-        scheme: &str,
+        family: &str,
         tag: &str,
         host_description: &str,
     ) -> io::Result<Option<NamedTempFile>> {
         let mut options = vec![format!("-Dliquibase.hostDescription={host_description}")];
         let file =
-            self.session_property(scheme, tag).map(|tag| self.driver_file(tag)).transpose()?;
+            self.session_property(family, tag).map(|tag| self.driver_file(tag)).transpose()?;
         if let Some(file) = &file {
             let path = file.path().display().to_string();
             let keys = self.point_to(environment, &path);
@@ -59,8 +59,8 @@ impl Liquibase {
         keys
     }
 
-    pub fn warn_of_hidden_tag(&self, scheme: &str) {
-        let Some((name, _)) = self.session_property(scheme, "") else { return };
+    pub fn warn_of_hidden_tag(&self, family: &str) {
+        let Some((name, _)) = self.session_property(family, "") else { return };
         let in_url = format!("{}=", name.to_lowercase());
         if self.of_command("url").is_some_and(|url| url.value.to_lowercase().contains(&in_url)) {
             tracing::warn!(
@@ -71,12 +71,12 @@ impl Liquibase {
     }
 
     /// The driver property that tags a session, joined to the user's value for it.
-    fn session_property(&self, scheme: &str, tag: &str) -> Option<(&'static str, String)> {
-        let (name, value, separator) = match scheme {
-            "postgres" | "postgresql" => ("ApplicationName", tag.to_owned(), " "),
-            "mssql" | "sqlserver" => ("applicationName", tag.to_owned(), " "),
+    fn session_property(&self, family: &str, tag: &str) -> Option<(&'static str, String)> {
+        let (name, value, separator) = match family {
+            "postgres" => ("ApplicationName", tag.to_owned(), " "),
+            "mssql" => ("applicationName", tag.to_owned(), " "),
             "oracle" => ("v$session.program", tag.to_owned(), " "),
-            "mysql" | "mariadb" => {
+            "mysql" => {
                 let markers = tag_markers(tag).map(|marker| format!("GET_LOCK('{marker}',0)"));
                 (
                     "sessionVariables",
@@ -89,7 +89,7 @@ impl Liquibase {
         let own = self.driver.get(name).map(|own| format!("{separator}{own}"));
         let mut value = value + &own.unwrap_or_default();
         // Oracle's driver refuses a longer one.
-        if scheme == "oracle" {
+        if family == "oracle" {
             value.truncate(value.floor_char_boundary(48));
         }
         Some((name, value))

@@ -83,6 +83,11 @@ pub trait Dialect: Send + Sync {
 
     /// A query that gives a row if the table exists, and no error if it does not.
     fn find_table(&self, table: &Table) -> Statement;
+
+    /// The same for a schema, on a server where `CREATE SCHEMA name` makes one.
+    fn find_schema(&self, _schema: &str) -> Option<Statement> {
+        None
+    }
 }
 
 /// Where a locker's keys and tables belong, with the settings applied and letter case folded.

@@ -32,6 +32,18 @@ pub enum FaultKind {
     ReadOnly,
     /// The operating system refused a thread, a file descriptor or memory.
     System,
+    /// A table cannot be created, since its schema does not exist.
+    MissingSchema,
+    /// The database's encoding lacks a character of a statement's parameter.
+    Untranslatable,
+}
+
+/// Whether trying again can mend a login that failed as [`FaultKind::Disconnected`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    Unknown,
+    NotYet,
+    Lasting,
 }
 
 /// A failure in an adapter. Its text must hold no password.
@@ -42,13 +54,15 @@ pub struct Fault {
     pub(crate) remedy: Option<Remedy>,
     /// The core gave up waiting, so nothing is known of the session.
     pub(crate) is_silence: bool,
+    pub(crate) outlook: Outlook,
     pub(crate) source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Fault {
     /// A fault with a message that is complete by itself.
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, is_silence: false, source: None }
+        let (message, outlook) = (message.into(), Outlook::Unknown);
+        Self { kind, message, remedy: None, is_silence: false, outlook, source: None }
     }
 
     pub(crate) fn silence(message: impl Into<String>) -> Self {
@@ -85,6 +99,19 @@ impl Fault {
         self
     }
 
+    /// Marks a login that the server itself has put off, as when it is starting or full. It is tried
+    /// again for as long as the lock would be waited for.
+    #[must_use]
+    pub fn not_yet(self) -> Self {
+        Self { outlook: Outlook::NotYet, ..self }
+    }
+
+    /// Marks a failure to connect that waiting for the server will not mend, such as a bad certificate.
+    #[must_use]
+    pub fn lasting(self) -> Self {
+        Self { outlook: Outlook::Lasting, ..self }
+    }
+
     /// Adds the driver's error.
     #[must_use]
     pub fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
@@ -106,6 +133,11 @@ impl Fault {
 
     pub(crate) fn is_refusal_to_write(&self) -> bool {
         matches!(self.kind, FaultKind::Denied | FaultKind::ReadOnly)
+    }
+
+    /// Whether a row is out of reach, which a lock that only reports in it can bear.
+    pub(crate) fn leaves_no_row(&self) -> bool {
+        self.is_refusal_to_write() || self.kind == FaultKind::MissingSchema
     }
 
     /// Whether a promotion of the server could mend it.
@@ -133,7 +165,7 @@ impl From<Fault> for Error {
             FaultKind::Disconnected => ErrorKind::Unavailable,
             FaultKind::Denied => ErrorKind::PermissionDenied,
             FaultKind::Unsafe => ErrorKind::UnsafeServer,
-            FaultKind::Settings => ErrorKind::Config,
+            FaultKind::Settings | FaultKind::MissingSchema => ErrorKind::Config,
             FaultKind::Unsupported => ErrorKind::Unsupported,
             FaultKind::System => ErrorKind::System,
             FaultKind::MissingTable
@@ -141,6 +173,7 @@ impl From<Fault> for Error {
             | FaultKind::Exists
             | FaultKind::Contended
             | FaultKind::ReadOnly
+            | FaultKind::Untranslatable
             | FaultKind::Other => ErrorKind::Database,
         };
         let mut error = Self::new(kind, fault.message);

@@ -1,16 +1,14 @@
-use std::fmt;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
 
+use super::forms;
+use super::password::Password;
 use crate::model::config::Config;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Result, bad_url};
 use crate::model::remedy::Remedy;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
-const MAX_PASSWORD_FILE_BYTES: u64 = 64 * 1024;
 
 /// The URL, and the account that the settings give apart from it.
 #[derive(Clone, Debug)]
@@ -19,22 +17,19 @@ pub struct Login {
     url: SecretString,
     /// The account, for a URL that names none.
     pub user: Option<String>,
-    /// The password, for a URL that has none.
+    /// The password as it is now, for a URL that has none. A callback's is not here.
     pub password: Option<SecretString>,
+    source: Password,
+    variables: BTreeMap<String, SecretString>,
 }
 
 impl Login {
     /// Takes these from `config`, and reads its password file.
     pub fn new(config: &Config) -> Result<Self> {
         let login = Self::without_account(config)?;
-        let password = match (&config.password, &config.password_file) {
-            (Some(_), Some(_)) => {
-                return Err(Error::bad_setting("password-file", "a password is set as well"));
-            }
-            (None, Some(path)) => Some(read_password(path)?),
-            (password, None) => password.clone(),
-        };
-        Ok(Self { user: config.user.clone(), password, ..login })
+        let source = Password::of_settings(config)?;
+        let password = source.latest().clone();
+        Ok(Self { user: config.user.clone(), password, source, ..login })
     }
 
     /// Takes only the URL. The password file may be a pipe, which can be read just once.
@@ -51,7 +46,37 @@ impl Login {
             .iter()
             .find_map(|&quote| url.strip_prefix(quote)?.strip_suffix(quote))
             .unwrap_or(url);
-        Ok(Self { url: url.into(), user: None, password: None })
+        let (source, variables) = (Password::default(), config.variables.clone());
+        Ok(Self { url: url.into(), user: None, password: None, source, variables })
+    }
+
+    /// What to ask for the password at each login. `parsed` is the one that reading the URL gave, as in
+    /// [`Url::password`](super::Url::password). Unless that is the URL's own, the settings renew it.
+    pub fn password_for(&self, parsed: Option<SecretString>) -> Password {
+        let [parsed_text, own_text] =
+            [&parsed, &self.password].map(|it| it.as_ref().map(ExposeSecret::expose_secret));
+        if parsed_text == own_text { self.source.clone() } else { Password::fixed(parsed) }
+    }
+
+    /// A variable of the environment. An empty one counts as not set.
+    #[doc(hidden)]
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let given = self.variables.get(name).map(|value| value.expose_secret().to_owned());
+        let values = std::env::var(name).ok().into_iter().chain(given);
+        values.map(|value| value.trim_end_matches('\r').to_owned()).find(|value| !value.is_empty())
+    }
+
+    /// With the URL in the form that [`Url`](super::Url) reads, if it is in another client's.
+    #[doc(hidden)]
+    pub fn in_plain_form(self) -> Result<Self> {
+        Ok(Self { url: forms::plain(self.url.expose_secret())?.into(), ..self })
+    }
+
+    /// For a JDBC URL, the scheme of the driver that reads it.
+    #[doc(hidden)]
+    pub fn jdbc_driver(&self) -> Option<String> {
+        let is_borrowed = self.scheme() == "mysql" && self.url().contains("permitMysqlScheme");
+        self.is_jdbc().then(|| if is_borrowed { "mariadb".to_owned() } else { self.scheme() })
     }
 
     /// The URL after any `jdbc:`. It may hold a password.
@@ -69,27 +94,5 @@ impl Login {
     pub fn scheme(&self) -> String {
         let scheme = self.url().split_once(':').map_or("", |(scheme, _)| scheme);
         scheme.split('+').next().unwrap_or_default().to_ascii_lowercase()
-    }
-}
-
-/// An error in the URL. `problem` must repeat no value from it.
-pub fn bad_url(problem: impl fmt::Display) -> Error {
-    Error::bad_setting("url", problem)
-}
-
-fn read_password(path: &Path) -> Result<SecretString> {
-    let bad = |problem: String| {
-        Error::bad_setting("password-file", format!("{}: {problem}", path.display()))
-    };
-    let mut text = String::new();
-    let length = File::open(path)
-        .and_then(|file| file.take(MAX_PASSWORD_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| bad(error.to_string()))?;
-    if length as u64 > MAX_PASSWORD_FILE_BYTES {
-        return Err(bad(format!("larger than {MAX_PASSWORD_FILE_BYTES} bytes")));
-    }
-    match text.trim_start_matches('\u{feff}').split(['\r', '\n']).next() {
-        Some(line) if !line.is_empty() => Ok(line.into()),
-        _ => Err(bad("its first line is empty".into())),
     }
 }

@@ -4,10 +4,15 @@
 mod dialect;
 mod driver;
 mod fault;
+mod forms;
 mod lock;
 mod login;
+mod parameters;
+mod password;
 mod server;
 mod session;
+#[doc(hidden)]
+pub mod synonyms;
 mod url;
 mod worker;
 
@@ -15,11 +20,17 @@ pub use async_trait::async_trait;
 
 pub use self::dialect::{Dialect, Scope, Statement, Table};
 pub use self::driver::Driver;
+pub(crate) use self::fault::Outlook;
 pub use self::fault::{Fault, FaultKind};
 pub use self::lock::{Holders, Key, NativeLock, Peer, tag_markers};
-pub use self::login::{Login, bad_url};
+pub use self::login::Login;
+pub use self::parameters::Parameters;
+pub use self::password::Password;
+#[doc(hidden)]
+pub use self::password::read_text;
 pub use self::server::{Capabilities, Limits, Server, whole_seconds};
 pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Rows, Session};
-pub use self::url::{Host, Parameters, Url};
+pub use self::url::{Host, Url};
 pub use self::worker::Worker;
+pub use crate::model::error::bad_url;
 pub use crate::model::name::digest;

@@ -32,8 +32,10 @@ pub struct Server {
     pub product: String,
     /// The database that the session is in.
     pub database: Option<String>,
-    /// The session's default schema.
+    /// The session's default schema. It may not exist yet.
     pub schema: Option<String>,
+    /// Whether the URL asks for the default schema to be created if it is missing.
+    pub creates_schema: bool,
     /// Where the default schema is the first of a list that exists: that list, with those that do not.
     pub search_path: Vec<String>,
     /// The account, as a `GRANT` statement names it.
@@ -42,6 +44,10 @@ pub struct Server {
     pub tls: Option<bool>,
     /// Whether a connection pooler stands between.
     pub pooled: bool,
+    /// What does not work here because of a proxy, each in a sentence for people.
+    pub proxy_limits: Vec<String>,
+    /// Whether a proxy takes the tag off the sessions that pass through it.
+    pub hides_tags: bool,
     /// Why a session lock here would exclude nobody.
     pub unsafe_because: Option<String>,
     /// Why a committed row might not survive a crash.

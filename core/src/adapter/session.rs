@@ -84,8 +84,8 @@ pub trait Session: Send {
         Ok(Vec::new())
     }
 
-    /// What would keep this account from creating `table`, with the remedy, where that can be told
-    /// without trying.
+    /// What would keep this account from creating and using `table`, and its schema if that is
+    /// missing, with the remedy. It must leave nothing behind.
     async fn creation_obstacle(&mut self, _table: &Table) -> Result<Option<String>, Fault> {
         Ok(None)
     }

@@ -1,71 +1,39 @@
 //! Shows what dblock finds on a server, and proves there that locking works. It writes nothing.
 
-use std::fmt;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::adapter::{Fault, FaultKind, NativeLock, Statement, Table};
-use crate::model::name::Name;
+use super::check::{Check, Verdict, check, failed};
+use super::tables;
+use crate::adapter::{Fault, FaultKind, NativeLock};
+use crate::model::plan::Plan;
 use crate::rows::stamp::RunId;
-use crate::rows::{named, sql, tokens};
 use crate::session::bounded::BoundedSession;
 use crate::session::pool::Pool;
+use crate::session::safety;
 use crate::strategy::contract::{Recovery, Strategy};
 
 const TIME_TO_FREE: Duration = Duration::from_secs(5);
-
-/// One finding of [`Lock::diagnose`](crate::Lock::diagnose).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Check {
-    /// What was looked at, such as `server` or `exclusion`.
-    pub subject: &'static str,
-    /// How it turned out.
-    pub verdict: Verdict,
-    /// What was found, for people.
-    pub detail: String,
-}
-
-/// How a [`Check`] turned out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Nothing to do.
-    Ok,
-    /// Locking is safe, but something will not work or may take long.
-    Warning,
-    /// With these settings, two holders at once are possible.
-    Unsafe,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Unsafe => "unsafe",
-        })
-    }
-}
-
-pub(crate) fn check(subject: &'static str, verdict: Verdict, detail: impl Into<String>) -> Check {
-    Check { subject, verdict, detail: detail.into() }
-}
 
 pub(crate) async fn diagnose(
     pool: &Pool,
     strategy: &dyn Strategy,
     session: &mut BoundedSession,
-    names: &[Name],
+    plan: &Plan,
 ) -> Result<Vec<Check>, Fault> {
     let server = session.server().clone();
     // A row lock does not rest on the native one.
     let if_native_fails =
         if strategy.rests_on_native_lock() { Verdict::Unsafe } else { Verdict::Warning };
     let tls = server.tls.map_or("not known", |on| if on { "on" } else { "off" });
-    let pooler =
-        if server.pooled { "found; a lock is held by one open transaction" } else { "none found" };
+    let pooler = if server.pooled {
+        "found; a lock is held by one open transaction"
+    } else if server.proxy_limits.is_empty() {
+        "none found"
+    } else {
+        "found; a lock keeps its session to itself"
+    };
     let mut checks = vec![
         check(
             "server",
@@ -81,22 +49,25 @@ pub(crate) async fn diagnose(
     checks.extend(server.unsafe_because.iter().map(|reason| {
         check("topology", if_native_fails, Fault::unsafe_server(reason).to_string())
     }));
-    checks.extend(server.volatile_because.iter().map(|reason| {
-        check("durability", Verdict::Warning, format!("no fencing tokens: {reason}"))
-    }));
-    for name in names {
+    let hidden_tags = server.hides_tags.then_some(safety::HIDDEN_TAGS);
+    for limit in server.proxy_limits.iter().map(String::as_str).chain(hidden_tags) {
+        checks.push(check("pooler", Verdict::Warning, limit));
+    }
+    let config = &pool.settings.config;
+    if let Err(fault) = safety::check_tokens(&server, config, plan) {
+        checks.push(failed("durability", fault));
+    } else if let Some(reason) = &server.volatile_because {
+        checks.push(check("durability", Verdict::Warning, format!("no fencing tokens: {reason}")));
+    }
+    if let Err(fault) = safety::check_locks(&server, config, plan)
+        && fault.kind == FaultKind::Unsupported
+    {
+        checks.push(failed("key", fault));
+    }
+    for name in &plan.names {
         checks.push(check("key", Verdict::Ok, format!("{} for lock {name}", session.key(name, 1))));
     }
-    // Each with one of its columns.
-    let tables = [
-        (session.scope.table.clone(), "ID"),
-        (sql::own_table(session, named::TABLE), "lock_id"),
-        (sql::own_table(session, tokens::TABLE), "lock_id"),
-    ];
-    for (table, column) in tables {
-        checks.push(check_table(session, &table, column).await?);
-    }
-    checks.push(match prove_exclusion(pool, session).await {
+    let exclusion = match prove_exclusion(pool, session).await {
         Ok(None) => check(
             "exclusion",
             Verdict::Ok,
@@ -104,15 +75,21 @@ pub(crate) async fn diagnose(
         ),
         Ok(Some(failure)) => check("exclusion", if_native_fails, failure),
         Err(fault) => check("exclusion", if_native_fails, format!("not proven: {fault}")),
-    });
-    if !session.in_doubt() {
-        checks.extend(
-            session
-                .missing_grants()
-                .await?
-                .into_iter()
-                .map(|grant| check("grant", Verdict::Warning, grant)),
-        );
+    };
+    // A run writes its row with the key in hand, which behind a pooler takes a second connection.
+    let mut spare = None;
+    if session.in_doubt() || !strategy.rests_on_native_lock() {
+        let _ = session.unlock_to(0).await;
+    }
+    if session.in_doubt() {
+        spare = Some(pool.open().await?);
+    }
+    let session = spare.as_mut().unwrap_or(session);
+    checks.extend(tables::check_all(session, &pool.settings, strategy, plan).await?);
+    checks.push(exclusion);
+    session.unlock_to(0).await?;
+    for grant in session.missing_grants().await? {
+        checks.push(check("grant", Verdict::Warning, grant));
     }
     checks.push(match strategy.recovery(&server) {
         Recovery::Bounded(detail) => check("recovery", Verdict::Ok, detail),
@@ -121,44 +98,8 @@ pub(crate) async fn diagnose(
     Ok(checks)
 }
 
-async fn check_table(
-    session: &mut BoundedSession,
-    table: &Table,
-    column: &str,
-) -> Result<Check, Fault> {
-    let name = session.dialect.qualify(table);
-    let finding = |verdict, detail: &str| Ok(check("table", verdict, format!("{name} {detail}")));
-    if !sql::exists(session, table).await? {
-        return match session.creation_obstacle(table).await? {
-            Some(obstacle) => finding(Verdict::Warning, &format!("cannot be created: {obstacle}")),
-            None => finding(Verdict::Ok, "will be created on first use"),
-        };
-    }
-    // The server checks the rights for each, though none matches a row.
-    let select = format!("SELECT {column} FROM {name} WHERE 1 = 0");
-    let writes = [
-        format!("INSERT INTO {name} ({column}) {select}"),
-        format!("UPDATE {name} SET {column} = {column} WHERE 1 = 0"),
-        format!("DELETE FROM {name} WHERE 1 = 0"),
-    ];
-    let mut tried = session.query(&Statement::new(select, &[])).await.map(drop);
-    for sql in writes {
-        if tried.is_ok() {
-            tried = session.execute(&Statement::new(sql, &[])).await.map(drop);
-        }
-    }
-    let grant =
-        format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO {}", session.server().grantee);
-    match tried {
-        Ok(()) => finding(Verdict::Ok, "exists"),
-        Err(fault) if fault.kind == FaultKind::Denied => {
-            finding(Verdict::Warning, &format!("may not be used: {fault}; {grant}"))
-        }
-        Err(fault) => finding(Verdict::Warning, &format!("cannot be used: {fault}")),
-    }
-}
-
-/// `None` if it is proven, else what went wrong.
+/// `None` if it is proven, else what went wrong. It makes each call that a run makes on its lock, and
+/// leaves `second` with the key.
 async fn prove_exclusion(
     pool: &Pool,
     second: &mut BoundedSession,
@@ -173,6 +114,11 @@ async fn prove_exclusion(
     if second.lock(scratch.clone(), Duration::ZERO).await? {
         return Ok(Some("two sessions were granted the same key"));
     }
+    first.ping().await?;
+    first.unlock_to(0).await?;
+    if !first.lock(scratch.clone(), TIME_TO_FREE).await? {
+        return Ok(Some("a key that was released was refused"));
+    }
     first.close().await;
     let deadline = Instant::now() + TIME_TO_FREE;
     while !second.lock(scratch.clone(), TIME_TO_FREE).await? {
@@ -180,5 +126,5 @@ async fn prove_exclusion(
             return Ok(Some("closing a session did not free its key"));
         }
     }
-    second.unlock_to(0).await.map(|()| None)
+    second.ping().await.map(|()| None)
 }

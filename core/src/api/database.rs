@@ -2,10 +2,16 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use crate::adapter::Fault;
+use crate::engine::deadline::Deadline;
+use crate::model::config::Wait;
 use crate::model::error::Result;
 use crate::model::settings::Settings;
+use crate::session::arrival::Arrival;
 use crate::session::bounded::BoundedSession;
 use crate::session::loan::Loan;
 use crate::session::pool::Pool;
@@ -35,16 +41,30 @@ impl Database {
         if let Some(access) = &self.access {
             access.pool.require_database()?;
         }
-        self.lend(job).await
+        self.lend(Duration::ZERO.into(), job).await
     }
 
     /// Lends `job` a session on dblock's thread. With strategy `none` there is nothing to find.
+    /// `patience` is for a server that answers "not yet".
     pub async fn lend<T: Default + Send + 'static>(
         &self,
+        patience: Wait,
         job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
     ) -> Result<T> {
         let Some(Access { pool, .. }) = &self.access else { return Ok(T::default()) };
         let mut loan = Loan::new(pool.clone());
-        pool.thread.run(async move { Ok(job(loan.proven().await?).await?) }).await
+        let (caller, _is_waiting) = oneshot::channel::<()>();
+        let connect_and_work = async move {
+            let deadline = Deadline::after(patience, Duration::ZERO);
+            let mut arrival = Arrival::new(&loan.pool.settings.config);
+            while let Err(fault) = loan.proven().await {
+                if caller.is_closed() {
+                    return Err(fault.into());
+                }
+                arrival.pause_after(fault, deadline.time_left()).await?;
+            }
+            Ok(job(loan.current()?).await?)
+        };
+        pool.thread.run(connect_and_work).await
     }
 }

@@ -7,9 +7,9 @@ use tokio::sync::{oneshot, watch};
 use super::database::{Access, Database};
 use super::guard::Guard;
 use super::held::Held;
+use crate::admin::check::{Check, Verdict, check};
 use crate::admin::clear::{self, Cleared};
-use crate::admin::doctor::{self, Check, Verdict};
-use crate::admin::status;
+use crate::admin::{doctor, status};
 use crate::engine::deadline::Deadline;
 use crate::engine::waiter::Waiter;
 use crate::model::clock::Moment;
@@ -85,6 +85,13 @@ impl Lock {
     /// be given [`Guard::host_description`], which makes its row a report of this lock.
     pub fn for_liquibase(mut self) -> Self {
         self.options.row_left_to_liquibase = true;
+        self
+    }
+
+    /// With [`for_liquibase`](Self::for_liquibase): does not create the lock table either.
+    #[doc(hidden)]
+    pub fn table_left_to_liquibase(mut self) -> Self {
+        self.options.table_left_to_liquibase = true;
         self
     }
 
@@ -272,20 +279,16 @@ impl Lock {
     }
 
     /// Describes the server, and proves on a scratch key that one session keeps another out. It
-    /// takes no real lock and changes no table.
+    /// takes no real lock and changes no table. Where an acquire would fail, so does a check.
     ///
     /// Cancel safe.
     pub async fn diagnose(&self) -> Result<Vec<Check>> {
-        let names = self.options.checked_names()?;
+        let plan = self.options.plan(&self.database.settings)?;
         let Some(Access { pool, strategy }) = self.database.access.clone() else {
-            return Ok(vec![doctor::check(
-                "exclusion",
-                Verdict::Unsafe,
-                "strategy none keeps nobody out",
-            )]);
+            return Ok(vec![check("exclusion", Verdict::Unsafe, "strategy none keeps nobody out")]);
         };
         let checks = self.database.inspect(move |session| {
-            Box::pin(async move { doctor::diagnose(&pool, &*strategy, session, &names).await })
+            Box::pin(async move { doctor::diagnose(&pool, &*strategy, session, &plan).await })
         });
         checks.await
     }

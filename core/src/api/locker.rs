@@ -67,11 +67,15 @@ impl Locker {
         )
     }
 
-    /// What the server can do. This connects, if no session is idle.
+    /// What the server can do. This connects, if no session is idle. A server that says that it is
+    /// starting or full is waited for, as it is by an acquire.
     ///
     /// Cancel safe.
     pub async fn capabilities(&self) -> Result<Capabilities> {
-        self.0.lend(|session| Box::pin(async move { Ok(session.server().capabilities) })).await
+        let patience = self.0.settings.config.wait;
+        self.0
+            .lend(patience, |session| Box::pin(async move { Ok(session.server().capabilities) }))
+            .await
     }
 
     /// The holders and leftover rows of the changelog lock, and of every named lock that has a row.

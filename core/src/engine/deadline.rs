@@ -29,6 +29,10 @@ impl Deadline {
         Self { limit, end_of_overtime }
     }
 
+    pub fn restarted(self) -> Self {
+        Self::after(self.limit, Duration::ZERO)
+    }
+
     pub fn end_of_overtime(self) -> Option<Instant> {
         self.end_of_overtime
     }

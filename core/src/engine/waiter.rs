@@ -15,6 +15,7 @@ use super::lookout::Lookout;
 use crate::adapter::{Fault, FaultKind};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
+use crate::session::arrival::Arrival;
 use crate::session::calls::no_answer;
 use crate::session::{log, safety};
 use crate::strategy::contract::{Acquisition, Grant, Step, Strategy};
@@ -28,6 +29,7 @@ pub(crate) struct Waiter {
     strategy: Arc<dyn Strategy>,
     acquisition: Acquisition,
     deadline: Deadline,
+    arrival: Arrival,
     lookout: Lookout,
     /// Whether an attempt has reached a server that would do. Until then, most failures are final.
     is_waiting: bool,
@@ -43,7 +45,16 @@ impl Waiter {
         observer: Option<watch::Sender<Vec<Holder>>>,
     ) -> Self {
         let lookout = Lookout::new(observer, acquisition.loan.pool.settings.reports());
-        Self { strategy, acquisition, deadline, lookout, is_waiting: false, held_up_by: None }
+        let arrival = Arrival::new(&acquisition.loan.pool.settings.config);
+        Self {
+            strategy,
+            acquisition,
+            deadline,
+            arrival,
+            lookout,
+            is_waiting: false,
+            held_up_by: None,
+        }
     }
 
     /// Acquires, hands the lock over, and goes on to hold it.
@@ -91,7 +102,10 @@ impl Waiter {
             };
             let was_reused = std::mem::take(&mut is_reused);
             match step {
-                Ok(Step::Granted(grant)) => return Ok(Some(grant)),
+                Ok(Step::Granted(grant)) => {
+                    self.warn_of_hidden_tags();
+                    return Ok(Some(grant));
+                }
                 Ok(Step::Blocked(blocked)) if self.deadline.has_passed() => {
                     let (strategy, deadline) = (&*self.strategy, self.deadline);
                     return Err(self
@@ -111,6 +125,10 @@ impl Waiter {
                 // What an idle session knows of the server may be out of date.
                 Err(fault) if was_reused && fault.kind != FaultKind::Contended => {
                     self.reconnect().await;
+                    continue;
+                }
+                Err(fault) if !self.is_waiting && self.acquisition.loan.current().is_err() => {
+                    self.wait_for_server(fault).await?;
                     continue;
                 }
                 Err(fault) => self.recover(fault).await?,
@@ -137,7 +155,8 @@ impl Waiter {
         if loan.current().is_err() {
             loan.connected().await?;
         }
-        safety::check_tokens(loan.current()?.server(), plan)?;
+        let settings = loan.pool.settings.clone();
+        safety::check_tokens(loan.current()?.server(), &settings.config, plan)?;
         let step = self.strategy.claim(&mut self.acquisition, self.deadline.time_left()).await?;
         if let Step::Granted(grant) = &step
             && grant.term.is_some_and(|term| grant.confirmed.elapsed() >= term.give_up)
@@ -150,12 +169,28 @@ impl Waiter {
         Ok(step)
     }
 
+    fn warn_of_hidden_tags(&mut self) {
+        let Acquisition { loan, plan, .. } = &mut self.acquisition;
+        if plan.tags_sessions && loan.current().is_ok_and(|session| session.server().hides_tags) {
+            log::warn(safety::HIDDEN_TAGS.to_owned());
+        }
+    }
+
+    async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {
+        // The time that the server is given is not taken from the wait for the lock.
+        if !self.arrival.time_left().is_zero() {
+            self.deadline = self.deadline.restarted();
+        }
+        let paused = self.arrival.pause_after(fault, self.deadline.time_left()).await;
+        paused.map_err(|fault| self.failure(fault))
+    }
+
     /// Gets ready for another attempt, or gives the error that ends the wait.
     async fn recover(&mut self, fault: Fault) -> Result<()> {
         // A waiter that comes back to a standby is in a failover, and it may be promoted yet.
         let is_failover = self.is_waiting && fault.is_of_a_replica();
-        self.is_waiting |= self.acquisition.loan.current().is_ok();
-        let may_pass = is_failover || (self.is_waiting && fault.is_passing());
+        self.is_waiting = true;
+        let may_pass = is_failover || fault.is_passing();
         if !may_pass || self.deadline.has_passed() {
             return Err(self.failure(fault));
         }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -5,6 +6,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
+use super::callback::PasswordCallback;
 use super::duration;
 use super::error::Error;
 use super::strategy::Strategy;
@@ -21,11 +23,21 @@ pub struct Config {
     pub user: Option<String>,
     /// The password, where the URL has none.
     pub password: Option<SecretString>,
-    /// A file whose first line is the password.
+    /// A file whose first line is the password. A regular file is read again for each login.
     pub password_file: Option<PathBuf>,
+    /// Gives the password for each login, such as a cloud's short-lived token. It has no key.
+    #[serde(skip)]
+    pub password_callback: Option<PasswordCallback>,
+    /// Values for the variables that adapters read, such as `PGHOST`, where the process has none.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub variables: BTreeMap<String, SecretString>,
     /// How long connecting may take. Default: the URL's limit, or 10 seconds.
     #[serde(deserialize_with = "duration::deserialize")]
     pub connect_timeout: Option<Duration>,
+    /// How long to keep trying a server that is not up, before the wait for the lock starts.
+    /// Default: one try.
+    pub wait_for_server: Option<Wait>,
     /// What holds the lock.
     pub strategy: Strategy,
     /// How long an acquire waits. Default: 5 minutes.
@@ -55,7 +67,8 @@ pub struct Config {
     pub no_report: bool,
     /// Leaves a foreign row alone, and does not wait for it.
     pub ignore_table_lock: bool,
-    /// Takes session locks even where they would exclude nobody.
+    /// Takes session locks even where they would exclude nobody, and draws tokens even where a
+    /// crash could repeat them.
     pub allow_unsafe_server: bool,
 }
 

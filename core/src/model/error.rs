@@ -128,6 +128,11 @@ impl Error {
     }
 }
 
+/// An error in the URL. `problem` must repeat no value from it.
+pub fn bad_url(problem: impl fmt::Display) -> Error {
+    Error::bad_setting("url", problem)
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
 use super::error::{Error, Result};
@@ -33,6 +34,18 @@ impl Name {
     /// Stands for the name in tables, where it compares exactly under every collation.
     pub fn row_id(&self) -> String {
         hex::encode(digest(&self.0))
+    }
+
+    /// In ASCII, for a database whose encoding lacks one of its characters.
+    pub fn escaped(&self) -> String {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        utf8_percent_encode(&self.0, ESCAPED).flat_map(str::chars).take(MAX_NAME_CHARS).collect()
+    }
+
+    /// The name that a row shows, which may have been [`escaped`](Self::escaped).
+    pub fn of_row(id: &str, text: &str) -> Option<Self> {
+        let unescaped = Self::new(&percent_decode_str(text).decode_utf8_lossy()).ok();
+        unescaped.filter(|name| name.row_id() == id).or_else(|| Self::new(text).ok())
     }
 
     /// Slot 1 is the plain lock. A name has no NUL, so no other name gives these texts.

@@ -18,6 +18,7 @@ pub(crate) struct LockOptions {
     pub token: bool,
     pub tags_sessions: bool,
     pub row_left_to_liquibase: bool,
+    pub table_left_to_liquibase: bool,
     pub pid: Option<u32>,
 }
 
@@ -30,6 +31,10 @@ pub(crate) struct Plan {
     pub token: bool,
     pub tags_sessions: bool,
     pub row_left_to_liquibase: bool,
+    pub table_left_to_liquibase: bool,
+    /// The work may be about to create a missing default schema, and fail if it is there. So that one
+    /// is created only for a lock that cannot do without its table.
+    pub may_create_schema: bool,
     pub pid: u32,
 }
 
@@ -117,6 +122,9 @@ impl LockOptions {
             token: self.token,
             tags_sessions: self.tags_sessions,
             row_left_to_liquibase: liquibase,
+            table_left_to_liquibase: liquibase && self.table_left_to_liquibase,
+            may_create_schema: !is_changelog
+                && (config.table_schema.is_some() || is_row_lock || self.token),
             pid,
         })
     }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
-use super::sql::{Parameters, changed_one, columns, create, create_table, or_if};
+use super::sql::{NewTable, Parameters, changed_one, columns, create, create_table, or_if};
 use super::stamp::Writer;
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
@@ -49,13 +49,17 @@ impl Layout for Changelog {
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
+        may_create_schema: bool,
     ) -> Result<Vec<Row>, Fault> {
         let dialect = session.dialect;
         match read_row_one(session, table).await {
             Ok(Some(rows)) => return Ok(rows),
             Ok(None) => {}
             Err(fault) if fault.kind == FaultKind::MissingTable => {
-                create_table(session, table, &dialect.changelog_columns(table)).await?;
+                let columns = dialect.changelog_columns(table);
+                let purpose = "shows who holds the changelog lock, as Liquibase's own does";
+                create_table(session, NewTable { table, columns, purpose, may_create_schema })
+                    .await?;
             }
             Err(fault) => return Err(fault),
         }

@@ -104,7 +104,7 @@ impl Claim {
     ) -> Result<Option<Obstacle>, Fault> {
         let slot = self.slot_text(slot);
         for _ in 0..RACES_BEFORE_BUSY {
-            let rows = store.prepare(session).await?;
+            let rows = store.prepare(session, &self.plan).await?;
             match self.clear_the_way(session, store, &slot, &rows).await? {
                 Way::Clear => {}
                 Way::ClearButTaken => return Ok(None),
@@ -137,8 +137,13 @@ impl Claim {
         let text = own.stamp.row_text(&self.settings.owner);
         self.unanswered.push(own.stamp.clone());
         let own = self.rows.0.push_mut(own);
-        let row = NewRow { slot: &own.slot, text: &text, fresh, is_report: own.stamp.is_report() };
-        let outcome = own.store.occupy(session, row).await;
+        let is_report = own.stamp.is_report();
+        let row = NewRow { slot: &own.slot, text: &text, fresh, is_report, is_ascii: false };
+        let mut outcome = own.store.occupy(session, row).await;
+        if outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Untranslatable) {
+            let text = &text.replace(|c: char| !c.is_ascii(), "?");
+            outcome = own.store.occupy(session, NewRow { text, is_ascii: true, ..row }).await;
+        }
         if !session.in_doubt() {
             self.unanswered.pop();
         }

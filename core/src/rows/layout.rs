@@ -49,11 +49,14 @@ pub(crate) fn is_readers(slot: &str) -> bool {
     slot.starts_with('r')
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct NewRow<'a> {
     pub slot: &'a str,
     pub text: &'a str,
     pub fresh: Option<&'a Freshness>,
     pub is_report: bool,
+    /// The database's encoding has refused the owner or the lock's name.
+    pub is_ascii: bool,
 }
 
 /// What a holder keeps fresh in its row.
@@ -100,6 +103,7 @@ pub(super) trait Layout: Send + Sync {
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
+        may_create_schema: bool,
     ) -> Result<Vec<Row>, Fault>;
 
     async fn occupy(

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::layout::{Freshness, Layout, NewRow, Row};
-use super::sql::{Parameters, columns, create, create_table, exists, own_table};
+use super::sql::{NewTable, Parameters, columns, create, create_table, exists, own_table};
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
@@ -69,6 +69,7 @@ impl Layout for Named {
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
+        may_create_schema: bool,
     ) -> Result<Vec<Row>, Fault> {
         match self.read(session, table, name).await {
             Err(fault) if fault.kind == FaultKind::MissingTable => {}
@@ -84,7 +85,8 @@ impl Layout for Named {
             dialect.ascii_type(255),
             dialect.bigint_type(),
         );
-        create_table(session, table, &columns).await?;
+        let purpose = "shows who holds each named lock";
+        create_table(session, NewTable { table, columns, purpose, may_create_schema }).await?;
         self.read(session, table, name).await
     }
 
@@ -97,7 +99,8 @@ impl Layout for Named {
     ) -> Result<bool, Fault> {
         let mut parameters = Parameters::new(session);
         let id = name.row_id();
-        let values = [&id, row.slot, name.as_str(), row.text].map(|value| parameters.bind(value));
+        let shown = if row.is_ascii { name.escaped() } else { name.as_str().to_owned() };
+        let values = [&id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
         let freshness = match row.fresh {
             None => "NULL, NULL".to_owned(),
             Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
@@ -119,9 +122,13 @@ pub(crate) async fn names_in_use(session: &mut BoundedSession) -> Result<Vec<Nam
         return Ok(Vec::new());
     }
     // DISTINCT would merge names that the column's collation takes for equal.
-    let select = format!("SELECT lock_name FROM {}", session.dialect.qualify(&table));
-    let texts = session.query(&Statement::new(select, &[])).await?.into_iter().flatten().flatten();
-    let mut names = texts.filter_map(|name| Name::new(&name).ok()).collect::<Vec<_>>();
+    let select = format!("SELECT lock_id, lock_name FROM {}", session.dialect.qualify(&table));
+    let mut names = Vec::new();
+    for row in session.query(&Statement::new(select, &[])).await? {
+        if let [Some(id), Some(text)] = columns(row)? {
+            names.extend(Name::of_row(&id, &text));
+        }
+    }
     names.retain(|name| !name.is_changelog());
     names.sort();
     names.dedup();

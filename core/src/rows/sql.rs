@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::remedy::Remedy;
 use crate::session::bounded::BoundedSession;
+use crate::session::log;
 
 /// One of dblock's own tables.
 pub(crate) fn own_table(session: &BoundedSession, name: &str) -> Table {
@@ -50,16 +51,53 @@ pub(super) async fn create(
     or_if(FaultKind::Exists, session.execute(&statement).await.map(|_| true), false)
 }
 
+/// One of the tables that dblock creates on first use.
+pub(super) struct NewTable<'a> {
+    pub table: &'a Table,
+    pub columns: String,
+    /// Completes "created the table, which ...".
+    pub purpose: &'static str,
+    pub may_create_schema: bool,
+}
+
 pub(super) async fn create_table(
     session: &mut BoundedSession,
-    table: &Table,
-    columns: &str,
+    new: NewTable<'_>,
 ) -> Result<(), Fault> {
-    let dialect = session.dialect;
-    match create(session, Statement::new(dialect.create_table(table, columns), &[])).await {
-        Ok(_) => Ok(()),
-        Err(fault) => Err(fault.context(format!("cannot create {}", dialect.qualify(table)))),
+    let (dialect, table) = (session.dialect, new.table);
+    let name = dialect.qualify(table);
+    let create_both = async {
+        if needs_schema(session, table, new.may_create_schema).await? {
+            let schema = dialect.quote(&table.schema);
+            if create(session, Statement::new(format!("CREATE SCHEMA {schema}"), &[])).await? {
+                log::notice(format!("created the schema {schema}"));
+            }
+        }
+        create(session, Statement::new(dialect.create_table(table, &new.columns), &[])).await
+    };
+    if create_both.await.map_err(|fault| fault.context(format!("cannot create {name}")))? {
+        log::notice(format!("created the table {name}, which {}", new.purpose));
     }
+    Ok(())
+}
+
+/// Whether the table's schema has to be created first. Fails if that is not dblock's to do.
+pub(crate) async fn needs_schema(
+    session: &mut BoundedSession,
+    table: &Table,
+    may_create: bool,
+) -> Result<bool, Fault> {
+    let Some(find) = session.dialect.find_schema(&table.schema) else { return Ok(false) };
+    if !session.query(&find).await?.is_empty() {
+        return Ok(false);
+    }
+    let server = session.server();
+    let is_asked_for = server.creates_schema && server.schema.as_ref() == Some(&table.schema);
+    if may_create || is_asked_for {
+        return Ok(true);
+    }
+    let problem = format!("there is no schema {}", session.dialect.quote(&table.schema));
+    Err(Fault::new(FaultKind::MissingSchema, problem))
 }
 
 pub(super) fn or_if<T>(

@@ -6,6 +6,7 @@ use super::named::Named;
 use super::sql::{self, Parameters, changed_one, or_if};
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
+use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 /// Where one lock's rows are. It stays the same if a later session has another default schema.
@@ -46,8 +47,15 @@ impl Store {
     }
 
     /// The lock's rows, after creating whatever a claim needs.
-    pub async fn prepare(&self, session: &mut BoundedSession) -> Result<Vec<Row>, Fault> {
-        self.layout.prepare(session, &self.table, &self.name).await
+    pub async fn prepare(
+        &self,
+        session: &mut BoundedSession,
+        plan: &Plan,
+    ) -> Result<Vec<Row>, Fault> {
+        if plan.table_left_to_liquibase {
+            return self.read(session).await;
+        }
+        self.layout.prepare(session, &self.table, &self.name, plan.may_create_schema).await
     }
 
     /// Takes a free slot.

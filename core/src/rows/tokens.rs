@@ -1,7 +1,7 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
 use super::sql::{
-    Parameters, changed_one, create, create_table, exists, in_other_schema, own_table,
+    NewTable, Parameters, changed_one, create, create_table, exists, in_other_schema, own_table,
 };
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
@@ -18,7 +18,9 @@ pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u6
             let (id, token) = (session.dialect.ascii_type(64), session.dialect.bigint_type());
             let columns =
                 format!("lock_id {id} NOT NULL, token {token} NOT NULL, PRIMARY KEY (lock_id)");
-            create_table(session, &table, &columns).await?;
+            let purpose = "keeps each lock's last fencing token, and must not be dropped";
+            let new = NewTable { table: &table, columns, purpose, may_create_schema: true };
+            create_table(session, new).await?;
             None
         }
         last => last?,

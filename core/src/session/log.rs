@@ -93,6 +93,11 @@ pub(crate) fn warn(message: String) {
     defer(Level::WARN, move || tracing::warn!("{message}"));
 }
 
+/// What a person should hear although nothing is wrong. The command shows this target by default.
+pub(crate) fn notice(message: String) {
+    defer(Level::INFO, move || tracing::info!(target: "dblock::notice", "{message}"));
+}
+
 pub(crate) fn info(message: String) {
     defer(Level::INFO, move || tracing::info!("{message}"));
 }

@@ -4,13 +4,11 @@ use std::error::Error;
 use std::io;
 
 use nix::errno::Errno;
-use secrecy::ExposeSecret;
 
 use super::bounded::BoundedSession;
 use super::calls::bounded;
 use super::log;
-use crate::adapter::{Adapter, Fault, FaultKind, Limits};
-use crate::model::config::Config;
+use crate::adapter::{Adapter, Fault, FaultKind, Limits, Password};
 use crate::model::settings::Settings;
 
 pub(super) async fn open(
@@ -19,22 +17,17 @@ pub(super) async fn open(
 ) -> Result<BoundedSession, Fault> {
     let timing = settings.timing;
     let limit = timing.connect.unwrap_or_else(|| adapter.connect_timeout());
+    let limit = limit + Password::allowance(&settings.config);
     let limits = Limits::new(timing.timeout, timing.statement_limit());
-    let session = bounded(limit, adapter.connect(limits)).await;
-    let session = session.map_err(|fault| explain(fault, &settings.config))?;
+    let session = bounded(limit, adapter.connect(limits)).await.map_err(explain)?;
     log::debug(format!("connected to {} as session {}", session.server().product, session.id()));
     BoundedSession::new(session, adapter.dialect(), settings)
 }
 
-fn explain(fault: Fault, config: &Config) -> Fault {
+fn explain(fault: Fault) -> Fault {
     let mut fault = fault.context("cannot connect");
     if fault.source.as_deref().is_some_and(|source| is_out_of_resources(source)) {
         fault.kind = FaultKind::System;
-    }
-    let password = config.password.as_ref().map_or("", ExposeSecret::expose_secret);
-    if fault.kind == FaultKind::Denied && password.trim() != password {
-        return fault
-            .with_help("the password starts or ends with a space, which counts as part of it");
     }
     fault
 }

@@ -1,5 +1,6 @@
 //! Sessions on the server, and the thread that they live on.
 
+pub(crate) mod arrival;
 pub(crate) mod bounded;
 pub(crate) mod calls;
 mod deaf;

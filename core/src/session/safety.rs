@@ -25,12 +25,18 @@ pub(crate) fn check_locks(server: &Server, config: &Config, plan: &Plan) -> Resu
     Ok(())
 }
 
-pub(crate) fn check_tokens(server: &Server, plan: &Plan) -> Result<(), Fault> {
+pub(crate) fn check_tokens(server: &Server, config: &Config, plan: &Plan) -> Result<(), Fault> {
     match &server.volatile_because {
-        Some(reason) if plan.token => {
+        Some(reason) if plan.token && !config.allow_unsafe_server => {
             let message = format!("a fencing token would not survive a crash: {reason}");
-            Err(Fault::new(FaultKind::Unsafe, message))
+            let remedy = Remedy::new("make commits durable, or accept the risk with ");
+            Err(Fault::new(FaultKind::Unsafe, message)
+                .with_remedy(remedy.setting("allow-unsafe-server")))
         }
         _ => Ok(()),
     }
 }
+
+/// For a server that [hides tags](Server::hides_tags).
+pub(crate) const HIDDEN_TAGS: &str = "the pooler replaces the name that carries a session's tag: if \
+    a run is killed, a statement that it leaves running through this pooler cannot be ended";

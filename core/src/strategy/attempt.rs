@@ -73,6 +73,10 @@ pub(super) fn explain(
         let remedy = Remedy::new(format!("let this account create {table}, or read and write it"));
         return fault.with_remedy(way_out(remedy));
     }
+    if fault.kind == FaultKind::MissingSchema {
+        let remedy = Remedy::new("create the schema first, or take a named lock with ");
+        return fault.with_remedy(way_out(remedy.setting("lock")));
+    }
     if fault.kind == FaultKind::Contended {
         return fault
             .context(format!("the table {table} is blocked"))

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::keys::HeldKeys;
 use crate::adapter::{Fault, Server};
 use crate::model::clock::Moment;
+use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::rows::claim::{Claim, Obstacle};
 use crate::rows::stamp::Stamp;
@@ -29,6 +30,11 @@ pub(crate) trait Strategy: Send + Sync {
     }
 
     fn rests_on_native_lock(&self) -> bool;
+
+    /// Whether a claim fails if it may not write this lock's row.
+    fn needs_row(&self, _: &Name) -> bool {
+        true
+    }
 
     fn can_extend(&self) -> bool {
         false

@@ -55,7 +55,6 @@ impl SessionLock {
         attempt::look_in_other_schemas(claim, session, plan, slots).await
     }
 
-    /// Only the changelog lock needs its row, since stock Liquibase sees nothing else.
     fn go_on_without_row(
         &self,
         session: &BoundedSession,
@@ -63,8 +62,7 @@ impl SessionLock {
         fault: Fault,
     ) -> Result<(), Fault> {
         let name = &store.name;
-        let is_optional = !name.is_changelog() || self.settings.config.ignore_table_lock;
-        if !is_optional || !fault.is_refusal_to_write() {
+        if self.needs_row(name) || !fault.leaves_no_row() {
             let way_out = |remedy: Remedy| {
                 remedy
                     .text("; if no stock Liquibase has to see the lock, set ")
@@ -104,6 +102,11 @@ impl Strategy for SessionLock {
 
     fn rests_on_native_lock(&self) -> bool {
         true
+    }
+
+    /// Only the changelog lock does, since stock Liquibase sees nothing else.
+    fn needs_row(&self, name: &Name) -> bool {
+        name.is_changelog() && !self.settings.config.ignore_table_lock
     }
 
     fn recovery(&self, server: &Server) -> Recovery {

@@ -5,6 +5,8 @@ pub mod sources;
 use std::ffi::OsString;
 use std::path::Path;
 
+use dblock::Config;
+use dblock::adapter::Login;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use self::sources::is_launcher;
@@ -37,14 +39,30 @@ impl Liquibase {
         self.sources.of_command(name).map(|entry| entry.given.clone())
     }
 
+    /// dblock creates the lock table so that the first migrations do not race for it. That would
+    /// take it out of a printed script, and out of its tablespace.
+    pub fn makes_its_own_table(&self, command: &[OsString]) -> bool {
+        let tablespace = self.global(&["liquibaseTablespaceName", "tablespaceName"]);
+        let is_sql_goal = |word: &OsString| {
+            let word = word.to_string_lossy().to_lowercase();
+            let is_goal = word.chars().all(|c| c.is_ascii_alphanumeric() || "-:.".contains(c));
+            let prints =
+                ["update", "migrate", "rollback", "sync", "ran"].iter().any(|it| word.contains(it));
+            is_goal && prints && word.ends_with("sql") && !word.ends_with(".sql")
+        };
+        let subcommand = self.sources.subcommand.to_lowercase();
+        let migrates = ["update", "migrate", "changelog", "rollback"]
+            .iter()
+            .any(|it| subcommand.starts_with(it));
+        tablespace.is_some() || !migrates || command.iter().skip(1).any(is_sql_goal)
+    }
+
     /// Liquibase's settings under dblock's names.
     pub fn layer(&self) -> Result<Layer, Failure> {
         let url = self.of_command("url");
         // These servers have only one level, which Liquibase knows by both names.
         let has_no_catalogs = url.as_ref().is_some_and(|url| {
-            ["jdbc:mysql:", "jdbc:mariadb:", "jdbc:oracle:"]
-                .iter()
-                .any(|kind| url.value.starts_with(kind))
+            matches!(dblock::feature_for(&Config::new(&url.value)), Ok("mysql" | "oracle"))
         });
         let level = |schema: Option<&Entry>, catalog: Option<&Entry>| {
             catalog.filter(|_| has_no_catalogs).or(schema).map(|entry| entry.given.clone())
@@ -107,14 +125,16 @@ impl Liquibase {
         if properties.is_empty() {
             return url.to_owned();
         }
-        if url.starts_with("jdbc:sqlserver:") {
+        let login = Login::without_account(&Config::new(url)).and_then(Login::in_plain_form);
+        let driver = login.ok().and_then(|login| login.jdbc_driver()).unwrap_or_default();
+        if driver == "sqlserver" {
             let (server, own) = url.split_once(';').unwrap_or((url, ""));
             let added = properties
                 .iter()
                 .map(|(key, value)| format!("{key}={{{}}};", value.replace('}', "}}")));
             return format!("{server};{}{own}", added.collect::<String>());
         }
-        let escape = |value: &str| match url.starts_with("jdbc:mariadb:") {
+        let escape = |value: &str| match driver == "mariadb" {
             true => value.replace('&', "%26"),
             false => utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
         };

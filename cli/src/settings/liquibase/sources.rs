@@ -41,7 +41,7 @@ pub struct Sources {
     /// Strongest first.
     entries: Vec<Entry>,
     /// Liquibase's subcommand, which can have settings of its own.
-    subcommand: String,
+    pub subcommand: String,
     is_launcher: bool,
 }
 

@@ -122,7 +122,8 @@ async fn check_connection<D: Driver>(
     refuse_transaction::<D>(connection).await?;
     let mut server = D::describe(connection).await?;
     if server.pooled {
-        let reason = "the connection is through a pooler, which may move it to another session";
+        let reason = "the connection is through a pooler, which may move it to another session, or through \
+                      a proxy that cannot be told from one, such as Neon's";
         server.unsafe_because.get_or_insert_with(|| reason.into());
     }
     safety::check_locks(&server, &settings.config, plan)?;

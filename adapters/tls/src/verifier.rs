@@ -5,17 +5,19 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 #[derive(Debug)]
 pub(crate) struct Verifier {
     /// `None` to accept any issuer.
-    pub roots: Option<RootCertStore>,
-    pub checks_name: bool,
+    roots: Option<RootCertStore>,
+    /// The same, as they were given. A self-signed server's own certificate may be among them.
+    authorities: Vec<CertificateDer<'static>>,
+    checks_name: bool,
     /// Whether the server must prove that the certificate is its own. Where nothing rests on the
     /// certificate, not parsing it lets in the old X.509 versions that libpq takes.
-    pub checks_signature: bool,
-    pub algorithms: WebPkiSupportedAlgorithms,
+    checks_signature: bool,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -29,7 +31,12 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
             let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
+            match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)
+            {
+                Err(error)
+                    if is_only_an_authority(&error) && self.authorities.contains(certificate) => {}
+                outcome => outcome?,
+            }
             if self.checks_name {
                 verify_server_name(&parsed, name)?;
             }
@@ -64,7 +71,29 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
+/// What `openssl req -x509` makes is marked as an authority. Its dates have been checked by then.
+fn is_only_an_authority(error: &Error) -> bool {
+    let Error::InvalidCertificate(CertificateError::Other(other)) = error else { return false };
+    matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+}
+
 impl Verifier {
+    pub fn new(
+        authorities: Option<Vec<CertificateDer<'static>>>,
+        checks_name: bool,
+        checks_signature: bool,
+        algorithms: WebPkiSupportedAlgorithms,
+    ) -> Self {
+        let roots = authorities.clone().map(|authorities| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(authorities);
+            store
+        });
+        let checks_signature = checks_signature || roots.is_some();
+        let authorities = authorities.unwrap_or_default();
+        Self { roots, authorities, checks_name, checks_signature, algorithms }
+    }
+
     fn if_checked(
         &self,
         check: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,

@@ -1,0 +1,170 @@
+//! One connection of dblock's own. Dropping it closes the socket at once.
+//!
+//! dblock dials the server itself, and the driver talks to it through a private Unix socket. Left to
+//! dial, the driver has to be told beforehand whether the server has TLS, and a wrong guess counts
+//! towards a ban of the whole host. It would also take the process's default rustls provider, and it
+//! cannot log in with `sha256_password`.
+
+use std::io;
+use std::panic::AssertUnwindSafe;
+
+use dblock_core::adapter::{Fault, FaultKind};
+use futures_util::FutureExt;
+use mysql_async::{Conn, OptsBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::task::JoinHandle;
+
+use crate::fault::{UNKNOWN_DATABASE, of_io, of_login};
+use crate::handshake::{self, Stream};
+use crate::target::{Place, Target};
+
+pub(crate) struct Wire {
+    pub conn: Conn,
+    pub is_encrypted: bool,
+    relay: Relay,
+}
+
+struct Relay(JoinHandle<()>);
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+enum Failure {
+    NoDatabase(Fault),
+    Other(Fault),
+}
+
+impl Wire {
+    /// A database that is yet to be created is not selected. The statements name it in full.
+    pub async fn open(target: &Target) -> Result<Self, Fault> {
+        let (account, database) = (&target.account, target.database.as_deref());
+        let password = account.password.read().await?;
+        let mut outcome = Self::open_database(target, password.as_ref(), database).await;
+        if account.is_a_guess
+            && outcome.as_ref().is_err_and(|fault| fault.kind() == FaultKind::Denied)
+        {
+            outcome = Self::open_database(target, None, database).await.or(outcome);
+        }
+        outcome.map_err(|fault| account.explain(fault).context(&target.place))
+    }
+
+    async fn open_database(
+        target: &Target,
+        password: Option<&SecretString>,
+        database: Option<&str>,
+    ) -> Result<Self, Fault> {
+        let password = password.map_or("", ExposeSecret::expose_secret);
+        let mut outcome = Self::log_in(target, password, database).await;
+        if target.creates_database && matches!(outcome, Err(Failure::NoDatabase(_))) {
+            outcome = Self::log_in(target, password, None).await;
+        }
+        outcome.map_err(|failure| match failure {
+            Failure::NoDatabase(fault) => fault.with_help(
+                "if it is yet to be created, add createDatabaseIfNotExist=true to the URL",
+            ),
+            Failure::Other(fault) => fault,
+        })
+    }
+
+    async fn log_in(
+        target: &Target,
+        password: &str,
+        database: Option<&str>,
+    ) -> Result<Self, Failure> {
+        let (listener, path) = listen().map_err(|error| {
+            Failure::Other(Fault::new(
+                FaultKind::System,
+                format!("cannot open a local socket: {error}"),
+            ))
+        })?;
+        let options = OptsBuilder::default()
+            .socket(Some(path))
+            .prefer_socket(false)
+            .user(target.account.user.as_deref())
+            .pass(Some(password))
+            .db_name(database)
+            // The handshake decides whether the server's request for it gets through.
+            .enable_cleartext_plugin(true)
+            .client_found_rows(true)
+            // Given here, they spare a query for the server's values.
+            .max_allowed_packet(Some(16 << 20))
+            .wait_timeout(Some(28_800))
+            .connect_attribute("program_name", "dblock");
+        let server_side = async {
+            let mut driver = accept_own(listener).await.map_err(of_io)?;
+            let server = dial(&target.place).await.map_err(of_io)?;
+            let (server, is_encrypted) =
+                handshake::pass(&mut driver, server, target, password).await?;
+            Ok::<_, Fault>((Relay(tokio::spawn(relay(driver, server))), is_encrypted))
+        };
+        let driver_side = async {
+            // It panics at some malformed challenges.
+            let conn = AssertUnwindSafe(Conn::new(options)).catch_unwind().await;
+            let unreadable = |_| {
+                Fault::new(FaultKind::Other, "the driver cannot read the server's login challenge")
+            };
+            conn.map_err(unreadable).map_err(Failure::Other)?.map_err(|error| match &error {
+                mysql_async::Error::Server(server) if server.code == UNKNOWN_DATABASE => {
+                    Failure::NoDatabase(of_login(error))
+                }
+                _ => Failure::Other(of_login(error)),
+            })
+        };
+        // When the handshake fails, its fault is the cause, and the driver only finds its socket closed.
+        let server_side = async { server_side.await.map_err(Failure::Other) };
+        let ((relay, is_encrypted), conn) = tokio::try_join!(biased; server_side, driver_side)?;
+        Ok(Self { conn, is_encrypted, relay })
+    }
+
+    pub async fn close(self) {
+        let Self { conn, mut relay, .. } = self;
+        if conn.disconnect().await.is_ok() {
+            let _ = (&mut relay.0).await;
+        }
+    }
+}
+
+async fn dial(place: &Place) -> io::Result<Stream> {
+    match place {
+        Place::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+        Place::Tcp(host, port) => {
+            let stream = TcpStream::connect((host.as_str(), *port)).await?;
+            stream.set_nodelay(true)?;
+            Ok(Box::new(stream))
+        }
+    }
+}
+
+/// On Linux the name is an abstract one, which needs no writable folder.
+fn listen() -> io::Result<(UnixListener, String)> {
+    let name = format!("dblock-{:016x}", getrandom::u64().map_err(io::Error::other)?);
+    let path = if cfg!(target_os = "linux") { format!("\0{name}") } else { format!("/tmp/{name}") };
+    Ok((UnixListener::bind(&path)?, path))
+}
+
+/// Any process on the machine can connect to the listener, so it must be this one.
+async fn accept_own(listener: UnixListener) -> io::Result<UnixStream> {
+    loop {
+        let (stream, _) = listener.accept().await?;
+        if stream.peer_cred()?.pid() == std::process::id().try_into().ok() {
+            if let Some(file) = listener.local_addr()?.as_pathname() {
+                std::fs::remove_file(file)?;
+            }
+            return Ok(stream);
+        }
+    }
+}
+
+/// When either side closes, so does the other.
+async fn relay(mut driver: UnixStream, server: Stream) {
+    let (mut from_driver, mut to_driver) = driver.split();
+    let (mut from_server, mut to_server) = tokio::io::split(server);
+    tokio::select! {
+        _ = tokio::io::copy(&mut from_driver, &mut to_server) => {}
+        _ = tokio::io::copy(&mut from_server, &mut to_driver) => {}
+    }
+}

@@ -1,0 +1,226 @@
+//! Where a password comes from, and getting it anew for each login.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use humantime::format_duration;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::fault::{Fault, FaultKind};
+use crate::model::callback::PasswordCallback;
+use crate::model::config::Config;
+use crate::model::error::{Error, Result};
+use crate::model::remedy::Remedy;
+
+const MAX_FILE_BYTES: u64 = 64 * 1024;
+const CALLBACK_LIMIT: Duration = Duration::from_secs(10);
+/// For a callback that blocks its thread, and so cannot be dropped at its limit.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// A login's password, which may change from one login to the next. See [`Login::password_for`].
+///
+/// [`Login::password_for`]: super::Login::password_for
+#[derive(Clone, Debug, Default)]
+pub struct Password {
+    source: Source,
+    /// For messages, where it is neither the URL nor the setting `password`.
+    origin: Option<String>,
+    latest: Arc<Mutex<Option<SecretString>>>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Source {
+    #[default]
+    Fixed,
+    File(PathBuf),
+    Callback(PasswordCallback, Duration),
+}
+
+impl Password {
+    pub(super) fn fixed(password: Option<SecretString>) -> Self {
+        Self { latest: Arc::new(Mutex::new(password)), ..Self::default() }
+    }
+
+    /// A password that was found in a variable or a file, which `origin` names.
+    pub fn found_in(origin: impl Into<String>, password: impl Into<SecretString>) -> Self {
+        Self { origin: Some(origin.into()), ..Self::fixed(Some(password.into())) }
+    }
+
+    pub(super) fn of_settings(config: &Config) -> Result<Self> {
+        match (&config.password, &config.password_file, &config.password_callback) {
+            (password, None, None) => Ok(Self::fixed(password.clone())),
+            (None, Some(path), None) => {
+                let first = Self::found_in(path.display().to_string(), read_file(path)?);
+                Ok(Self { source: lasting_path(path).map_or(Source::Fixed, Source::File), ..first })
+            }
+            (None, None, Some(callback)) => Ok(Self {
+                source: Source::Callback(callback.clone(), callback_limit(config)),
+                origin: Some(callback.name.to_owned()),
+                latest: Arc::default(),
+            }),
+            (_, Some(_), _) => {
+                Err(Error::bad_setting("password-file", "a password is set as well"))
+            }
+            _ => Err(Error::bad_setting("password-command", "a password is set as well")),
+        }
+    }
+
+    /// How much longer than the connection itself a login may take.
+    pub(crate) fn allowance(config: &Config) -> Duration {
+        match config.password_callback {
+            Some(_) => callback_limit(config) + GRACE,
+            None => Duration::ZERO,
+        }
+    }
+
+    pub(super) fn latest(&self) -> MutexGuard<'_, Option<SecretString>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether there is a password, or a way to get one.
+    pub fn is_set(&self) -> bool {
+        matches!(self.source, Source::Callback(..)) || self.latest().is_some()
+    }
+
+    /// Whether [`read`](Self::read) gets it anew.
+    #[doc(hidden)]
+    pub fn can_change(&self) -> bool {
+        !matches!(self.source, Source::Fixed)
+    }
+
+    /// The password for one login.
+    pub async fn read(&self) -> Result<Option<SecretString>, Fault> {
+        let fresh = match self.source.clone() {
+            Source::Fixed => None,
+            // A file that has been removed, or is being rewritten, leaves the last one in use.
+            Source::File(path) => {
+                spawn_blocking(move || read_file(&path).ok()).await.ok().flatten()
+            }
+            Source::Callback(callback, limit) => {
+                Some(call(callback, limit).await.map_err(|fault| self.may_pass(fault))?)
+            }
+        };
+        let mut latest = self.latest();
+        if fresh.is_some() {
+            *latest = fresh;
+        }
+        Ok(latest.clone())
+    }
+
+    /// A callback that has worked before is no bad setting, and a waiter or a release tries again.
+    fn may_pass(&self, mut fault: Fault) -> Fault {
+        if self.latest().is_some() {
+            fault.kind = FaultKind::Disconnected;
+        }
+        fault.lasting()
+    }
+
+    /// Adds what is known of the password to a refused login.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        if fault.kind != FaultKind::Denied || fault.remedy.is_some() {
+            return fault;
+        }
+        let Some(password) = self.latest().clone() else {
+            let remedy = Remedy::new("no password was given: put it in the URL, or set ");
+            return fault
+                .with_remedy(remedy.setting("password").text(" or ").setting("password-file"));
+        };
+        if password.expose_secret().trim() != password.expose_secret() {
+            return fault
+                .with_help("the password starts or ends with a space, which counts as part of it");
+        }
+        match &self.origin {
+            Some(origin) => fault.with_help(format!("the password came from {origin}")),
+            None => fault,
+        }
+    }
+}
+
+fn callback_limit(config: &Config) -> Duration {
+    config.connect_timeout.unwrap_or(CALLBACK_LIMIT)
+}
+
+/// The user's code may block, so it never runs on the thread that pings.
+async fn call(callback: PasswordCallback, limit: Duration) -> Result<SecretString, Fault> {
+    let name = callback.name;
+    let (reply, answer) = oneshot::channel();
+    let refused =
+        |error: io::Error| Fault::new(FaultKind::System, format!("cannot run {name}: {error}"));
+    let thread = std::thread::Builder::new().name("dblock-password".into());
+    thread.spawn(move || serve(&callback, limit, reply)).map_err(refused)?;
+    let failed = |how: String| Fault::new(FaultKind::Settings, format!("{name} {how}"));
+    match timeout(limit + GRACE / 2, answer).await {
+        Ok(Ok(Outcome::Given(password))) => Ok(password),
+        Ok(Ok(Outcome::Failed(error))) => Err(failed(format!("failed: {error}"))),
+        Ok(Ok(Outcome::NotStarted(error))) => Err(refused(error)),
+        Ok(Err(_)) => Err(failed("panicked".to_owned())),
+        Ok(Ok(Outcome::Late)) | Err(_) => {
+            let remedy = Remedy::new("if it is only slow, raise ").setting("connect-timeout");
+            let late = format!("did not finish within {}", format_duration(limit));
+            Err(failed(late).with_remedy(remedy))
+        }
+    }
+}
+
+enum Outcome {
+    Given(SecretString),
+    Failed(String),
+    Late,
+    NotStarted(io::Error),
+}
+
+/// The future is dropped before the reply, so that what it started is gone by then.
+fn serve(callback: &PasswordCallback, limit: Duration, mut reply: oneshot::Sender<Outcome>) {
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            let _ = reply.send(Outcome::NotStarted(error));
+            return;
+        }
+    };
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            answer = callback.call() => answer.map_or_else(Outcome::Failed, Outcome::Given),
+            _ = timeout(limit, reply.closed()) => Outcome::Late,
+        }
+    });
+    let _ = reply.send(outcome);
+    runtime.shutdown_background();
+}
+
+/// The path to read again, unless it is a pipe or stands for one of this process's descriptors.
+fn lasting_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let is_descriptor =
+        ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place));
+    (path.is_file() && !is_descriptor).then_some(path)
+}
+
+fn read_file(path: &Path) -> Result<SecretString> {
+    let bad = |problem: String| {
+        Error::bad_setting("password-file", format!("{}: {problem}", path.display()))
+    };
+    let text = read_text(path, MAX_FILE_BYTES).map_err(|error| bad(error.to_string()))?;
+    match text.split(['\r', '\n']).next() {
+        Some(line) if line.contains(char::REPLACEMENT_CHARACTER) => {
+            Err(bad("it is not UTF-8".into()))
+        }
+        Some(line) if !line.is_empty() => Ok(line.into()),
+        _ => Err(bad("its first line is empty".into())),
+    }
+}
+
+/// A small file's text, without a byte order mark.
+pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        return Err(io::Error::other(format!("larger than {max_bytes} bytes")));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}

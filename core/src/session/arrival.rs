@@ -1,0 +1,75 @@
+//! Waiting for a server that is not there yet.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::time::{Instant, sleep};
+
+use super::log;
+use crate::adapter::{Fault, FaultKind, Outlook};
+use crate::model::config::{Config, Wait};
+use crate::model::remedy::Remedy;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The failed logins before a task's first session.
+pub(crate) struct Arrival {
+    limit: Option<Wait>,
+    started: Instant,
+    pause: Duration,
+    last_said: Option<Instant>,
+    /// A server that says "not yet" often closes its port once more before it is ready.
+    has_answered: bool,
+}
+
+impl Arrival {
+    pub fn new(config: &Config) -> Self {
+        let (limit, started) = (config.wait_for_server, Instant::now());
+        Self { limit, started, pause: FIRST_PAUSE, last_said: None, has_answered: false }
+    }
+
+    /// What is left of `wait-for-server`.
+    pub fn time_left(&self) -> Duration {
+        match self.limit {
+            None => Duration::ZERO,
+            Some(Wait::For(limit)) => limit.saturating_sub(self.started.elapsed()),
+            Some(Wait::Forever) => Duration::MAX,
+        }
+    }
+
+    /// Pauses before the next login, or gives the fault that ends the wait. `patience` is how much
+    /// longer a server that has answered "not yet" is given.
+    pub async fn pause_after(&mut self, fault: Fault, patience: Duration) -> Result<(), Fault> {
+        if fault.kind != FaultKind::Disconnected || fault.outlook == Outlook::Lasting {
+            return Err(fault);
+        }
+        self.has_answered |= fault.outlook == Outlook::NotYet;
+        let left = self.time_left().max(if self.has_answered { patience } else { Duration::ZERO });
+        if left.is_zero() {
+            return Err(self.give_up(fault));
+        }
+        if self.last_said.is_none_or(|said| said.elapsed() >= REMINDER_INTERVAL) {
+            self.last_said = Some(Instant::now());
+            log::notice(format!("waiting for the server: {}", fault.message));
+        }
+        sleep(self.pause.min(left)).await;
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        Ok(())
+    }
+
+    fn give_up(&self, fault: Fault) -> Fault {
+        if self.last_said.is_some() {
+            let waited =
+                Duration::from_millis(self.started.elapsed().as_millis() as u64 / 100 * 100);
+            return fault
+                .context(format!("the server is not up after {}", format_duration(waited)));
+        }
+        if fault.remedy.is_some() || self.limit.is_some() {
+            return fault;
+        }
+        let remedy = Remedy::new("check the address; if the server is still starting, set ");
+        fault.with_remedy(remedy.setting("wait-for-server"))
+    }
+}
