@@ -24,6 +24,9 @@ const SCRATCH_LOCK: &str = "SELECT GET_LOCK(CONCAT('dblock.probe.', CONNECTION_I
     @@global.read_only, @@global.innodb_read_only, @@global.innodb_flush_log_at_trx_commit";
 const ASKED_AGAIN: [&str; 3] = ["read_only", "innodb_read_only", "innodb_flush_log_at_trx_commit"];
 
+const TIDB: &str = "it is TiDB, which drops a lock after an hour, and does not say who holds one";
+pub(crate) const PROXIED_KILL: &str =
+    "a proxy stands between, and takes the id in a KILL for one of its own sessions";
 const STUBS: &str = "its lock functions take no lock";
 
 pub(crate) struct Probe {
@@ -32,6 +35,8 @@ pub(crate) struct Probe {
     pub is_mariadb: bool,
     /// The handshake gave another id than the server does, so a proxy reads the statements.
     pub is_proxied: bool,
+    /// Why a `KILL` would end the wrong session.
+    pub no_kill_because: Option<&'static str>,
 }
 
 impl Probe {
@@ -71,7 +76,12 @@ impl Probe {
         (capabilities.idle_limit, capabilities.end_sessions) = (true, true);
         capabilities.late_tags = true;
         capabilities.whole_second_waits = !is_mariadb;
-        Ok(Self { server, id, is_mariadb, is_proxied })
+        let no_kill_because = if server.unsafe_because.as_deref() == Some(TIDB) {
+            Some(TIDB)
+        } else {
+            is_proxied.then_some(PROXIED_KILL)
+        };
+        Ok(Self { server, id, is_mariadb, is_proxied, no_kill_because })
     }
 }
 
@@ -118,7 +128,7 @@ fn topology_problem(version: &str, variables: &HashMap<String, String>) -> Optio
         {
             "it is in multi-primary Group Replication, and other members do not see its locks"
         } else if banner.contains("TiDB") {
-            "it is TiDB, which drops a lock after an hour, and does not say who holds one"
+            TIDB
         } else {
             return None;
         };

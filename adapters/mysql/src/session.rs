@@ -11,13 +11,10 @@ use mysql_async::prelude::Queryable;
 
 use crate::dialect::{MySql, inline, literal};
 use crate::fault::{NO_SUCH_SESSION, fault};
-use crate::probe::Probe;
+use crate::probe::{PROXIED_KILL, Probe};
 use crate::target::Target;
 use crate::user_lock::{UserLocks, get_lock_call, name, rows};
 use crate::wire::Wire;
-
-const PROXIED_KILL: &str =
-    "a proxy stands between, and takes the id in a KILL for one of its own sessions";
 
 pub(crate) struct MySqlSession {
     wire: Wire,
@@ -42,6 +39,7 @@ impl MySqlSession {
             let sql = format!("SELECT IF(@@lower_case_table_names, LOWER({name}), {name})");
             server.database = rows(conn, &sql).await?.concat().pop().flatten();
             server.schema = server.database.clone();
+            server.lacks_schema = true;
         }
         let (idle, statement) = (whole_seconds(limits.idle), whole_seconds(limits.statement));
         // MySQL's limit on running time covers only SELECT, so there the two on waiting do the job.
@@ -167,11 +165,10 @@ impl Session for MySqlSession {
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
         let id = session_number(peer.id.as_deref().unwrap_or_default())?;
-        if self.probe.is_proxied {
-            let problem = format!("session {id} cannot be ended: {PROXIED_KILL}");
-            return Err(
-                Fault::new(FaultKind::Denied, problem).with_help("connect to the primary directly")
-            );
+        if let Some(reason) = self.probe.no_kill_because {
+            let problem = format!("session {id} cannot be ended: {reason}");
+            return Err(Fault::new(FaultKind::Denied, problem)
+                .with_help("end it by hand, or connect to the primary directly"));
         }
         match self.wire.conn.query_drop(format!("KILL CONNECTION {id}")).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_SESSION => Ok(()),
@@ -239,7 +236,10 @@ impl Session for MySqlSession {
     async fn cancel(self: Box<Self>, statement: &Statement) {
         let Self { wire, probe, target, .. } = *self;
         drop(wire);
-        let Some(id) = session_number(&probe.id).ok().filter(|_| !probe.is_proxied) else { return };
+        let Some(id) = session_number(&probe.id).ok().filter(|_| probe.no_kill_because.is_none())
+        else {
+            return;
+        };
         let Ok(mut other) = Wire::open(&target).await else { return };
         // After a restart the id is another session's, so it must be running this very statement.
         let find = format!(

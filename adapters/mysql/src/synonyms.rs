@@ -71,8 +71,9 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (NOT_JDBC,    "sslaccept=accept_invalid_certs",         "ssl-mode=REQUIRED"),
     (NOT_JDBC,    "ssl_check_hostname",                     "checks-name"),
     (NOT_JDBC,    "x-tls-insecure-skip-verify",             "trusts-any"),
-    (ALL,         "useSSL=true|false useSsl=false requireSSL=false verifyServerCertificate=false \
-                   ssl=false ssl_disabled=false skip-ssl=false ssl_verify_cert=false sslverify=false \
+    (NOT_JDBC | CONNECTOR_J, "useSSL=true requireSSL=false verifyServerCertificate=false", IGNORED),
+    (MARIADB_J,   "useSSL useSsl",                          IGNORED),
+    (NOT_JDBC,    "ssl=false ssl_disabled=false skip-ssl=false ssl_verify_cert=false sslverify=false \
                    ssl_verify_identity=false ssl-verify-server-cert=false", IGNORED),
     (NOT_JDBC,    "tls",                                    "named-tls"),
     (NOT_JDBC,    "ssl",                                    "node-tls"),
@@ -83,7 +84,7 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (ALL,         "ssl-key x-tls-key",                      "ssl-key"),
     (JDBC,        "~trustCertificateKeyStoreUrl ~trustStore", "trust-store"),
     (NOT_JDBC | CONNECTOR_J, "tlsVersions enabledTLSProtocols tls-version tls_min_version", "tls-version"),
-    (MARIADB_J,   "~enabledSslProtocolSuites",              "tls-version"),
+    (NOT_JDBC | MARIADB_J, "~enabledSslProtocolSuites",     "tls-version"),
     (NOT_JDBC,    "driverOptions[* options[*",              REFUSED),
 
     // These only look as if they mattered. dblock has only strong ciphers, and the server picks the plugin.

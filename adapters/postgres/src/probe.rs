@@ -88,7 +88,8 @@ impl Probe {
         server.search_path =
             search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
         search_path::cut_long_names(client, &mut server.search_path).await?;
-        if server.schema.is_none() {
+        server.lacks_schema = server.schema.is_none();
+        if server.lacks_schema {
             server.schema = search_path::schema_to_be(&server.search_path, &user);
         }
         server.pooled = pooled;

@@ -27,6 +27,7 @@ cases! {
 }
 
 fn the_status_is_commands(scene: &Scene) -> Result<()> {
+    scene.run("", "true").exits(0)?.says("created the table")?;
     for code in [0, 1, 74, 101, 255] {
         assert_eq!(scene.run("", &format!("exit {code}")).exits(code)?.errors, "");
     }

@@ -84,6 +84,7 @@ fn a_run_that_leaves_no_row_says_what_that_costs(scene: &Scene) -> Result<()> {
 }
 
 fn an_untagged_run_that_is_killed_is_spoken_of(scene: &Scene) -> Result<()> {
+    scene.run("", "true").exits(0)?.says("created the table")?;
     assert_eq!(scene.run("", "exit 1").exits(1)?.errors, "");
     scene.run("", "kill -9 $$").exits(137)?.says("may still be running")?;
     scene.run("--no-report", "true").exits(0)?.says("cannot be ended")?;

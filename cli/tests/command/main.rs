@@ -6,10 +6,12 @@ mod harness;
 
 mod bad_input;
 mod clear;
+mod credentials;
 mod doctor;
 mod edges;
 mod exclusion;
 mod exits;
+mod first_deploy;
 mod hung_commit;
 mod jar;
 mod kinds;
@@ -17,6 +19,7 @@ mod libpq;
 mod liquibase;
 mod manuals;
 mod nesting;
+mod password_command;
 mod released;
 mod secrets;
 mod settings;
@@ -45,6 +48,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         clear::cases(),
         doctor::cases(),
         libpq::cases(),
+        credentials::cases(),
+        password_command::cases(),
+        first_deploy::cases(),
         released::cases(),
         secrets::cases(),
         settings::cases(),

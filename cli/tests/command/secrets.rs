@@ -118,7 +118,7 @@ fn no_password_is_shown_from_bad_input(scene: &Scene) -> Result<()> {
         "postgres://app:hunter2@db:port/shop",
         "postgres://app:hunter2/x@db:port/shop",
         "mysql://app:hunter2@[::1/shop",
-        "host=db password=hunter2",
+        "host=db password=hunter2 port=none",
         "jdbc:sqlserver://db:port;password=hunter2",
         "jdbc:oracle:oci8x:app/hunter2",
         "jdbc:h2:mem:shop;PASSWORD=hunter2",

@@ -56,7 +56,7 @@ async fn a_missing_right_comes_with_its_grant(cx: &Context) -> Result<()> {
     cx.changelog().finds_it_free().await?;
     let checks = stranger.lock()?.diagnose().await?;
     let table = about(&checks, "table")?;
-    ensure!(table.verdict == Verdict::Warning, "{table:?}");
+    ensure!(table.verdict == Verdict::Failed, "{table:?}");
     let grant = table.detail.find("GRANT ").context("no statement is given")?;
     cx.database.sql(&table.detail[grant..]).await?;
     stranger.finds_it_free().await
@@ -66,7 +66,7 @@ async fn the_rights_to_create_and_to_write_are_checked(cx: &Context) -> Result<(
     let follow_the_advice = async |url: &str, problem: &str| {
         let checks = cx.changelog().url(url).lock()?.diagnose().await?;
         let table = about(&checks, "table")?;
-        ensure!(table.verdict == Verdict::Warning && table.detail.contains(problem), "{table:?}");
+        ensure!(table.verdict == Verdict::Failed && table.detail.contains(problem), "{table:?}");
         let grant = table.detail.find("GRANT ").context("no statement is given")?;
         cx.database.admin_sql(&table.detail[grant..]).await.map(drop)
     };

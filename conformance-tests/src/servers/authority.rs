@@ -35,6 +35,19 @@ impl Authority {
         Ok(Tls::On { certificate, key, client_authority: self.issuer.pem() })
     }
 
+    /// TLS for a server whose certificate is its own authority, as `openssl req -x509` makes it. Also
+    /// gives that certificate's path.
+    pub fn self_signed(&self, host: &str) -> Result<(Tls, String)> {
+        let (mut parameters, key) = (named(host, &[host])?, KeyPair::generate()?);
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let certificate = parameters.self_signed(&key)?.pem();
+        let path = self.write(&format!("own-{}.crt", fastrand::u32(..)), &certificate)?;
+        Ok((
+            Tls::On { certificate, key: key.serialize_pem(), client_authority: self.issuer.pem() },
+            path,
+        ))
+    }
+
     /// The paths of a certificate for the account `user`, and of its key.
     pub fn client(&self, user: &str) -> Result<(String, String)> {
         let (certificate, key) = self.issue(named(user, &[])?)?;

@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::mysql::{self, Product};
 use super::port::Port;
 use super::sql::Client;
-use super::{Family, Options, REQUIRED, Stop, pgbouncer, postgres};
+use super::{Family, Options, REQUIRED, Stop, pgbouncer, pgpool, postgres};
 
 pub(super) const ADMIN: &str = "admin";
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -94,6 +94,17 @@ impl Local {
                 admin_password,
                 &options,
             )?])
+        };
+        Self::new(self.kind, self.admin_password.clone())?.launch(prepare).await
+    }
+
+    /// Pgpool-II, for this primary and the standby on `standby_port`.
+    pub async fn pgpool(&self, standby_port: u16, options: Options) -> Result<Arc<Self>> {
+        let servers = [self.port.number, standby_port];
+        let prepare = move |local: &Self| {
+            let Self { folder, port, second_port, admin_password, .. } = local;
+            let (port, admin_port) = (port.number, second_port.number);
+            Ok(vec![pgpool::program(folder, port, admin_port, servers, admin_password, &options)?])
         };
         Self::new(self.kind, self.admin_password.clone())?.launch(prepare).await
     }

@@ -23,6 +23,7 @@ mod mysql;
 mod options;
 mod outside;
 mod pgbouncer;
+mod pgpool;
 mod port;
 mod postgres;
 mod server;
@@ -81,6 +82,12 @@ pub fn liquibase() -> Result<PathBuf> {
 #[doc(hidden)]
 pub fn slf4j() -> Result<PathBuf> {
     cache::file("debian/usr/share/java/slf4j-api.jar")
+}
+
+/// The folder of MariaDB's login plugins, for its setting `plugin-dir`.
+#[doc(hidden)]
+pub fn mariadb_plugins() -> Result<PathBuf> {
+    cache::file("mariadb-plugins/usr/lib/mysql/plugin")
 }
 
 /// PostgreSQL's own client.

@@ -55,6 +55,13 @@ impl Server {
         Ok(Self::running(&format!("{}-pooler", self.name), pooler.await?))
     }
 
+    /// Starts a Pgpool-II for this PostgreSQL server and `standby`, which gets all the reads.
+    pub async fn pgpool(&self, standby: &Self, options: Options) -> Result<Self> {
+        let (local, port) =
+            self.local().zip(standby.port()).context("only throwaway servers have one")?;
+        Ok(Self::running(&format!("{}-pgpool", self.name), local.pgpool(port, options).await?))
+    }
+
     /// The server that already runs at `url`, known by the URL's scheme alone.
     pub(super) fn outside(name: impl AsRef<str>, url: impl Into<String>) -> Self {
         let url = url.into();

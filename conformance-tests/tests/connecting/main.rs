@@ -2,6 +2,9 @@
 
 mod accounts;
 mod addresses;
+mod forms;
+mod logins;
+mod renewal;
 mod schemas;
 mod silence;
 

@@ -37,15 +37,15 @@ struct Site {
 impl Site {
     async fn with_tls(name: &str) -> Result<Self> {
         let authority = Authority::new()?;
-        Self::start(name, authority.server(NAME)?, authority).await
+        Self::start(name, Options::default().tls(authority.server(NAME)?), authority).await
     }
 
     async fn without_tls(name: &str) -> Result<Self> {
-        Self::start(name, Tls::Off, Authority::new()?).await
+        Self::start(name, Options::default().tls(Tls::Off), Authority::new()?).await
     }
 
-    async fn start(name: &str, tls: Tls, authority: Authority) -> Result<Self> {
-        let server = Server::start_with(name, Options::default().tls(tls).ipv6()).await?;
+    async fn start(name: &str, options: Options, authority: Authority) -> Result<Self> {
+        let server = Server::start_with(name, options.ipv6()).await?;
         let (database, impostor) = (server.empty_database().await?, Authority::new()?);
         let clients = [authority.client(database.user())?, impostor.client(database.user())?];
         Ok(Self { server, database, authority, impostor, clients })

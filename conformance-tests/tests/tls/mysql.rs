@@ -1,4 +1,5 @@
 use anyhow::Result;
+use dblock_conformance::servers::{Authority, Options};
 
 use crate::Outcome::{Encrypted, Plain, Refused};
 use crate::{Case, NAME, OTHER_NAME, Site};
@@ -34,6 +35,13 @@ const CONNECTOR_J: &[Case] = &[
     (NAME, "useSSL=false&allowPublicKeyRetrieval=true", Plain),
     (NAME, "useSSL=true&requireSSL=true", Encrypted),
     (NAME, "useSSL=true&verifyServerCertificate=true", Refused),
+    (
+        OTHER_NAME,
+        "verifyServerCertificate=true&trustCertificateKeyStoreUrl=file:t.jks&ssl-ca=$CA",
+        Encrypted,
+    ),
+    (NAME, "sslMode=REQUIRED&useSSL=false&enabledTLSProtocols=TLSv1.2,TLSv1.3", Encrypted),
+    (NAME, "sslmode=DISABLED", Encrypted),
     // dblock cannot read a Java key store, and must not go on without it.
     (NAME, "sslMode=REQUIRED&clientCertificateKeyStoreUrl=file:$CERT", Refused),
 ];
@@ -51,6 +59,48 @@ const MARIADB_CONNECTOR_J: &[Case] = &[
     (OTHER_NAME, "useSsl=true&serverSslCert=$CA", Refused),
     (NAME, "useSsl=true", Refused),
     (OTHER_NAME, "useSsl=true&trustServerCertificate=true", Encrypted),
+    (OTHER_NAME, "useSsl=true&sslMode=disable&serverSslCert=$CA", Refused),
+    (NAME, "useSsl=false&SSLMODE=trust&enabledSslProtocolSuites=TLSv1.3", Encrypted),
+    (NAME, "serverSslCert=$CA", Plain),
+];
+
+const OTHER_CLIENTS: &[Case] = &[
+    // Go
+    (NAME, "tls=false", Plain),
+    (OTHER_NAME, "tls=preferred", Encrypted),
+    (OTHER_NAME, "tls=skip-verify", Encrypted),
+    (NAME, "tls=true", Refused),
+    (NAME, "tls=custom&x-tls-ca=$CA", Encrypted),
+    (OTHER_NAME, "tls=custom&x-tls-ca=$CA", Refused),
+    (OTHER_NAME, "tls=custom&x-tls-ca=$WRONG_CA&x-tls-insecure-skip-verify=true", Encrypted),
+    (NAME, "tls=true&x-tls-insecure-skip-verify=true", Refused),
+    // Prisma
+    (NAME, "sslaccept=strict", Refused),
+    (NAME, "sslaccept=strict&sslcert=$CA", Encrypted),
+    (OTHER_NAME, "sslaccept=strict&sslcert=$CA", Refused),
+    (OTHER_NAME, "sslaccept=accept_invalid_certs&sslcert=$WRONG_CA", Encrypted),
+    // Node
+    (NAME, r#"ssl={"rejectUnauthorized":true}"#, Refused),
+    (NAME, "ssl={}", Refused),
+    (OTHER_NAME, r#"ssl={"rejectUnauthorized":false}"#, Encrypted),
+    (OTHER_NAME, r#"ssl={"rejectUnauthorized":true}&ssl-ca=$CA"#, Encrypted),
+    (OTHER_NAME, r#"ssl={"verifyIdentity":true}&ssl-ca=$CA"#, Refused),
+    (NAME, "ssl=Amazon%20RDS", Refused),
+    // Python and Ruby
+    (OTHER_NAME, "ssl_verify_cert=true&ssl_ca=$CA", Encrypted),
+    (NAME, "ssl_verify_cert=true&ssl_ca=$WRONG_CA", Refused),
+    (NAME, "ssl_verify_cert=true", Refused),
+    (OTHER_NAME, "ssl_verify_identity=true&ssl_ca=$CA", Refused),
+    (NAME, "sslca=$CA&sslverify=true", Encrypted),
+    (OTHER_NAME, "sslca=$CA&sslverify=true", Refused),
+    (OTHER_NAME, "ssl_mode=required", Encrypted),
+];
+
+/// With a CA file it checks the name too.
+const PYMYSQL: &[Case] = &[
+    (NAME, "ssl_ca=$CA", Encrypted),
+    (OTHER_NAME, "ssl_ca=$CA", Refused),
+    (OTHER_NAME, "ssl_ca=$CA&ssl_check_hostname=false", Encrypted),
 ];
 
 const CLIENT_CERTIFICATE: &[Case] = &[
@@ -67,6 +117,8 @@ const CLIENT_CERTIFICATE: &[Case] = &[
 async fn each_mode(name: &str) -> Result<()> {
     let site = Site::with_tls(name).await?;
     site.expect("mysql", MODES).await?;
+    site.expect("mysql", OTHER_CLIENTS).await?;
+    site.expect("mysql+pymysql", PYMYSQL).await?;
     site.expect("jdbc:mysql", CONNECTOR_J).await?;
     site.expect("jdbc:mariadb", MARIADB_CONNECTOR_J).await?;
     site.database.admin_sql(&format!("ALTER USER {} REQUIRE X509", site.database.user())).await?;
@@ -83,6 +135,10 @@ async fn never_without_tls(name: &str) -> Result<()> {
         (NAME, "ssl-mode=VERIFY_CA&ssl-ca=$CA", Refused),
         (NAME, "ssl-mode=VERIFY_IDENTITY&ssl-ca=$CA", Refused),
         (NAME, "ssl-ca=$CA", Refused),
+        (NAME, "tls=preferred", Plain),
+        (NAME, "tls=skip-verify", Refused),
+        (NAME, "sslaccept=accept_invalid_certs", Refused),
+        (NAME, r#"ssl={"rejectUnauthorized":false}"#, Refused),
     ];
     site.expect("mysql", &cases).await?;
     let cases = [
@@ -112,4 +168,13 @@ async fn a_mode_that_needs_tls_never_goes_without_on_mysql() -> Result<()> {
 #[tokio::test]
 async fn a_mode_that_needs_tls_never_goes_without_on_mariadb() -> Result<()> {
     never_without_tls("mariadb").await
+}
+
+#[tokio::test]
+async fn a_url_that_asks_for_tls_1_3_takes_no_less() -> Result<()> {
+    let authority = Authority::new()?;
+    let options = Options::default().tls(authority.server(NAME)?).set("tls-version", "TLSv1.2");
+    let cases =
+        [(NAME, "tlsVersions=TLSv1.2,TLSv1.3", Encrypted), (NAME, "tlsVersions=TLSv1.3", Refused)];
+    Site::start("mariadb", options, authority).await?.expect("jdbc:mysql", &cases).await
 }

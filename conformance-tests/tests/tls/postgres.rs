@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use dblock_conformance::servers::psql;
+use dblock_conformance::servers::{Authority, Options, psql};
 
 use crate::Outcome::{Encrypted, Plain, Refused};
 use crate::{Case, NAME, OTHER_NAME, Site};
@@ -76,6 +76,11 @@ async fn a_mode_that_needs_tls_never_goes_without() -> Result<()> {
     ];
     expect_as_libpq(&site, &cases).await?;
     site.expect(
+        "postgres",
+        &[(NAME, "ssl=require", Refused), (NAME, "sslmode=no-verify", Refused)],
+    )
+    .await?;
+    site.expect(
         "jdbc:postgresql",
         &[(NAME, "", Plain), (NAME, "ssl=true&sslrootcert=$CA", Refused)],
     )
@@ -97,6 +102,15 @@ async fn the_jdbc_spellings() -> Result<()> {
         (NAME, "ssl=true", Refused),
         (NAME, "ssl", Refused),
         (OTHER_NAME, "ssl=true&sslmode=require", Encrypted),
+        (
+            OTHER_NAME,
+            "sslmode=verify-ca&sslfactory=org.postgresql.ssl.NonValidatingFactory",
+            Encrypted,
+        ),
+        // This one checks the issuer in every mode, and there is no falling back from that.
+        (NAME, "sslmode=require&sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory", Refused),
+        (NAME, "sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory", Refused),
+        (NAME, "sslMode=disable", Encrypted),
         (NAME, "sslmode=require&sslfactory=com.example.PinningFactory", Refused),
     ];
     Site::with_tls("postgres18").await?.expect("jdbc:postgresql", &cases).await
@@ -128,4 +142,36 @@ async fn prefer_goes_on_without_tls_when_the_attempt_with_it_fails() -> Result<(
     site.database.admin_sql(&format!("GRANT certified TO {}", site.database.user())).await?;
     let cases = [(NAME, "sslmode=prefer", Plain), (NAME, "sslmode=require", Refused)];
     expect_as_libpq(&site, &cases).await
+}
+
+#[tokio::test]
+async fn the_words_of_other_clients() -> Result<()> {
+    let cases = [
+        (OTHER_NAME, "ssl=require", Encrypted),
+        (NAME, "ssl=disable", Plain),
+        (OTHER_NAME, "ssl=verify-full&sslrootcert=$CA", Refused),
+        (OTHER_NAME, "sslmode=no-verify&sslrootcert=$WRONG_CA", Encrypted),
+        (OTHER_NAME, "ssl=no-verify", Encrypted),
+        (NAME, "sslaccept=strict", Refused),
+        (NAME, "sslmode=require&sslaccept=strict&sslcert=$CA", Encrypted),
+        (NAME, "sslaccept=strict&sslcert=$WRONG_CA", Refused),
+        (OTHER_NAME, "sslaccept=strict&sslcert=$CA", Refused),
+        (OTHER_NAME, "sslaccept=accept_invalid_certs&sslcert=$WRONG_CA", Encrypted),
+        (NAME, "sslmode=verify-full&sslaccept=accept_invalid_certs&sslrootcert=$WRONG_CA", Refused),
+    ];
+    Site::with_tls("postgres18").await?.expect("postgres", &cases).await
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_can_be_its_own_root() -> Result<()> {
+    let authority = Authority::new()?;
+    let ((tls, own), (_, other)) = (authority.self_signed(NAME)?, authority.self_signed(NAME)?);
+    let site = Site::start("postgres18", Options::default().tls(tls), authority).await?;
+    let [own, other] =
+        [own, other].map(|path| &*format!("sslmode=verify-full&sslrootcert={path}").leak());
+    expect_as_libpq(
+        &site,
+        &[(NAME, own, Encrypted), (OTHER_NAME, own, Refused), (NAME, other, Refused)],
+    )
+    .await
 }

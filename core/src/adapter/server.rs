@@ -32,8 +32,10 @@ pub struct Server {
     pub product: String,
     /// The database that the session is in.
     pub database: Option<String>,
-    /// The session's default schema. It may not exist yet.
+    /// The session's default schema.
     pub schema: Option<String>,
+    /// Whether that is only the one that it will have, once it is created.
+    pub lacks_schema: bool,
     /// Whether the URL asks for the default schema to be created if it is missing.
     pub creates_schema: bool,
     /// Where the default schema is the first of a list that exists: that list, with those that do not.

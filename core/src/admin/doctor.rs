@@ -78,7 +78,7 @@ pub(crate) async fn diagnose(
     };
     // A run writes its row with the key in hand, which behind a pooler takes a second connection.
     let mut spare = None;
-    if session.in_doubt() || !strategy.rests_on_native_lock() {
+    if exclusion.verdict != Verdict::Ok || !strategy.rests_on_native_lock() {
         let _ = session.unlock_to(0).await;
     }
     if session.in_doubt() {

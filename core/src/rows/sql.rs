@@ -92,8 +92,15 @@ pub(crate) async fn needs_schema(
         return Ok(false);
     }
     let server = session.server();
-    let is_asked_for = server.creates_schema && server.schema.as_ref() == Some(&table.schema);
-    if may_create || is_asked_for {
+    let is_default = server.schema.as_ref() == Some(&table.schema);
+    // A new session may have another default by now.
+    if is_default && !server.lacks_schema {
+        return Err(Fault::new(
+            FaultKind::Settings,
+            "the session's default schema has been dropped",
+        ));
+    }
+    if may_create || (is_default && server.creates_schema) {
         return Ok(true);
     }
     let problem = format!("there is no schema {}", session.dialect.quote(&table.schema));

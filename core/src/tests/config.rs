@@ -3,7 +3,7 @@
 use super::fake::FakeServer;
 use super::*;
 use crate::Wait;
-use crate::adapter::Login;
+use crate::adapter::{Fault, FaultKind, Login};
 use crate::model::plan::LockOptions;
 use crate::model::settings::Settings;
 
@@ -134,4 +134,19 @@ async fn a_timing_that_has_no_effect_is_warned_of() {
     FakeServer::new().client(Config { heartbeat_rate: Some(SECOND), ..heartbeat() });
     FakeServer::new().client(lease());
     assert_eq!((log::count("ttl has no effect"), log::count("heartbeat is off")), (1, 1));
+}
+
+#[test]
+fn a_refused_login_names_spaces_around_the_password() {
+    for (password, is_named) in [("hunter2 ", true), (" hunter2", true), ("hunter 2", false)] {
+        let config = Config { password: Some(password.into()), ..Config::new("fake://db") };
+        let login = Login::new(&config).unwrap();
+        let refusal = Fault::new(FaultKind::Denied, "refused");
+        let said = login.password_for(login.password.clone()).explain(refusal).to_string();
+        assert_eq!(
+            (said.contains("a space"), said.contains("hunter")),
+            (is_named, false),
+            "{said}"
+        );
+    }
 }

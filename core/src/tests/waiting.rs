@@ -184,16 +184,15 @@ async fn a_waiter_that_loses_its_session_takes_the_whole_set_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_login_names_spaces_around_the_password() {
-    for (password, is_named) in [("hunter2 ", true), (" hunter2", true), ("hunter 2", false)] {
-        let (url, password) = (Some("fake://db".into()), Some(password.into()));
-        let client = FakeServer::new().client(Config { url, password, ..session() });
-        client.next(&[("connect", Act::Fail(FaultKind::Denied))]);
-        let said = failure(client.job().acquire().await, ErrorKind::PermissionDenied).to_string();
-        assert_eq!(
-            (said.contains("a space"), said.contains("hunter")),
-            (is_named, false),
-            "{said}"
-        );
-    }
+async fn the_wait_for_the_lock_starts_once_the_server_is_up() {
+    let server = FakeServer::new();
+    let _guard = server.client(session()).job().acquire().await.unwrap();
+    let (wait, wait_for_server) =
+        (Duration::from_secs(2).into(), Some(Duration::from_secs(60).into()));
+    let client = server.client(Config { wait, wait_for_server, ..session() });
+    // The pauses after these come to 5.75 seconds.
+    client.next(&[("connect", Act::Fail(FaultKind::Disconnected)); 14]);
+    let started = tokio::time::Instant::now();
+    failure(client.job().acquire().await, ErrorKind::TimedOut);
+    assert!((7..9).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
 }

@@ -153,6 +153,11 @@ impl Ended {
         Ok(self)
     }
 
+    pub fn does_not_say(self, text: &str) -> Result<Self> {
+        ensure!(!self.errors.contains(text), "{text:?} is in {:?}", self.errors);
+        Ok(self)
+    }
+
     pub fn prints(self, text: &str) -> Result<Self> {
         ensure!(self.output.contains(text), "{text:?} is not in {:?}", self.output);
         Ok(self)

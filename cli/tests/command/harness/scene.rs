@@ -1,5 +1,6 @@
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -90,6 +91,20 @@ impl<'a> Scene<'a> {
     pub fn sql(&self, statement: &str) -> Result<String> {
         let rows = self.runtime.block_on(self.database.sql(statement))?;
         Ok(rows.into_iter().flatten().next().flatten().unwrap_or_default())
+    }
+
+    pub fn admin_sql(&self, statement: &str) -> Result<()> {
+        self.runtime.block_on(self.database.admin_sql(statement)).map(drop)
+    }
+
+    pub fn url_without_password(&self) -> String {
+        self.database.url().replace(&format!(":{}@", self.database.password()), "@")
+    }
+
+    /// Writes a file that only its owner can read.
+    pub fn write_secret(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        self.write(name, contents)?;
+        Ok(fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o600))?)
     }
 
     /// Takes row 1 as stock Liquibase does.

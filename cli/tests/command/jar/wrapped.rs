@@ -95,6 +95,7 @@ fn hidden_sessions_do_not_keep_an_untagged_row(scene: &Scene) -> Result<()> {
 }
 
 fn the_launcher_with_the_jar_in_lib_can_be_wrapped(scene: &Scene) -> Result<()> {
+    scene.run("", "true").exits(0)?.says("created the table")?;
     set_up(scene, &["CREATE TABLE seen AS SELECT LOCKEDBY FROM DATABASECHANGELOGLOCK"])?;
     let script = "\"$0\" release-locks && \"$0\" update";
     let run =

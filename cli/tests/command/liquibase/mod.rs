@@ -3,6 +3,7 @@
 mod driver_file;
 mod fleet;
 mod others;
+mod own_table;
 mod settings;
 
 use std::fs;
@@ -15,7 +16,7 @@ use dblock_conformance::servers::{Family, java, liquibase, slf4j};
 use crate::harness::{Call, Case, Run, Scene};
 
 pub fn cases() -> Vec<Case> {
-    [fleet::cases(), driver_file::cases(), settings::cases(), others::cases()]
+    [fleet::cases(), driver_file::cases(), settings::cases(), others::cases(), own_table::cases()]
         .into_iter()
         .flatten()
         .collect()

@@ -1,0 +1,256 @@
+//! Accounts and addresses from where other clients keep them. Exit code 75 proves that a run has
+//! reached the database in which a holder has the lock.
+
+use anyhow::{Context, Result};
+use dblock_conformance::servers::{Authority, Family, Options, Server, psql};
+
+use crate::harness::{Call, NETWORK, POSTGRES, SQLITE, Scene};
+
+cases! {
+    POSTGRES => pgpass_is_read_as_psql_reads_it, a_service_ranks_between_the_url_and_the_variables,
+        variables_alone_name_a_database, a_bad_variable_is_named, an_env_file_ranks_last;
+    &["mariadb"] => an_option_file_is_read_as_the_client_reads_it, an_option_file_breaks_no_url;
+    NETWORK => the_systems_authorities_are_used_without_a_ca_file;
+    SQLITE => an_env_file_says_what_it_cannot_read, prismas_path_is_counted_from_its_schema;
+}
+
+fn rival(scene: &Scene, options: &str) -> Call {
+    scene.bare(&format!("run --no-wait {options} -- true"))
+}
+
+fn port(scene: &Scene) -> Result<u16> {
+    Ok(scene.database.address().context("no address")?.port())
+}
+
+fn pgpass_is_read_as_psql_reads_it(scene: &Scene) -> Result<()> {
+    let (holder, url) = (scene.holder("")?, scene.url_without_password());
+    let (name, port) = (scene.database.name(), port(scene)?);
+    scene.admin_sql(&format!(r"ALTER USER {name} PASSWORD 'a:b\c #'"))?;
+    let password = r"a\:b\\c #";
+    for (text, works) in [
+        (format!("127.0.0.1:{port}:{name}:{name}:{password}"), true),
+        (
+            format!("# *:*:*:*:no\r\n\r\nbroken\r\nother:*:*:*:no\r\n*:*:*:*:{password}:more\r\n"),
+            true,
+        ),
+        (format!("*:1:*:*:no\n*:*:other:*:no\n*:*:*:other:no\n*:*:*:{name}:{password}\n"), true),
+        (format!("*:*:*:*:first\n*:*:*:*:{password}\n"), false),
+        (format!("localhost:*:*:*:{password}\n"), false),
+    ] {
+        scene.write_secret(".pgpass", &text)?;
+        scene.call(psql()?).args(["-wc", "", &url]).exits(if works { 0 } else { 2 })?;
+        rival(scene, "")
+            .env("DBLOCK_URL", &url)
+            .exits(if works { 75 } else { 77 })
+            .context(text)?;
+    }
+    let line = format!("*:*:*:*:{password}");
+    scene.write_secret("private", &line)?;
+    let jdbc = format!("{}?user={name}", scene.database.jdbc_url());
+    for url in [&url, &jdbc, &format!("{url}?passfile=private")] {
+        let file = if url.contains("passfile") { "missing" } else { "private" };
+        let call = || rival(scene, "").env("DBLOCK_URL", url).env("PGPASSFILE", file);
+        call().exits(75)?;
+        call().env("PGPASSWORD", "wrong").exits(77)?.says("came from PGPASSWORD")?;
+    }
+    scene.call("chmod").args(["644", "private"]).exits(0)?;
+    rival(scene, "")
+        .env("DBLOCK_URL", &url)
+        .env("PGPASSFILE", "private")
+        .exits(77)?
+        .says("chmod 600")?;
+    holder.end(0).map(drop)
+}
+
+fn a_service_ranks_between_the_url_and_the_variables(scene: &Scene) -> Result<()> {
+    let (holder, database) = (scene.holder("")?, &scene.database);
+    let (name, password, port) = (database.name(), database.password(), port(scene)?);
+    let service =
+        format!("host=127.0.0.1\r\nport={port}\r\nuser={name}\r\npassword={password}\r\n");
+    let services =
+        format!("# ours\r\n[shop]\r\n{service}dbname={name}\r\n[typo]\r\n{service}dbname=typo\r\n");
+    scene.write(".pg_service.conf", &services)?;
+    scene.write("system/pg_service.conf", services.replace("[shop]", "[shared]"))?;
+    rival(scene, "").env("PGSERVICE", "shop").env("PGDATABASE", "typo").exits(75)?;
+    rival(scene, "--url service=shop")
+        .env("PGSERVICE", "typo")
+        .env("PGPASSWORD", "wrong")
+        .exits(75)?;
+    rival(scene, &format!("--url postgres:///{name}?service=typo")).exits(75)?;
+    rival(scene, "--url jdbc:postgresql://?service=shop").exits(75)?;
+    rival(scene, "--url service=shared").env("PGSYSCONFDIR", "system").exits(75)?;
+    rival(scene, "--url service=shared")
+        .env("PGSERVICEFILE", "system/pg_service.conf")
+        .exits(75)?;
+
+    scene.write(".pg_service.conf", format!("[shop]\n{service}sslmode=sure\n"))?;
+    rival(scene, "--url service=shop").exits(78)?.says(".pg_service.conf: sslmode must be")?;
+    holder.end(0).map(drop)
+}
+
+fn variables_alone_name_a_database(scene: &Scene) -> Result<()> {
+    let (holder, database) = (scene.holder("")?, &scene.database);
+    let with_variables = |call: Call| -> Result<Call> {
+        let call = call.env("PGHOST", "127.0.0.1").env("PGPORT", port(scene)?.to_string());
+        Ok(call.env("PGUSER", database.user()).env("PGPASSWORD", database.password()))
+    };
+    with_variables(rival(scene, ""))?.exits(75)?;
+    with_variables(scene.bare("doctor"))?.exits(0)?.prints("PGHOST")?;
+    with_variables(rival(scene, ""))?.env("DATABASE_URL", "sqlite:other.db").exits(0)?;
+    with_variables(rival(scene, "--liquibase"))?.exits(78)?.says("none is set")?;
+    // The URL comes first, and a JDBC URL takes none of them.
+    let jdbc = format!("{}?user={}", database.jdbc_url(), database.user());
+    with_variables(rival(scene, "").env("DBLOCK_URL", jdbc))?
+        .env("PGSSLMODE", "require")
+        .exits(75)?;
+    let plain = format!("{}?sslmode=disable", database.url());
+    let overruled = rival(scene, "").env("DBLOCK_URL", plain).env("PGSSLMODE", "require");
+    overruled.env("PGHOST", "nowhere.invalid").env("PGDATABASE", "typo").exits(75)?;
+    holder.end(0).map(drop)
+}
+
+fn a_bad_variable_is_named(scene: &Scene) -> Result<()> {
+    for (name, value) in [
+        ("PGSERVICE", "missing"),
+        ("PGSSLMODE", "sure"),
+        ("PGSSLROOTCERT", "missing.pem"),
+        ("PGCONNECT_TIMEOUT", "soon"),
+        ("PGHOSTADDR", "db"),
+        ("PGGSSENCMODE", "require"),
+        ("PGSSLCRL", "revoked.pem"),
+    ] {
+        let call = scene.bare("status --url").args([scene.database.url()]).env(name, value);
+        call.exits(78)?.says(&format!("bad {name}"))?.does_not_say("--url")?;
+    }
+    scene.dblock("status").env("PGSSLMODE", "require").exits(69)?.says("PGSSLMODE").map(drop)
+}
+
+fn an_env_file_ranks_last(scene: &Scene) -> Result<()> {
+    let (holder, url) = (scene.holder("")?, scene.url_without_password());
+    let text = format!(
+        "\u{feff}# ours\r\nAPP_NAME=My Shop\r\nDATABASE_URL=sqlite:old.db\r\nPLACE='{url}'\r\n\
+         export DATABASE_URL=\"${{PLACE}}?serverVersion=16\" # new\r\nPGPASSWORD={}\r\nDBLOCK_OWNER=env",
+        scene.database.password()
+    );
+    scene.write("app/.env", text)?;
+    scene.write("app/dblock.toml", "env-file = '.env'")?;
+    rival(scene, "--env-file app/.env").exits(75)?;
+    rival(scene, "--config app/dblock.toml").exits(75)?;
+    rival(scene, "--env-file app/.env").env("PGPASSWORD", "wrong").exits(77)?;
+    rival(scene, "--env-file app/.env").env("DATABASE_URL", "sqlite:other.db").exits(0)?;
+    scene.bare("doctor --env-file app/.env").exits(0)?.prints("DBLOCK_OWNER in app/.env")?;
+    holder.end(0)?;
+    let unseen = r#"test -z "$PGPASSWORD$DATABASE_URL""#;
+    scene.bare("run --env-file app/.env -- sh -c").args([unseen]).exits(0).map(drop)
+}
+
+fn an_env_file_says_what_it_cannot_read(scene: &Scene) -> Result<()> {
+    for (text, problem) in [
+        ("A=1\nDATABASE_URL=postgres://app:hunter$2@db/shop", "line 2: DATABASE_URL has a $"),
+        ("DATABASE_URL=postgres://app:hunter@${HOST:-db}/shop", "line 1: DATABASE_URL has a $"),
+        (
+            "DATABASE_URL=sqlite:old.db\nDATABASE_URL=host=db password=hunter2",
+            "line 2: DATABASE_URL cannot",
+        ),
+        ("A=it's\nDBLOCK_PASSWORD=hunter2", "line 2: DBLOCK_PASSWORD cannot"),
+    ] {
+        scene.write(".env", text)?;
+        rival(scene, "--env-file .env").exits(78)?.says(problem)?.does_not_say("hunter")?;
+    }
+    rival(scene, "--env-file missing").exits(78)?.says("missing").map(drop)
+}
+
+fn prismas_path_is_counted_from_its_schema(scene: &Scene) -> Result<()> {
+    scene.write("prisma/schema.prisma", "datasource db {\n  provider = \"sqlite\"\n}\n")?;
+    rival(scene, "--url file:./new.db").exits(0)?;
+    scene.write(
+        "prisma/schema.prisma",
+        "datasource db {\n  url      = env(\"DATABASE_URL\")\n}\n",
+    )?;
+    rival(scene, "--url file:./old.db").exits(0)?;
+    assert!(scene.has("new.db") && scene.has("prisma/old.db") && !scene.has("old.db"));
+    Ok(())
+}
+
+fn an_option_file_is_read_as_the_client_reads_it(scene: &Scene) -> Result<()> {
+    let (holder, url) = (scene.holder("")?, scene.url_without_password());
+    let (name, port) = (scene.database.name(), port(scene)?);
+    scene.admin_sql(&format!("ALTER USER {name} IDENTIFIED BY 'a b#c;=d'"))?;
+    let call = |url: &str| rival(scene, "").env("DBLOCK_URL", url);
+    call(&url).env("MYSQL_PWD", "a b#c;=d").exits(75)?;
+    for (text, code) in [
+        ("[client]\npassword=\"a b#c;=d\" # ours", 75),
+        (
+            "!includedir /nowhere\r\n[mysqld]\r\nskip-networking\r\n[Client]\r\n loose_password = 'a\\sb#c;=d'\r\n",
+            75,
+        ),
+        (
+            "[client]\npassword=wrong\n[mysql]\nno-auto-rehash\npassword='a b#c;=d'\n[mysqldump]\npassword=no",
+            75,
+        ),
+        ("[client]\npassword=a b#c;=d", 77),
+        ("[client]\nuser=another\npassword='a b#c;=d'", 77),
+        ("[client]\npassword='a b#c;=d'\nssl-mode=REQUIRED", 69),
+    ] {
+        scene.write(".my.cnf", text)?;
+        call(&url).env("MYSQL_PWD", "wrong").exits(code).context(text)?;
+    }
+    let all = format!(
+        "user={name}\npassword='a b#c;=d'\nhost=127.0.0.1\nport={port}\nsocket=/nowhere\ndatabase={name}"
+    );
+    scene.write(".my.cnf", format!("[client]\n{all}"))?;
+    call("mysql://").exits(75)?;
+    scene.write("other.cnf", format!("[deploy]\n{all}"))?;
+    call("mysql+mysqldb://?read_default_file=other.cnf&read_default_group=deploy").exits(75)?;
+    scene.call("chmod").args(["666", ".my.cnf"]).exits(0)?;
+    call(&url).exits(77)?.says("chmod 600")?;
+    holder.end(0).map(drop)
+}
+
+fn an_option_file_breaks_no_url(scene: &Scene) -> Result<()> {
+    let (holder, name) = (scene.holder("")?, scene.database.name());
+    scene.write(
+        ".my.cnf",
+        "[client]\npassword=wrong\nhost=nowhere.invalid\nsocket=/nowhere\nssl-crl=x",
+    )?;
+    rival(scene, "").env("DBLOCK_URL", scene.database.url()).exits(75)?;
+    scene.write(".my.cnf", "[client]\npassword=wrong\nhost=nowhere.invalid\nsocket=/nowhere")?;
+    scene.admin_sql(&format!("ALTER USER {name} IDENTIFIED BY ''"))?;
+    rival(scene, "").env("DBLOCK_URL", scene.url_without_password()).exits(75)?;
+    holder.end(0).map(drop)
+}
+
+fn the_systems_authorities_are_used_without_a_ca_file(scene: &Scene) -> Result<()> {
+    let authority = Authority::new()?;
+    let options = Options::default().tls(authority.server("localhost")?);
+    let server = scene.runtime.block_on(Server::start_with(scene.server.name(), options))?;
+    let scene = Scene::new(scene.runtime, &server)?;
+    let (own, jdbc) = (scene.database.url(), scene.database.jdbc_url().replace("mariadb", "mysql"));
+    let login = format!("user={}&password={}", scene.database.user(), scene.database.password());
+    let (checks_name, checks_issuer): (&[_], _) = match scene.family {
+        Family::Postgres => (
+            &["sslmode=verify-full", "sslmode=verify-ca", "sslaccept=strict"],
+            format!(
+                "{jdbc}?{login}&sslmode=require&sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory"
+            ),
+        ),
+        _ => (
+            &[
+                "tls=true",
+                "sslaccept=strict",
+                r#"ssl={"rejectUnauthorized":true}"#,
+                "ssl_verify_cert=true",
+            ],
+            format!("{jdbc}&{login}&verifyServerCertificate=true"),
+        ),
+    };
+    let status = |url: &str| scene.bare("status").env("DBLOCK_URL", url);
+    let trusting = |url: &str| status(url).env("SSL_CERT_FILE", authority.path());
+    for words in checks_name {
+        let url = format!("{own}?{words}");
+        trusting(&url.replace("127.0.0.1", "localhost")).exits(0)?;
+        trusting(&url).exits(69)?.says("subject alternative names")?;
+    }
+    trusting(&checks_issuer).exits(0)?;
+    status(&checks_issuer).exits(69)?.says("PEM file")?.does_not_say("--wait-for-server").map(drop)
+}

@@ -1,0 +1,81 @@
+//! `--password-command`.
+
+use anyhow::Result;
+use nix::unistd::Pid;
+
+use crate::harness::{Call, HOLD, NETWORK, POSTGRES, Scene, is_alive, until};
+
+cases! {
+    NETWORK => it_runs_for_each_login, a_password_file_is_read_for_each_login;
+    POSTGRES => a_failure_is_named_without_its_output, one_that_hangs_is_killed,
+        what_it_leaves_running_holds_nothing_up;
+}
+
+fn dblock(scene: &Scene, words: &str, script: &str) -> Call {
+    scene
+        .bare(words)
+        .args(["--password-command", script])
+        .env("DBLOCK_URL", scene.url_without_password())
+}
+
+/// A `table` holder logs in again to release its lock.
+fn assert_follows_the_file(scene: &Scene, source: [&str; 2]) -> Result<()> {
+    scene.write("token", scene.database.password())?;
+    let (relay, url) = scene.relay()?;
+    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let run = scene.bare("run --strategy table --url").args([url.as_str()]).args(source);
+    let holder = run.args(["--", "sh", "-c", HOLD]).holding()?;
+    let verb = if url.starts_with("postgres") { "PASSWORD" } else { "IDENTIFIED BY" };
+    scene.admin_sql(&format!("ALTER USER {} {verb} 'second'", scene.database.user()))?;
+    scene.write("token", "second\r\nmore")?;
+    relay.cut();
+    holder.end(0)?.does_not_say("warning")?;
+    dblock(scene, "status", "echo second").exits(0)?.prints("No lock").map(drop)
+}
+
+fn it_runs_for_each_login(scene: &Scene) -> Result<()> {
+    assert_follows_the_file(scene, ["--password-command", "cat token"])
+}
+
+fn a_password_file_is_read_for_each_login(scene: &Scene) -> Result<()> {
+    assert_follows_the_file(scene, ["--password-file", "token"])
+}
+
+fn a_failure_is_named_without_its_output(scene: &Scene) -> Result<()> {
+    for (script, code, problem) in [
+        (
+            "echo hunter2; echo hunter2 >&2; exit 3",
+            78,
+            "the password command failed: exit status: 3",
+        ),
+        ("hunter2", 78, "exit status: 127"),
+        ("echo; echo hunter2", 78, "first line of output is empty"),
+        ("yes hunter2 | tr -d '\n'", 78, "longer than"),
+        ("echo hunter2", 77, "the password came from the password command"),
+        ("echo ' hunter2'", 77, "starts or ends with a space"),
+    ] {
+        let run = dblock(scene, "run -v", script).args(["--", "touch", "ran"]);
+        run.exits(code)?.says(problem)?.does_not_say("hunter2")?;
+        let doctor = dblock(scene, "doctor --json", script).exits(code)?;
+        assert!(!doctor.output.contains("hunter2") && !scene.has("ran"), "{}", doctor.output);
+    }
+    Ok(())
+}
+
+fn one_that_hangs_is_killed(scene: &Scene) -> Result<()> {
+    let script = "sleep 1000 & echo $! > child; wait";
+    let run = dblock(scene, "run --connect-timeout 2s", script).args(["--", "true"]);
+    run.exits(78)?
+        .says("the password command did not finish within 2s")?
+        .says("--connect-timeout")?;
+    let child = Pid::from_raw(scene.read("child").trim().parse()?);
+    until("its child to end", || Ok(!is_alive(child)))
+}
+
+fn what_it_leaves_running_holds_nothing_up(scene: &Scene) -> Result<()> {
+    let agent = "timeout 120 sh -c 'until [ -e ran ]; do sleep 0.1; done; touch survived' &";
+    let unblocked = "grep -q '^SigBlk:.0*$' /proc/self/status";
+    let script = format!("{agent} {unblocked} && echo {}", scene.database.password());
+    dblock(scene, "run", &script).args(["--", "touch", "ran"]).exits(0)?;
+    until("the agent to go on", || Ok(scene.has("survived")))
+}
