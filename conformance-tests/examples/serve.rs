@@ -3,9 +3,11 @@
 //! ```text
 //! cargo run -p dblock-conformance --example serve postgres18 mysql9
 //! ```
+//!
+//! `pgpool` is Pgpool-II, in front of a PostgreSQL 15 and its standby.
 
-use anyhow::{Result, ensure};
-use dblock_conformance::servers::{REQUIRED, Server};
+use anyhow::{Context, Result, ensure};
+use dblock_conformance::servers::{Options, REQUIRED, Server};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -13,9 +15,16 @@ async fn main() -> Result<()> {
     ensure!(!names.is_empty(), "name the servers to run: {}", REQUIRED.join(" "));
     let mut servers = Vec::new();
     for name in names {
-        let server = Server::start(&name).await?;
+        let server = Server::start(if name == "pgpool" { "postgres15" } else { &name }).await?;
         let database = server.empty_database().await?;
-        println!("{name} {}", database.url());
+        let mut url = database.url().to_owned();
+        if name == "pgpool" {
+            let standby = server.standby().await?;
+            let pgpool = server.pgpool(&standby, Options::default()).await?;
+            url = database.url_through(pgpool.port().context("no port")?);
+            servers.extend([pgpool, standby]);
+        }
+        println!("{name} {url}");
         if let Some(url) = database.admin_url() {
             println!("{name}-admin {url}");
         }

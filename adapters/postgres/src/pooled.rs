@@ -13,6 +13,7 @@ use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock};
 use tokio::time::timeout;
 use tokio_postgres::Client;
 
+use crate::fault::of_statement;
 use crate::key::{call, wait_slice};
 use crate::limits;
 use crate::probe::{Locks, STANDBY};
@@ -181,9 +182,11 @@ async fn transact<T>(
         has_begun.store(true, Ordering::Relaxed);
         limited
     };
+    // Pgpool-II loses track of a transaction if a simple query follows an unanswered extended one.
+    let commit = client.execute_typed("COMMIT", &[]);
     let (begun, limited, outcome, committed) =
-        tokio::join!(biased; run(client, limits::BEGIN), limit, job(client), run(client, "COMMIT"));
+        tokio::join!(biased; run(client, limits::BEGIN), limit, job(client), commit);
     begun.and(limited)?;
     let value = outcome?;
-    committed.map(|()| value)
+    committed.map(|_| value).map_err(of_statement)
 }

@@ -91,7 +91,7 @@ const ON_MYSQL: &[(&str, &str)] = &[
     ("REVOKE CREATE ON $.* FROM $", ""),
     ("REVOKE INSERT ON $.* FROM $", ""),
     ("REVOKE SELECT ON $.* FROM $", ""),
-    ("REVOKE UPDATE ON $.* FROM $", "--lock a --token"),
+    ("REVOKE UPDATE ON $.* FROM $", ""),
     ("TABLE|REVOKE UPDATE ON $.* FROM $", ""),
     ("TABLE|REVOKE ALTER ON $.* FROM $", "--strategy table --heartbeat"),
     ("DO 0", "--lock a --table-schema anothers --strategy table"),

@@ -27,7 +27,7 @@ pub(super) fn program(
         format!("pcp_socket_dir='{place}'"),
         format!("logdir='{place}'"),
         format!("pid_file_name='{place}/pgpool.pid'"),
-        "num_init_children=24".into(),
+        "num_init_children=64".into(),
         "pool_passwd=''".into(),
         "allow_clear_text_frontend_auth=on".into(),
         format!("sr_check_user='{ADMIN}'"),

@@ -58,7 +58,7 @@ async fn each_plugin_of_mariadb() -> Result<()> {
     let options = Options::default()
         .tls(authority.server("localhost")?)
         .set("plugin-dir", mariadb_plugins()?.display())
-        .set("plugin-maturity", "experimental")
+        .set("plugin-maturity", "unknown")
         .set("plugin-load", "auth_ed25519.so;auth_test_plugin.so;dialog_examples.so");
     let server = Server::start_with("mariadb", options).await?;
     let database = server.empty_database().await?;
