@@ -1,114 +1,109 @@
-//! The account, from the URL and the settings, or else from where the MySQL client keeps it.
+//! Fills in an account from where the MySQL client keeps it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dblock_core::Result;
 use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::{Fault, FaultKind, Login, Parameters, Password};
-use secrecy::SecretString;
+use dblock_core::adapter::{Login, Parameters, Password, bad_url, system_user};
 
 use crate::option_file;
 use crate::synonyms::SYNONYMS;
 use crate::tls::MODE_WORDS;
 
-const ADDRESS: &[&str] = &["host", "port", "socket"];
-
+/// An account, with the parameters that say where and how it logs in.
+#[derive(Clone)]
 pub(crate) struct Account {
     pub user: Option<String>,
     pub password: Password,
-    /// The password was only found lying about. The account may well have none.
-    pub is_a_guess: bool,
-    /// Why `~/.my.cnf` was passed over.
-    passed_over: Option<String>,
+    pub parameters: Parameters,
 }
 
 impl Account {
-    /// An option file may add to `parameters` as well.
-    pub fn new(
-        login: &Login,
-        user: Option<String>,
-        password: Option<SecretString>,
-        parameters: &mut Parameters,
-    ) -> Result<Self> {
-        let password = parameters.take(&["password"]).map(Into::into).or(password);
-        let password = login.password_for(password);
-        let mut account = Self { user, password, is_a_guess: false, passed_over: None };
-        let group = parameters.take(&["option-group"]);
-        let own_file =
-            std::env::home_dir().map(|home| home.join(".my.cnf")).filter(|it| it.exists());
-        let named = parameters.take(&["option-file"]).map(PathBuf::from);
-        let is_asked_for = named.is_some() || group.is_some();
-        let may_guess = !account.password.is_set();
-        if let Some(path) = named.or(own_file).filter(|_| is_asked_for || may_guess) {
-            let origin = path.display().to_string();
-            match option_file::read(&path, group.as_deref()) {
-                Ok(options) => {
-                    let options = Parameters::found_in(&origin, options);
-                    account.fill_in(options, is_asked_for, login, parameters)?;
-                }
-                Err(problem) if is_asked_for => {
-                    let problem = format!("cannot use its option file: {problem}");
-                    return Err(parameters.error_in("option-file", problem));
-                }
-                Err(problem) => {
-                    account.passed_over = Some(format!("{origin} was ignored: {problem}"))
-                }
-            }
-        }
-        if let Some(found) = login.variable("MYSQL_PWD").filter(|_| !account.password.is_set()) {
-            account.password = Password::found_in("MYSQL_PWD", found);
-        }
-        account.is_a_guess = may_guess && account.password.is_set();
-        Ok(account)
+    /// Adds the option file that the URL asks for, if it does.
+    pub fn add_named_file(&mut self) -> Result<()> {
+        let group = self.parameters.take(&["option-group"]);
+        let named = self.parameters.take(&["option-file"]).map(PathBuf::from);
+        let Some(path) = named.or_else(|| own_file().filter(|_| group.is_some())) else {
+            return Ok(());
+        };
+        let mut options = option_file::read(&path, group.as_deref())
+            .map_err(|problem| bad_url(format!("cannot use its option file: {problem}")))?;
+        self.add_login(&mut options);
+        self.add_options(options)
     }
 
-    /// A file that the URL does not ask for is used only for the account that it is about, and never
-    /// takes the URL to another server.
-    fn fill_in(
-        &mut self,
-        mut options: Parameters,
-        is_asked_for: bool,
-        login: &Login,
-        parameters: &mut Parameters,
-    ) -> Result<()> {
-        let (user, password) = (options.take(&["user"]), options.take(&["password"]));
+    /// The account as the client would complete it, if that is any different. An error says why
+    /// `~/.my.cnf` cannot be used.
+    pub fn guess(&self, login: &Login) -> Result<Option<Self>, String> {
+        if self.password.is_set() {
+            return Ok(None);
+        }
+        let mut guess = self.clone();
+        if let Some(path) = own_file() {
+            guess
+                .add_own_file(&path, login)
+                .map_err(|why| format!("{} was ignored: {why}", path.display()))?;
+        }
+        if let Some(found) = login.variable("MYSQL_PWD").filter(|_| !guess.password.is_set()) {
+            guess.password = Password::found_in("MYSQL_PWD", found);
+        }
+        if !guess.password.is_set() && guess.user == self.user {
+            return Ok(None);
+        }
+        guess.user = guess.user.or_else(system_user);
+        Ok(Some(guess))
+    }
+
+    /// The URL has not asked for this file, so it counts only for the account that it is about, and
+    /// cannot take the URL anywhere else.
+    fn add_own_file(&mut self, path: &Path, login: &Login) -> Result<(), String> {
+        let mut options = option_file::read(path, None)?;
+        let user = options.clone().take(&["user"]);
         let is_anothers = user.is_some() && self.user.is_some() && user != self.user;
-        let has_nothing = password.is_none() && (user.is_none() || self.user.is_some());
-        if !is_asked_for && (is_anothers || has_nothing) {
+        let has_news = options.has("password") || (user.is_some() && self.user.is_none());
+        if is_anothers || !has_news {
             return Ok(());
         }
+        self.add_login(&mut options);
+        if self.has_address() {
+            options.take(&["port", "database"]);
+        }
+        if login.is_jdbc() {
+            return Ok(());
+        }
+        self.add_options(options).map_err(|error| error.message().to_owned())
+    }
+
+    fn has_address(&self) -> bool {
+        self.parameters.has("host") || self.parameters.has("socket")
+    }
+
+    fn add_login(&mut self, options: &mut Parameters) {
+        let (user, password) = (options.take(&["user"]), options.take(&["password"]));
         self.user = self.user.take().or(user);
         if let Some(password) = password.filter(|_| !self.password.is_set()) {
             self.password =
                 Password::found_in(options.origin("password").unwrap_or_default(), password);
         }
-        if login.is_jdbc() {
-            return Ok(());
-        }
-        let mut options = options.translate(SYNONYMS, NOT_JDBC)?;
-        if parameters.has("host") || parameters.has("socket") {
-            options.take(if is_asked_for { &["host", "socket"] } else { ADDRESS });
-        }
-        if let Some(host) = options.take(&["host"]) {
-            // To the client, a socket is the way to localhost only.
-            if host != "localhost" {
-                options.take(&["socket"]);
-            }
-            parameters.push("host", host);
-        }
-        if MODE_WORDS.iter().any(|word| parameters.has(word)) {
-            options.take(&["ssl-mode", "at-least", "no-tls"]);
-        }
-        parameters.fill_from(options);
-        Ok(())
     }
 
-    pub fn explain(&self, fault: Fault) -> Fault {
-        match &self.passed_over {
-            Some(why) if fault.kind() == FaultKind::Denied && !self.password.is_set() => {
-                fault.with_help(why)
-            }
-            _ => self.password.explain(fault),
+    fn add_options(&mut self, options: Parameters) -> Result<()> {
+        let mut options = options.translate(SYNONYMS, NOT_JDBC)?;
+        // To the client, a socket is the way to localhost only.
+        let is_remote = options.clone().take(&["host"]).is_some_and(|host| host != "localhost");
+        if self.has_address() {
+            options.take(&["host", "socket"]);
+        } else if is_remote {
+            options.take(&["socket"]);
         }
+        if MODE_WORDS.iter().any(|word| self.parameters.has(word)) {
+            options.take(&["ssl-mode", "at-least", "no-tls"]);
+        }
+        self.parameters.fill_from(options);
+        Ok(())
     }
+}
+
+fn own_file() -> Option<PathBuf> {
+    std::env::home_dir().map(|home| home.join(".my.cnf")).filter(|path| path.exists())
 }

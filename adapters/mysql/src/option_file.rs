@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use configparser::ini::{Ini, IniDefault};
-use dblock_core::adapter::read_text;
+use dblock_core::adapter::{Parameters, read_text};
 
 const MAX_BYTES: u64 = 1_000_000;
 const GROUPS: &[&str] = &["client", "client-server", "client-mariadb", "mariadb-client", "mysql"];
@@ -15,7 +15,7 @@ const OPTIONS: &[&str] =
 const TLS_PREFIXES: &[&str] = &["ssl", "tls-version", "skip-ssl"];
 
 /// The client's options, in the file's order. `group` is one more to read.
-pub(crate) fn read(path: &Path, group: Option<&str>) -> Result<Vec<(String, String)>, String> {
+pub(crate) fn read(path: &Path, group: Option<&str>) -> Result<Parameters, String> {
     let text = read_text(path, MAX_BYTES).map_err(|error| error.to_string())?;
     if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o002 != 0) {
         return Err("anyone may write it, so run chmod 600 on it".to_owned());
@@ -39,7 +39,7 @@ pub(crate) fn read(path: &Path, group: Option<&str>) -> Result<Vec<(String, Stri
             }
         }
     }
-    Ok(options)
+    Ok(Parameters::found_in(&path.display().to_string(), options))
 }
 
 /// A `#` starts a comment anywhere but in quotes.

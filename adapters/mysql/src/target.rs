@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Url, bad_url};
+use dblock_core::adapter::{
+    DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
+};
 use dblock_core::{Config, Remedy, Result};
 
 use crate::account::Account;
@@ -15,7 +17,12 @@ const DEFAULT_PORT: u16 = 3306;
 
 pub(crate) struct Target {
     pub place: Place,
-    pub account: Account,
+    pub user: Option<String>,
+    pub password: Password,
+    /// Where the account was found outside the URL and the settings: these alone, which may well work.
+    pub fallback: Option<Box<Target>>,
+    /// Why `~/.my.cnf` was passed over.
+    pub passed_over: Option<String>,
     pub database: Option<String>,
     pub creates_database: bool,
     pub tls: Tls,
@@ -25,6 +32,7 @@ pub(crate) struct Target {
     pub allows_unsafe: bool,
 }
 
+#[derive(PartialEq, Eq)]
 pub(crate) enum Place {
     Tcp(String, u16),
     Socket(String),
@@ -55,14 +63,38 @@ impl Target {
             Some("mariadb") => MARIADB_J,
             Some(_) => CONNECTOR_J,
         };
-        let parameters = &mut url.parameters.translate(SYNONYMS, client)?;
-        add_host(parameters, url.hosts.first())?;
+        let mut parameters = url.parameters.translate(SYNONYMS, client)?;
+        add_host(&mut parameters, url.hosts.first())?;
         if let Some(database) = url.database.filter(|_| !parameters.has("database")) {
             parameters.push("database", database);
         }
-        let account = Account::new(&login, url.user, url.password, parameters)?;
+        let password = parameters.take(&["password"]).map(Into::into).or(url.password);
+        let mut account =
+            Account { user: url.user, password: login.password_for(password), parameters };
+        account.add_named_file()?;
+
+        let of = |account| Self::of_account(account, &login, config);
+        let guess = account.guess(&login);
+        let plain = of(account)?;
+        let guessed = guess.and_then(|guess| {
+            guess.map(of).transpose().map_err(|error| error.message().to_owned())
+        });
+        Ok(match guessed {
+            Ok(None) => plain,
+            Ok(Some(guessed)) => {
+                let is_same =
+                    (&plain.place, &plain.database) == (&guessed.place, &guessed.database);
+                Self { fallback: is_same.then(|| Box::new(plain)), ..guessed }
+            }
+            Err(why) => Self { passed_over: Some(why), ..plain },
+        })
+    }
+
+    fn of_account(account: Account, login: &Login, config: &Config) -> Result<Self> {
+        let Account { user, password, mut parameters } = account;
+        let parameters = &mut parameters;
         let place = place(parameters)?;
-        let mut tls = Tls::new(parameters, &login)?;
+        let mut tls = Tls::new(parameters, login)?;
         if matches!(place, Place::Socket(_)) && tls.mode == Mode::Preferred {
             tls.mode = Mode::Disabled;
         }
@@ -72,7 +104,10 @@ impl Target {
                 .is_some_and(|it| it.starts_with(['1', 'Y', 'y']));
         Ok(Self {
             place,
-            account,
+            user,
+            password,
+            fallback: None,
+            passed_over: None,
             database: parameters.take(&["database"]),
             creates_database: parameters.take_flag(&["create-database"])? == Some(true),
             allows_cleartext: is_requested || tls.mode >= Mode::VerifyCa,

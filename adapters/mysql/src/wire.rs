@@ -11,7 +11,7 @@ use std::panic::AssertUnwindSafe;
 use dblock_core::adapter::{Fault, FaultKind};
 use futures_util::FutureExt;
 use mysql_async::{Conn, OptsBuilder};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
@@ -39,25 +39,29 @@ enum Failure {
 }
 
 impl Wire {
-    /// A database that is yet to be created is not selected. The statements name it in full.
     pub async fn open(target: &Target) -> Result<Self, Fault> {
-        let (account, database) = (&target.account, target.database.as_deref());
-        let password = account.password.read().await?;
-        let mut outcome = Self::open_database(target, password.as_ref(), database).await;
-        if account.is_a_guess
-            && outcome.as_ref().is_err_and(|fault| fault.kind() == FaultKind::Denied)
+        let fault = match Self::open_database(target).await {
+            Ok(wire) => return Ok(wire),
+            Err(fault) => fault,
+        };
+        // After a passing fault, a login with no password would only count towards a lockout.
+        let is_refusal = fault.kind() == FaultKind::Denied || fault.is_lasting();
+        if let Some(fallback) = target.fallback.as_deref().filter(|_| is_refusal)
+            && let Ok(wire) = Self::open_database(fallback).await
         {
-            outcome = Self::open_database(target, None, database).await.or(outcome);
+            return Ok(wire);
         }
-        outcome.map_err(|fault| account.explain(fault).context(&target.place))
+        let fault = match &target.passed_over {
+            Some(why) if is_refusal => fault.with_help(why),
+            _ => target.password.explain(fault),
+        };
+        Err(fault.context(&target.place))
     }
 
-    async fn open_database(
-        target: &Target,
-        password: Option<&SecretString>,
-        database: Option<&str>,
-    ) -> Result<Self, Fault> {
-        let password = password.map_or("", ExposeSecret::expose_secret);
+    /// A database that is yet to be created is not selected. The statements name it in full.
+    async fn open_database(target: &Target) -> Result<Self, Fault> {
+        let (password, database) = (target.password.read().await?, target.database.as_deref());
+        let password = password.as_ref().map_or("", ExposeSecret::expose_secret);
         let mut outcome = Self::log_in(target, password, database).await;
         if target.creates_database && matches!(outcome, Err(Failure::NoDatabase(_))) {
             outcome = Self::log_in(target, password, None).await;
@@ -84,7 +88,7 @@ impl Wire {
         let options = OptsBuilder::default()
             .socket(Some(path))
             .prefer_socket(false)
-            .user(target.account.user.as_deref())
+            .user(target.user.as_deref())
             .pass(Some(password))
             .db_name(database)
             // The handshake decides whether the server's request for it gets through.

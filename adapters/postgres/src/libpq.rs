@@ -119,7 +119,8 @@ impl PassFile {
                 && wanted.iter().zip(fields).all(|(it, field)| field == "*" || field == it)
         };
         let line = text.lines().filter(|line| !line.starts_with('#')).map(fields).find(fits);
-        Ok(line.map(|mut fields| fields.swap_remove(4)))
+        let missing = || format!("no line of {} is for {}", self.path.display(), wanted.join(":"));
+        Ok(Some(line.ok_or_else(missing)?.swap_remove(4)))
     }
 }
 

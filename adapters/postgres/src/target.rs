@@ -4,9 +4,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Login, Parameters, Password, Url};
+use dblock_core::adapter::{
+    DEFAULT_CONNECT_TIMEOUT, Login, Parameters, Password, Url, system_user,
+};
 use dblock_core::{Config, Result};
-use nix::unistd::{User, geteuid};
 use tokio::task::spawn_blocking;
 
 use crate::endpoint::{self, Endpoint};
@@ -114,10 +115,6 @@ impl Target {
             _ => (Password::default(), None),
         }
     }
-}
-
-fn system_user() -> Option<String> {
-    Some(User::from_uid(geteuid()).ok()??.name)
 }
 
 fn wanted(parameters: &mut Parameters) -> Result<Wanted> {

@@ -53,6 +53,7 @@ fn pgpass_is_read_as_psql_reads_it(scene: &Scene) -> Result<()> {
         call().exits(75)?;
         call().env("PGPASSWORD", "wrong").exits(77)?.says("came from PGPASSWORD")?;
     }
+    rival(scene, "").env("DBLOCK_URL", &url).exits(77)?.says("no line of")?;
     scene.call("chmod").args(["644", "private"]).exits(0)?;
     rival(scene, "")
         .env("DBLOCK_URL", &url)
@@ -209,14 +210,22 @@ fn an_option_file_is_read_as_the_client_reads_it(scene: &Scene) -> Result<()> {
 
 fn an_option_file_breaks_no_url(scene: &Scene) -> Result<()> {
     let (holder, name) = (scene.holder("")?, scene.database.name());
-    scene.write(
-        ".my.cnf",
-        "[client]\npassword=wrong\nhost=nowhere.invalid\nsocket=/nowhere\nssl-crl=x",
-    )?;
+    scene.write(".my.cnf", "[client]\npassword=wrong\nssl-mode=REQUIRED")?;
     rival(scene, "").env("DBLOCK_URL", scene.database.url()).exits(75)?;
-    scene.write(".my.cnf", "[client]\npassword=wrong\nhost=nowhere.invalid\nsocket=/nowhere")?;
     scene.admin_sql(&format!("ALTER USER {name} IDENTIFIED BY ''"))?;
-    rival(scene, "").env("DBLOCK_URL", scene.url_without_password()).exits(75)?;
+    for options in [
+        "host=nowhere.invalid\nsocket=/nowhere",
+        "ssl-mode=REQUIRED",
+        "ssl-crl=x",
+        "ssl-ca=missing",
+        "[broken",
+    ] {
+        scene.write(".my.cnf", format!("[client]\npassword=wrong\n{options}"))?;
+        rival(scene, "")
+            .env("DBLOCK_URL", scene.url_without_password())
+            .exits(75)
+            .context(options)?;
+    }
     holder.end(0).map(drop)
 }
 

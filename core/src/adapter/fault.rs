@@ -131,6 +131,11 @@ impl Fault {
         self.kind
     }
 
+    /// Whether it is marked as [`lasting`](Self::lasting).
+    pub fn is_lasting(&self) -> bool {
+        self.outlook == Outlook::Lasting
+    }
+
     pub(crate) fn is_refusal_to_write(&self) -> bool {
         matches!(self.kind, FaultKind::Denied | FaultKind::ReadOnly)
     }

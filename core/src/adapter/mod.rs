@@ -34,3 +34,5 @@ pub use self::url::{Host, Url};
 pub use self::worker::Worker;
 pub use crate::model::error::bad_url;
 pub use crate::model::name::digest;
+#[doc(hidden)]
+pub use crate::model::settings::system_user;

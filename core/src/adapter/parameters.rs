@@ -43,7 +43,7 @@ const WEIGHTY: &[&str] = &[
 ];
 
 /// A URL's parameters. Names match in any letter case, with or without `-`, `_` and spaces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Parameters(pub(super) Vec<Parameter>);
 
 #[derive(Clone)]

@@ -42,7 +42,7 @@ impl Arrival {
     /// Pauses before the next login, or gives the fault that ends the wait. `patience` is how much
     /// longer a server that has answered "not yet" is given.
     pub async fn pause_after(&mut self, fault: Fault, patience: Duration) -> Result<(), Fault> {
-        if fault.kind != FaultKind::Disconnected || fault.outlook == Outlook::Lasting {
+        if fault.kind != FaultKind::Disconnected || fault.is_lasting() {
             return Err(fault);
         }
         self.has_answered |= fault.outlook == Outlook::NotYet;
