@@ -5,7 +5,7 @@ use dblock_core::{Config, Result};
 #[rustfmt::skip]
 const SCHEMES: &[(&str, &[&str])] = &[
     ("postgres", &[
-        "postgres", "postgresql", "pgsql", "psql", "pdo-pgsql", "pdo_pgsql", "pgx", "pgx4", "pgx5",
+        "postgres", "postgresql", "pg", "pgsql", "psql", "pdo-pgsql", "pdo_pgsql", "pgx", "pgx4", "pgx5",
         "postgis", "timescale", "timescalegis", "prometheus_postgresql", "prometheus_postgis",
         "cockroach", "cockroachdb", "redshift",
     ]),

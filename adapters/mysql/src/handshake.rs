@@ -89,7 +89,7 @@ pub(crate) async fn pass(
         server.write(request).await?;
         server.stream = encrypt(server.stream, target).await?;
     } else if target.tls.mode > Mode::Preferred {
-        let help = "turn TLS on in the server, or ask for less in the URL";
+        let help = "turn TLS on in the server, or ask for less";
         return Err(lasting("the server offers no TLS").with_help(help));
     }
     server.write(&login).await?;

@@ -4,7 +4,9 @@
 //! |---|---|
 //! | `at-least` | the TLS mode, unless there is an `ssl-mode`. The strongest counts |
 //! | `no-tls` | beats `at-least` |
-//! | `legacy-tls`, `trusts-any`, `trusts-any-name` | MariaDB's old switches, which beat its `sslMode` |
+//! | `legacy-tls`, `trusts-any-name` | MariaDB's old switches, which beat its `sslMode` |
+//! | `trusts-any` | what would have been checked by default is not |
+//! | `init-sql` | a statement that the client runs on connecting |
 //! | `checks-name` | whether a CA file alone means that the name is checked too |
 //! | `named-tls` | a Go program's own TLS set-up |
 //! | `node-tls` | Node's TLS options, in JSON |
@@ -31,6 +33,8 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (MARIADB_J,   "~database",                              "database"),
     (NOT_JDBC | CONNECTOR_J, "createDatabaseIfNotExist",    "create-database"),
     (MARIADB_J,   "~createDatabaseIfNotExist",              "create-database"),
+    (NOT_JDBC,    "init_command",                           "init-sql"),
+    (MARIADB_J,   "~initSql",                               "init-sql"),
     (NOT_JDBC,    "connect_timeout",                        "connect-timeout"),
     (NOT_JDBC,    "timeout",                                "go-timeout"),
     (CONNECTOR_J, "connectTimeout",                         "connect-timeout"),
@@ -69,12 +73,15 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (NOT_JDBC,    "ssl_verify_cert=true",                   "at-least=VERIFY_CA checks-name=false"),
     (NOT_JDBC,    "ssl=AmazonRDS",                          "at-least=VERIFY_CA"),
     (NOT_JDBC,    "sslaccept=accept_invalid_certs",         "ssl-mode=REQUIRED"),
+    (NOT_JDBC,    "ssl_verify_cert=false",                  "trusts-any=true"),
+    (NOT_JDBC,    "ssl_verify_identity=false",              "checks-name=false"),
+    (NOT_JDBC,    "ssl-cipher",                             "at-least=REQUIRED"),
     (NOT_JDBC,    "ssl_check_hostname",                     "checks-name"),
     (NOT_JDBC,    "x-tls-insecure-skip-verify",             "trusts-any"),
     (NOT_JDBC | CONNECTOR_J, "useSSL=true requireSSL=false verifyServerCertificate=false", IGNORED),
     (MARIADB_J,   "useSSL useSsl",                          IGNORED),
-    (NOT_JDBC,    "ssl=false ssl_disabled=false skip-ssl=false ssl_verify_cert=false sslverify=false \
-                   ssl_verify_identity=false ssl-verify-server-cert=false", IGNORED),
+    (NOT_JDBC,    "ssl=false ssl_disabled=false skip-ssl=false sslverify=false \
+                   ssl-verify-server-cert=false", IGNORED),
     (NOT_JDBC,    "tls",                                    "named-tls"),
     (NOT_JDBC,    "ssl",                                    "node-tls"),
 
@@ -85,7 +92,15 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (JDBC,        "~trustCertificateKeyStoreUrl ~trustStore", "trust-store"),
     (NOT_JDBC | CONNECTOR_J, "tlsVersions enabledTLSProtocols tls-version tls_min_version", "tls-version"),
     (NOT_JDBC | MARIADB_J, "~enabledSslProtocolSuites",     "tls-version"),
-    (NOT_JDBC,    "driverOptions[* options[*",              REFUSED),
+
+    // PHP's PDO options, by their numbers
+    (NOT_JDBC,    "driverOptions[1002] options[1002]",      "init-sql"),
+    (NOT_JDBC,    "driverOptions[1007] options[1007]",      "ssl-key"),
+    (NOT_JDBC,    "driverOptions[1008] options[1008]",      "ssl-cert"),
+    (NOT_JDBC,    "driverOptions[1009] options[1009]",      "ssl-ca checks-name=true"),
+    (NOT_JDBC,    "driverOptions[1010] options[1010]",      REFUSED),
+    (NOT_JDBC,    "driverOptions[1014]=false options[1014]=false", "trusts-any=true"),
+    (NOT_JDBC,    "driverOptions[* options[*",              IGNORED),
 
     // These only look as if they mattered. dblock has only strong ciphers, and the server picks the plugin.
     (ALL,         "allowPublicKeyRetrieval get_server_public_key allowNativePasswords secure_auth \
@@ -93,7 +108,7 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
                    passwordCharacterEncoding usePipelineAuth disablePipeline pipelining useCursorFetch \
                    serverTimezone serverVersion useServerPrepStmts cacheServerConfiguration \
                    serverConfigCacheFactory useOnlyServerErrorMessages readOnlyPropagatesToServer \
-                   useHostsInPrivileges failOverReadOnly disable_server_side_cursors ssl-cipher \
+                   useHostsInPrivileges failOverReadOnly disable_server_side_cursors \
                    tlsCiphersuites enabledSSLCipherSuites trustCertificateKeyStorePassword \
                    trustCertificateKeyStoreType trustStorePassword trustStoreType \
                    trustServerCertificate disableSslHostnameVerification \

@@ -30,6 +30,8 @@ pub(crate) struct Target {
     pub allows_cleartext: bool,
     pub connect_timeout: Duration,
     pub allows_unsafe: bool,
+    /// For errors: the files that filled in the URL.
+    pub origins: String,
 }
 
 #[derive(PartialEq, Eq)]
@@ -60,13 +62,23 @@ impl Target {
         }
         let client = match login.jdbc_driver().as_deref() {
             None => NOT_JDBC,
-            Some("mariadb") => MARIADB_J,
+            Some("mariadb") if login.scheme() == "mariadb" => MARIADB_J,
+            // It lets MariaDB's driver in, and either may be the one that reads it.
+            Some("mariadb") => MARIADB_J | CONNECTOR_J,
             Some(_) => CONNECTOR_J,
         };
         let mut parameters = url.parameters.translate(SYNONYMS, client)?;
-        add_host(&mut parameters, url.hosts.first())?;
-        if let Some(database) = url.database.filter(|_| !parameters.has("database")) {
-            parameters.push("database", database);
+        add_host(&mut parameters, url.hosts.first(), &login)?;
+        parameters.add_start("database", url.database.unwrap_or_default(), &login);
+        let statements = parameters.take(&["init-sql"]).unwrap_or_default().to_lowercase();
+        if config.schema.is_none()
+            && statements.split(';').any(|it| it.trim_start().starts_with("use "))
+        {
+            let remedy =
+                Remedy::new("name that database in the URL's path, or with ").setting("schema");
+            return Err(
+                bad_url("its first statement moves to another database").with_remedy(remedy)
+            );
         }
         let password = parameters.take(&["password"]).map(Into::into).or(url.password);
         let mut account =
@@ -114,26 +126,32 @@ impl Target {
             tls,
             connect_timeout: connect_timeout(parameters, login.is_jdbc())?,
             allows_unsafe: config.allow_unsafe_server,
+            origins: parameters.origins(),
         })
     }
 }
 
-fn add_host(parameters: &mut Parameters, host: Option<&Host>) -> Result<()> {
+fn add_host(parameters: &mut Parameters, host: Option<&Host>, login: &Login) -> Result<()> {
     let name = host.map(|host| host.name.clone()).filter(|name| !name.is_empty());
     let given = parameters.take(&["host"]);
     if name.is_some() && given.is_some() && name != given {
-        return Err(bad_url(
-            "it has a host and a different host parameter, and clients disagree on which counts",
-        )
-        .with_help("keep one of them"));
+        let problem =
+            "it has a host and a different host parameter, and clients disagree on which counts";
+        return Err(bad_url(problem).with_help("keep one of them"));
     }
-    let name = given.or(name).or_else(|| parameters.take(&["spare-host"]));
-    parameters.push("host", name.unwrap_or_default());
-    if !parameters.has("port") {
-        let port = host.and_then(|host| host.port).map(|port| port.to_string());
-        let port = port.or_else(|| parameters.take(&["spare-port"]));
-        parameters.push("port", port.unwrap_or_default());
+    let name = given.or(name).or_else(|| parameters.take(&["spare-host"])).unwrap_or_default();
+    if !matches!(name.as_str(), "" | "localhost") && parameters.has("socket") {
+        // To these clients, a socket is the way to localhost only.
+        if ["mysql2", "mysqli", "pdo-mysql", "pdo_mysql"].contains(&login.scheme().as_str()) {
+            parameters.take(&["socket"]);
+        } else {
+            parameters.add_start("socket", name.clone(), login);
+        }
     }
+    parameters.push("host", name);
+    let port = host.and_then(|host| host.port).map(|port| port.to_string());
+    let port = port.or_else(|| parameters.take(&["spare-port"]));
+    parameters.add_start("port", port.unwrap_or_default(), login);
     Ok(())
 }
 

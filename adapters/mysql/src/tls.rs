@@ -85,16 +85,16 @@ impl Tls {
 }
 
 fn mode(parameters: &mut Parameters, login: &Login, has_root: bool) -> Result<Mode> {
-    let is_mariadb_jdbc = login.jdbc_driver().is_some_and(|driver| driver == "mariadb");
+    let is_mariadb_jdbc = login.is_jdbc() && login.scheme() == "mariadb";
     let driver = login.url().split(':').next().and_then(|scheme| scheme.split_once('+'));
     let driver = driver.map_or("", |(_, driver)| driver);
     let mut flag = |name| parameters.take_flag(&[name]);
     let (is_off, is_legacy) = (flag("no-tls")? == Some(true), flag("legacy-tls")? == Some(true));
     let trusts_any = flag("trusts-any")? == Some(true);
     let trusts_any_name = flag("trusts-any-name")? == Some(true);
-    // MariaDB's C library has one switch for both checks, and PyMySQL makes both with a CA file.
-    let checks_name =
-        driver == "mariadbconnector" || flag("checks-name")?.unwrap_or(driver == "pymysql");
+    // MariaDB's C library has one switch for both checks, and PyMySQL and PHP make both with a CA file.
+    let checks_name = driver == "mariadbconnector"
+        || flag("checks-name")?.unwrap_or(driver == "pymysql" || login.scheme() == "mysqli");
 
     if is_legacy && trusts_any {
         return Ok(Mode::Required);
@@ -114,7 +114,11 @@ fn mode(parameters: &mut Parameters, login: &Login, has_root: bool) -> Result<Mo
     if is_off || (is_mariadb_jdbc && implied.is_none()) {
         return Ok(Mode::Disabled);
     }
-    let least = if has_root { Mode::VerifyCa } else { Mode::Preferred };
+    let least = match (has_root, trusts_any) {
+        (false, _) => Mode::Preferred,
+        (true, true) => Mode::Required,
+        (true, false) => Mode::VerifyCa,
+    };
     Ok(match implied.unwrap_or(least).max(least) {
         Mode::VerifyCa if checks_name => Mode::VerifyIdentity,
         mode => mode,

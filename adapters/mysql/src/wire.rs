@@ -55,7 +55,7 @@ impl Wire {
             Some(why) if is_refusal => fault.with_help(why),
             _ => target.password.explain(fault),
         };
-        Err(fault.context(&target.place))
+        Err(fault.context(format!("{}{}", target.place, target.origins)))
     }
 
     /// A database that is yet to be created is not selected. The statements name it in full.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Parameters};
+use dblock_core::adapter::{Host, Login, Parameters};
 
 const DEFAULT_PORT: u16 = 5432;
 const PACKAGED_SOCKETS: &str = "/var/run/postgresql";
@@ -24,17 +24,17 @@ impl Endpoint {
 }
 
 /// Adds the hosts and ports of the URL's start, unless its parameters name others.
-pub(crate) fn add_hosts(parameters: &mut Parameters, hosts: &[Host], is_jdbc: bool) {
+pub(crate) fn add_hosts(parameters: &mut Parameters, hosts: &[Host], login: &Login) {
     let has_name = hosts.iter().any(|host| !host.name.is_empty());
-    if has_name && !parameters.has("host") {
+    if has_name {
         let names = hosts.iter().map(|host| host.name.as_str());
-        parameters.push("host", names.collect::<Vec<_>>().join(","));
+        parameters.add_start("host", names.collect::<Vec<_>>().join(","), login);
     }
     // To the JDBC driver, a host without a port has the default one, whatever a service says.
-    let has_port = hosts.iter().any(|host| host.port.is_some()) || (is_jdbc && has_name);
-    if has_port && !parameters.has("port") {
+    let has_port = hosts.iter().any(|host| host.port.is_some()) || (login.is_jdbc() && has_name);
+    if has_port {
         let ports = hosts.iter().map(|host| host.port.unwrap_or(DEFAULT_PORT).to_string());
-        parameters.push("port", ports.collect::<Vec<_>>().join(","));
+        parameters.add_start("port", ports.collect::<Vec<_>>().join(","), login);
     }
 }
 

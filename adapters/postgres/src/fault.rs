@@ -57,8 +57,10 @@ pub(crate) fn of_login(error: Error) -> Fault {
     let mut fault = Fault::new(kind, &message);
     if error.as_db_error().is_some_and(is_not_yet) {
         fault = fault.not_yet();
+    } else if error.code().is_some_and(|code| code.code() == "3D000") {
+        fault = fault.with_help("create it first, or lock in one that exists, such as postgres");
     } else if says(&["does not support TLS", "channel binding"]) {
-        let help = "turn TLS on in the server, or ask for less in the URL or in PGSSLMODE";
+        let help = "turn TLS on in the server, or ask for less";
         fault = fault.with_help(help).lasting();
     } else if says(&["unsupported authentication method", "unsupported SASL mechanism"]) {
         fault = fault

@@ -3,7 +3,6 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use configparser::ini::{Ini, IniDefault};
 use dblock_core::Result;
 use dblock_core::adapter::synonyms::{Clients, NOT_JDBC};
 use dblock_core::adapter::{Login, Parameters, read_text};
@@ -26,6 +25,7 @@ const FOR_LIBPQ: &[(&str, &str)] = &[
     ("PGCONNECT_TIMEOUT", "connect_timeout"),
     ("PGTARGETSESSIONATTRS", "target_session_attrs"),
     ("PGSSLMODE", "sslmode"),
+    ("PGREQUIRESSL", "requiressl"),
     ("PGSSLROOTCERT", "sslrootcert"),
     ("PGSSLCERT", "sslcert"),
     ("PGSSLKEY", "sslkey"),
@@ -52,9 +52,8 @@ pub(crate) fn fill_in(parameters: &mut Parameters, login: &Login, client: Client
     let file = parameters.take(&["servicefile"]).or_else(|| login.variable("PGSERVICEFILE"));
     let names_service = if parameters.has("service") { &mut *parameters } else { &mut variables };
     if let Some(name) = names_service.take(&["service"]) {
-        let service = service(&name, file, login).map_err(|problem| {
-            names_service.error_in("service", problem).with_help("name its file in PGSERVICEFILE")
-        })?;
+        let service =
+            service(&name, file, login).map_err(|why| names_service.error_in("service", why))?;
         parameters.fill_from(service.translate(SYNONYMS, NOT_JDBC)?);
     }
     parameters.fill_from(variables);
@@ -68,24 +67,37 @@ fn service(name: &str, file: Option<String>, login: &Login) -> Result<Parameters
     let paths =
         own.into_iter().chain([Path::new(&folder).join("pg_service.conf")]).collect::<Vec<_>>();
     for path in paths.iter().filter(|path| path.exists()) {
-        let unreadable = |problem| format!("cannot read {}: {problem}", path.display());
-        let text =
-            read_text(path, MAX_FILE_BYTES).map_err(|error| unreadable(error.to_string()))?;
-        let mut syntax = IniDefault::default();
-        syntax.case_sensitive = true;
-        syntax.delimiters = vec!['='];
-        syntax.enable_inline_comments = false;
-        let services = Ini::new_from_defaults(syntax).read(text).map_err(unreadable)?;
-        let Some(section) = services.get(name).cloned() else { continue };
-        // Such a line is not repeated, since it may be a password.
-        let pairs = section.into_iter().map(|(name, value)| Some((name, value?)));
-        let pairs = pairs.collect::<Option<Vec<_>>>();
-        let pairs =
-            pairs.ok_or_else(|| unreadable("a line of the service is not name=value".into()))?;
-        return Ok(Parameters::found_in(&format!("service {name:?} in {}", path.display()), pairs));
+        let text = read_text(path, MAX_FILE_BYTES);
+        let section = text.map_err(|error| error.to_string()).and_then(|text| section(&text, name));
+        if let Some(pairs) =
+            section.map_err(|why| format!("cannot read {}: {why}", path.display()))?
+        {
+            return Ok(Parameters::found_in(
+                &format!("service {name:?} in {}", path.display()),
+                pairs,
+            ));
+        }
     }
     let paths = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
-    Err(format!("the service is not in {}", paths.join(" or ")))
+    Err(format!("the service is not in {}; name its file in PGSERVICEFILE", paths.join(" or ")))
+}
+
+/// Unlike an INI reader, libpq takes the first section of a name, and the first line for a key.
+fn section(text: &str, name: &str) -> Result<Option<Vec<(String, String)>>, String> {
+    let (heading, mut lines) = (format!("[{name}]"), text.lines().map(str::trim).zip(1..));
+    if !lines.any(|(line, _)| line.starts_with(&heading)) {
+        return Ok(None);
+    }
+    let mut pairs = Vec::new();
+    for (line, number) in lines.take_while(|(line, _)| !line.starts_with('[')) {
+        if !line.is_empty() && !line.starts_with(['#', ';']) {
+            let (name, value) =
+                line.split_once('=').ok_or(format!("line {number} is not name=value"))?;
+            pairs.push((name.trim().to_owned(), value.trim().to_owned()));
+        }
+    }
+    pairs.reverse();
+    Ok(Some(pairs))
 }
 
 pub(crate) fn in_home(name: &str) -> Option<PathBuf> {

@@ -122,7 +122,10 @@ impl Probe {
             Wanted::Standby if !self.is_standby => "it is not a standby",
             _ => return Ok(()),
         };
-        Err(Fault::new(FaultKind::Disconnected, format!("{problem}, which the URL rules out")))
+        Err(Fault::new(
+            FaultKind::Disconnected,
+            format!("{problem}, which is not the kind of server that is asked for"),
+        ))
     }
 
     /// Takes a scratch lock of the kind that this connection would use, and looks for it. That finds

@@ -46,7 +46,8 @@ impl PostgresSession {
         for (index, endpoint) in target.endpoints.iter().enumerate() {
             last = match Self::open_at(target, index, limits, each).await {
                 Ok(session) => return Ok(session),
-                Err(fault) => fault.context(format!("{} port {}", endpoint.host, endpoint.port)),
+                Err(fault) => fault
+                    .context(format!("{} port {}{}", endpoint.host, endpoint.port, target.origins)),
             };
             if last.kind() != FaultKind::Disconnected {
                 break;

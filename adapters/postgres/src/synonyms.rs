@@ -67,7 +67,6 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (ALL,      "channelBinding",                      "channel_binding"),
     (NOT_JDBC, "sslsni",                              "sslsni"),
     (NOT_JDBC, "ssl_min_protocol_version",            "ssl_min_protocol_version"),
-    (NOT_JDBC, "driverOptions[* options[*",           REFUSED),
 
     // These only look as if they mattered. A Kerberos login is refused when the server asks for one.
     (ALL,      "serverVersion assumeMinServerVersion logServerErrorDetail disable_server_side_cursors \

@@ -31,6 +31,8 @@ pub(crate) struct Target {
     pub tls: Tls,
     /// For all the endpoints together.
     pub connect_timeout: Duration,
+    /// For errors: the variables and files that filled in the URL.
+    pub origins: String,
     /// Set once the server's lock functions have been seen to work.
     pub locks: OnceLock<Locks>,
 }
@@ -52,10 +54,8 @@ impl Target {
         let client = if is_jdbc { PGJDBC } else { NOT_JDBC };
         let url = Url::parse(&source)?;
         let mut parameters = url.parameters.translate(SYNONYMS, client)?;
-        endpoint::add_hosts(&mut parameters, &url.hosts, is_jdbc);
-        if let Some(database) = url.database.filter(|_| !parameters.has("dbname")) {
-            parameters.push("dbname", database);
-        }
+        endpoint::add_hosts(&mut parameters, &url.hosts, &source);
+        parameters.add_start("dbname", url.database.unwrap_or_default(), &source);
         libpq::fill_in(&mut parameters, &source, client)?;
         let parameters = &mut parameters;
 
@@ -81,9 +81,7 @@ impl Target {
             parameters.take(&["passfile"]).map(Into::into).or_else(|| libpq::in_home(".pgpass"));
 
         let endpoints = endpoint::list(parameters, is_jdbc)?;
-        let each = parameters.take_number(&["connect_timeout"])?;
-        let each =
-            each.map_or(DEFAULT_CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
+        let each = connect_timeout(parameters)?;
         let count = u32::try_from(endpoints.len()).unwrap_or(u32::MAX);
         Ok(Self {
             login,
@@ -96,6 +94,7 @@ impl Target {
             tls: Tls::new(parameters, is_jdbc)?,
             connect_timeout: config.connect_timeout.unwrap_or(each.saturating_mul(count)),
             endpoints,
+            origins: parameters.origins(),
             locks: OnceLock::new(),
         })
     }
@@ -114,6 +113,17 @@ impl Target {
             Ok(Err(problem)) => (Password::default(), Some(problem)),
             _ => (Password::default(), None),
         }
+    }
+}
+
+/// The JDBC driver takes a fraction too.
+fn connect_timeout(parameters: &mut Parameters) -> Result<Duration> {
+    let text = parameters.take(&["connect_timeout"]).unwrap_or_else(|| "0".to_owned());
+    match text.trim().parse::<f32>().ok().filter(|seconds| (0.0..1e9).contains(seconds)) {
+        Some(0.0) => Ok(DEFAULT_CONNECT_TIMEOUT),
+        Some(seconds) => Ok(Duration::from_secs_f32(seconds)),
+        None => Err(parameters
+            .error_in("connect_timeout", "the connect timeout must be a number of seconds")),
     }
 }
 

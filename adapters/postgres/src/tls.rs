@@ -47,6 +47,7 @@ impl Tls {
     pub fn new(parameters: &mut Parameters, is_jdbc: bool) -> Result<Self> {
         let mut root = Pem::take(parameters, "sslrootcert");
         let trusts_system = root.take_if(|root| root.value == "system").is_some();
+        let has_mode = parameters.has("sslmode");
         let mode = mode(parameters, trusts_system)?;
         let choices =
             [("nothing", Verify::Nothing), ("issuer", Verify::Issuer), ("name", Verify::Name)];
@@ -64,6 +65,9 @@ impl Tls {
             (certificate, key) => certificate.zip(key),
         };
 
+        // libpq would go on without TLS when the check fails. No other client does.
+        let names_only_a_root =
+            root.is_some() && !has_mode && !is_jdbc && parameters.origin("sslrootcert").is_none();
         // The clients that ask for a check by a word of their own do not know libpq's default file.
         let root =
             root.or_else(|| default_file("sslrootcert", "root.crt").filter(|_| asked.is_none()));
@@ -115,7 +119,9 @@ impl Tls {
             Mode::Disable => &[SslMode::Disable],
             Mode::Allow => &[SslMode::Disable, SslMode::Require],
             // A check that was asked for by name must not be got round by going without TLS.
-            Mode::Prefer if asked > Some(Verify::Nothing) => &[SslMode::Prefer],
+            Mode::Prefer if verify > Verify::Nothing && (asked.is_some() || names_only_a_root) => {
+                &[SslMode::Prefer]
+            }
             Mode::Prefer => &[SslMode::Prefer, SslMode::Disable],
             _ => &[SslMode::Require],
         };

@@ -11,7 +11,7 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 pub(crate) struct Verifier {
     /// `None` to accept any issuer.
     roots: Option<RootCertStore>,
-    /// The same, as they were given. A self-signed server's own certificate may be among them.
+    /// The same, as they were given. The server's own certificate may be among them.
     authorities: Vec<CertificateDer<'static>>,
     checks_name: bool,
     /// Whether the server must prove that the certificate is its own. Where nothing rests on the
@@ -34,7 +34,7 @@ impl ServerCertVerifier for Verifier {
             match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)
             {
                 Err(error)
-                    if is_only_an_authority(&error) && self.authorities.contains(certificate) => {}
+                    if is_only_not_issued(&error) && self.authorities.contains(certificate) => {}
                 outcome => outcome?,
             }
             if self.checks_name {
@@ -71,10 +71,16 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// What `openssl req -x509` makes is marked as an authority. Its dates have been checked by then.
-fn is_only_an_authority(error: &Error) -> bool {
-    let Error::InvalidCertificate(CertificateError::Other(other)) = error else { return false };
-    matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+/// The server's own certificate may be given as the root. One from `openssl req -x509` is marked as an
+/// authority, and any other has an unknown issuer. Its dates have been checked before either shows.
+fn is_only_not_issued(error: &Error) -> bool {
+    match error {
+        Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
+        Error::InvalidCertificate(CertificateError::Other(other)) => {
+            matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+        }
+        _ => false,
+    }
 }
 
 impl Verifier {

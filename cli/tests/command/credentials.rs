@@ -10,7 +10,8 @@ cases! {
     POSTGRES => pgpass_is_read_as_psql_reads_it, a_service_ranks_between_the_url_and_the_variables,
         variables_alone_name_a_database, a_bad_variable_is_named, an_env_file_ranks_last;
     &["mariadb"] => an_option_file_is_read_as_the_client_reads_it, an_option_file_breaks_no_url;
-    NETWORK => the_systems_authorities_are_used_without_a_ca_file;
+    NETWORK => the_systems_authorities_are_used_without_a_ca_file,
+        a_part_that_is_given_twice_draws_a_warning;
     SQLITE => an_env_file_says_what_it_cannot_read, prismas_path_is_counted_from_its_schema;
 }
 
@@ -68,8 +69,9 @@ fn a_service_ranks_between_the_url_and_the_variables(scene: &Scene) -> Result<()
     let (name, password, port) = (database.name(), database.password(), port(scene)?);
     let service =
         format!("host=127.0.0.1\r\nport={port}\r\nuser={name}\r\npassword={password}\r\n");
-    let services =
-        format!("# ours\r\n[shop]\r\n{service}dbname={name}\r\n[typo]\r\n{service}dbname=typo\r\n");
+    let services = format!(
+        "# ours\r\n[shop]\r\n{service}dbname={name}\r\ndbname=typo\r\n[typo]\r\n{service}dbname=typo\r\n[shop]\r\nport=1"
+    );
     scene.write(".pg_service.conf", &services)?;
     scene.write("system/pg_service.conf", services.replace("[shop]", "[shared]"))?;
     rival(scene, "").env("PGSERVICE", "shop").env("PGDATABASE", "typo").exits(75)?;
@@ -123,7 +125,22 @@ fn a_bad_variable_is_named(scene: &Scene) -> Result<()> {
         let call = scene.bare("status --url").args([scene.database.url()]).env(name, value);
         call.exits(78)?.says(&format!("bad {name}"))?.does_not_say("--url")?;
     }
-    scene.dblock("status").env("PGSSLMODE", "require").exits(69)?.says("PGSSLMODE").map(drop)
+    for (name, value) in
+        [("PGSSLMODE", "require"), ("PGREQUIRESSL", "1"), ("PGTARGETSESSIONATTRS", "standby")]
+    {
+        scene.dblock("status").env(name, value).exits(69)?.says(&format!("(with {name})"))?;
+    }
+    Ok(())
+}
+
+fn a_part_that_is_given_twice_draws_a_warning(scene: &Scene) -> Result<()> {
+    let (name, url) = (scene.database.name(), scene.database.url());
+    let status = |url: String| scene.bare("status").env("DBLOCK_URL", url).exits(0);
+    status(format!("{url}x?database={name}"))?.says("some clients do not")?;
+    status(format!("{url}?database={name}"))?.does_not_say("warning")?;
+    let login = format!("user={name}&password={}", scene.database.password());
+    let jdbc = scene.database.jdbc_url().replace("?allowPublicKeyRetrieval=true", "");
+    status(format!("{jdbc}?{login}&socket=/nowhere"))?.says("the JDBC driver ignores").map(drop)
 }
 
 fn an_env_file_ranks_last(scene: &Scene) -> Result<()> {

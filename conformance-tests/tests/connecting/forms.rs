@@ -40,16 +40,17 @@ const POSTGRES: &[(&str, &str)] = &[
     ("postgresql+psycopg://$U:$P@/$D?host=127.0.0.1:$CLOSED&host=$AT", "public"),
     ("postgresql+psycopg2://$U:$P@$AT/$D?options=-c+search_path%3Dtenant", "tenant"),
     ("postgresql+psycopg://slasher:a/b?c@$AT/$D", "public"),
+    ("postgresql+psycopg://$AT/$D?user=spacer&password=a+%26b", "public"),
     ("postgresql+asyncpg://$U:$P@$AT/$D?ssl=prefer&prepared_statement_cache_size=0", "public"),
     ("postgresql+pg8000://$U:$P@127.0.0.1:$CLOSED/$D?unix_sock=$SOCKET/.s.PGSQL.$PORT", "public"),
     // Doctrine and Laravel
     ("postgresql://$U:$P@$AT/$D?serverVersion=16&charset=utf8", "public"),
-    ("pdo-pgsql://$U:$P@$AT/$D", "public"),
+    ("pdo-pgsql://$U:$P@$AT/$D?driverOptions[20]=1", "public"),
     // Prisma and node-postgres
     ("postgresql://$U:$P@$AT/$D?schema=tenant&pgbouncer=true&connection_limit=1&socket_timeout=5", "public"),
     ("postgresql://$U:$P@localhost:$PORT/$D?host=$SOCKET", "public"),
     ("socket://$U:$P@$SOCKET?db=$D&port=$PORT", "public"),
-    ("postgres://$U:$P@$AT/$D?ssl=0&uselibpqcompat=true", "public"),
+    ("pg://$U:$P@$AT/$D?ssl=0&uselibpqcompat=true", "public"),
     // golang-migrate, goose, dbmate and Atlas
     ("pgx://$U:$P@$AT/$D?x-migrations-table=m&x-multi-statement=true", "public"),
     ("pgx5://$U:$P@$AT/$D?search_path=tenant&sslmode=disable", "tenant"),
@@ -64,6 +65,7 @@ const POSTGRES: &[(&str, &str)] = &[
     ("jdbc:postgresql://$AT/$D?$LOGIN&options=-c+search_path=tenant&gssEncMode=disable", "tenant"),
     ("jdbc:postgresql:$D?$LOGIN&port=$PORT", "public"),
     ("jdbc:aws-wrapper:postgresql://$AT/$D?$LOGIN&wrapperPlugins=failover2,efm2&failoverMode=strict-writer", "public"),
+    ("jdbc:aws-wrapper:postgresql://$AT/?$LOGIN&database=$D&port=$CLOSED&loginTimeout=20.5", "public"),
     ("jdbc:p6spy:postgresql://$AT/$D?$LOGIN&currentSchema=tenant", "tenant"),
     ("jdbc:otel:postgresql://$AT/$D?$LOGIN", "public"),
     ("jdbc:log4jdbc:postgresql://$AT/$D?$LOGIN", "public"),
@@ -74,6 +76,7 @@ const POSTGRES: &[(&str, &str)] = &[
 const MYSQL: &[&str] = &[
     // Rails and Django
     "mysql2://$U:$P@$AT/$D?encoding=utf8mb4&pool=5&timeout=5000&reconnect=true",
+    "mysql2://$U:$P@$AT/$D?socket=/nowhere&init_command=SET%20a=1",
     "trilogy://$U:$P@localhost:$CLOSED/$D?socket=$SOCKET",
     "mysqlgis://$U:$P@$ESCAPED_SOCKET/$D",
     "mysql://$U:$P@/$SOCKET/$D",
@@ -95,6 +98,7 @@ const MYSQL: &[&str] = &[
     "mysql://slasher:a%2Fb%3Fc@unix($SOCKET)/$D?timeout=30s",
     "$U:$P@tcp($AT)/$D?parseTime=true&allowNativePasswords=true&tls=preferred",
     "slasher:a/b?c@tcp($AT)/$D?loc=Europe%2FParis",
+    "linker:a://b@tcp($AT)/$D",
     "$U:$P@unix($SOCKET)/$D",
     "$U:$P@/$D?port=$PORT",
     "mysql+unix://$U:$P@$SOCKET?database=$D",
@@ -104,6 +108,8 @@ const MYSQL: &[&str] = &[
     "jdbc:mysql://127.0.0.1/nothing?$LOGIN&PORT=$PORT&dbname=$D&useCursorFetch=true",
     "jdbc:mysql://address=(host=127.0.0.1)(port=$PORT)/$D?$LOGIN&socket=/nowhere",
     "jdbc:mysql://(host=127.0.0.1,port=$PORT,sslMode=DISABLED)/$D?$LOGIN&sslMode=REQUIRED",
+    "jdbc:mysql://address=(host=127.0.0.1)(port=$PORT)(user=spacer)(password=a &b,ssl=c)/$D",
+    "jdbc:aws-wrapper:mariadb://$AT/$D?user=slasher&password=a%2Fb%3Fc&database=nothing",
     "jdbc:mysql:loadbalance://$AT/$D?$LOGIN",
     "jdbc:mysql:aws://$AT/$D?$LOGIN&enableClusterAwareFailover=true",
     "jdbc:aws-wrapper:mysql://$AT/$D?$LOGIN&wrapperPlugins=efm",
@@ -138,7 +144,9 @@ const REFUSED: &[(&str, &str)] = &[
     ("jdbc:mysql://a/d?dnsSrv=true", "dnsSrv"),
     ("jdbc:mysql://a/d?sslMode=VERIFY_CA&trustCertificateKeyStoreUrl=file:t.jks", "ssl-ca=FILE"),
     ("mysql://a/d?host=b", "clients disagree"),
-    ("mysql://a/d?driverOptions[1009]=ca.pem", "driverOptions"),
+    ("mysql://a/d?driverOptions[1010]=certificates", "driverOptions"),
+    ("jdbc:mariadb://a/d?initSql=SET a=1; USE other", "another database"),
+    ("sqlite+pysqlcipher://:hunter2@/a.db", "encrypted"),
     (r#"mysql://a/d?ssl={"pfx":"hunter2"}"#, "JSON"),
 ];
 
@@ -199,7 +207,7 @@ impl Site {
 async fn on_postgres() -> Result<()> {
     let site = Site::start("postgres18").await?;
     site.database.sql("CREATE SCHEMA tenant").await?;
-    for (user, password) in [("asker", "wh?y=n#t"), ("slasher", "a/b?c")] {
+    for (user, password) in [("asker", "wh?y=n#t"), ("slasher", "a/b?c"), ("spacer", "a &b")] {
         let create =
             format!("CREATE USER {user} PASSWORD '{password}' IN ROLE {}", site.database.user());
         site.database.admin_sql(&create).await?;
@@ -221,9 +229,10 @@ async fn on_postgres() -> Result<()> {
 async fn on_mariadb() -> Result<()> {
     let site = Site::start("mariadb").await?;
     let name = site.database.name();
-    site.database
-        .admin_sql(&format!("GRANT ALL ON {name}.* TO slasher IDENTIFIED BY 'a/b?c'"))
-        .await?;
+    for (user, password) in [("slasher", "a/b?c"), ("spacer", "a &b,ssl=c"), ("linker", "a://b")] {
+        let grant = format!("GRANT ALL ON {name}.* TO {user} IDENTIFIED BY '{password}'");
+        site.database.admin_sql(&grant).await?;
+    }
     site.expect(MYSQL.iter().map(|form| (*form, name))).await
 }
 

@@ -42,6 +42,8 @@ const CONNECTOR_J: &[Case] = &[
     ),
     (NAME, "sslMode=REQUIRED&useSSL=false&enabledTLSProtocols=TLSv1.2,TLSv1.3", Encrypted),
     (NAME, "sslmode=DISABLED", Encrypted),
+    (NAME, "permitMysqlScheme", Encrypted),
+    (NAME, "permitMysqlScheme&verifyServerCertificate=true", Refused),
     // dblock cannot read a Java key store, and must not go on without it.
     (NAME, "sslMode=REQUIRED&clientCertificateKeyStoreUrl=file:$CERT", Refused),
 ];
@@ -94,6 +96,11 @@ const OTHER_CLIENTS: &[Case] = &[
     (NAME, "sslca=$CA&sslverify=true", Encrypted),
     (OTHER_NAME, "sslca=$CA&sslverify=true", Refused),
     (OTHER_NAME, "ssl_mode=required", Encrypted),
+    (NAME, "ssl_ca=$WRONG_CA&ssl_verify_cert=false", Encrypted),
+    // PHP
+    (NAME, "driverOptions[1009]=$CA", Encrypted),
+    (OTHER_NAME, "options%5B1009%5D=$CA", Refused),
+    (OTHER_NAME, "driverOptions[1009]=$CA&driverOptions[1014]=0", Encrypted),
 ];
 
 /// With a CA file it checks the name too.
@@ -101,6 +108,7 @@ const PYMYSQL: &[Case] = &[
     (NAME, "ssl_ca=$CA", Encrypted),
     (OTHER_NAME, "ssl_ca=$CA", Refused),
     (OTHER_NAME, "ssl_ca=$CA&ssl_check_hostname=false", Encrypted),
+    (OTHER_NAME, "ssl_ca=$CA&ssl_verify_identity=false", Encrypted),
 ];
 
 const CLIENT_CERTIFICATE: &[Case] = &[
@@ -137,6 +145,7 @@ async fn never_without_tls(name: &str) -> Result<()> {
         (NAME, "ssl-ca=$CA", Refused),
         (NAME, "tls=preferred", Plain),
         (NAME, "tls=skip-verify", Refused),
+        (NAME, "ssl_cipher=ECDHE-RSA-AES256-GCM-SHA384", Refused),
         (NAME, "sslaccept=accept_invalid_certs", Refused),
         (NAME, r#"ssl={"rejectUnauthorized":false}"#, Refused),
     ];

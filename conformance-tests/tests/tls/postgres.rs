@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use dblock_conformance::servers::{Authority, Options, psql};
+use dblock_conformance::servers::{Authority, Options, Tls, psql};
 
 use crate::Outcome::{Encrypted, Plain, Refused};
 use crate::{Case, NAME, OTHER_NAME, Site};
@@ -149,6 +149,8 @@ async fn the_words_of_other_clients() -> Result<()> {
     let cases = [
         (OTHER_NAME, "ssl=require", Encrypted),
         (NAME, "ssl=disable", Plain),
+        (NAME, "sslrootcert=$CA", Encrypted),
+        (NAME, "sslrootcert=$WRONG_CA", Refused),
         (OTHER_NAME, "ssl=verify-full&sslrootcert=$CA", Refused),
         (OTHER_NAME, "sslmode=no-verify&sslrootcert=$WRONG_CA", Encrypted),
         (OTHER_NAME, "ssl=no-verify", Encrypted),
@@ -174,4 +176,18 @@ async fn a_self_signed_certificate_can_be_its_own_root() -> Result<()> {
         &[(NAME, own, Encrypted), (OTHER_NAME, own, Refused), (NAME, other, Refused)],
     )
     .await
+}
+
+#[tokio::test]
+async fn a_certificate_from_an_authority_can_be_pinned() -> Result<()> {
+    let (authority, file) = (Authority::new()?, tempfile::NamedTempFile::new()?);
+    let [tls, other] = [authority.server(NAME)?, authority.server(NAME)?];
+    let site = Site::start("postgres18", Options::default().tls(tls.clone()), authority).await?;
+    let pinned = format!("sslmode=verify-full&sslrootcert={}", file.path().display()).leak();
+    for (tls, outcome) in [(tls, Encrypted), (other, Refused)] {
+        let Tls::On { certificate, .. } = tls else { anyhow::bail!("no certificate") };
+        std::fs::write(&file, certificate)?;
+        site.expect("jdbc:postgresql", &[(NAME, pinned, outcome)]).await?;
+    }
+    Ok(())
 }

@@ -92,31 +92,47 @@ fn of_jdbc(mut url: &str) -> Result<String> {
         _ => return Ok(url.to_owned()),
     }
     let (place, query) = split_query(rest);
-    let is_wrappers =
-        |pair: &str| has_aws_wrapper && WRAPPERS_PARAMETERS.iter().any(|it| pair.starts_with(it));
-    let mut pairs = query.split('&').filter(|it| !is_wrappers(it)).map(str::to_owned).collect();
-    let place = with_plain_host(place, &mut pairs).unwrap_or_else(|| place.to_owned());
+    let (mut place, mut pairs) = (place.to_owned(), query.split('&').map(str::to_owned).collect());
+    if has_aws_wrapper {
+        read_as_aws_wrapper(driver, &mut place, &mut pairs);
+    }
+    let place = with_plain_host(&place, &mut pairs).unwrap_or(place);
     Ok(format!("{driver}:{place}?{}", pairs.join("&")))
+}
+
+/// It reads the address itself, and hands the other parameters to the driver already decoded.
+fn read_as_aws_wrapper(driver: &str, place: &mut String, pairs: &mut Vec<String>) {
+    let database = pairs.iter().find_map(|pair| pair.strip_prefix("database="));
+    if let Some(database) = database.filter(|_| place.ends_with('/')) {
+        place.push_str(database);
+    }
+    let own = WRAPPERS_PARAMETERS.iter().chain(&["database=", "port="]);
+    pairs.retain(|pair| !own.clone().any(|start| pair.starts_with(start)));
+    for pair in pairs.iter_mut().filter(|pair| driver == "mariadb" && !pair.contains("%26")) {
+        *pair = percent_decode_str(pair).decode_utf8_lossy().into_owned();
+    }
 }
 
 /// The MySQL drivers' `address=(host=h)(port=1)` and `(host=h,port=1)`. Other keys become parameters.
 fn with_plain_host(place: &str, pairs: &mut Vec<String>) -> Option<String> {
     let (before, inside) = place.split_once('(')?;
     let (inside, after) = inside.rsplit_once(')')?;
-    let before = before.strip_suffix("address=").unwrap_or(before);
+    let (before, separator) =
+        before.strip_suffix("address=").map_or((before, ","), |it| (it, ")("));
     if !before.ends_with(['/', '@']) || !(after.is_empty() || after.starts_with('/')) {
         return None;
     }
     let (mut hosts, mut port) = (Vec::new(), String::new());
-    for pair in inside.split(['(', ')', ',']).filter_map(|pair| pair.split_once('=')) {
+    let inside = inside.replace("),address=(", separator).replace("),(", separator);
+    for pair in inside.split(separator).filter_map(|pair| pair.split_once('=')) {
         match (pair.0.trim().to_ascii_lowercase().as_str(), pair.1.trim()) {
             ("host", host) if host.contains(':') && !host.starts_with('[') => {
                 hosts.push(format!("[{host}]"))
             }
             ("host", host) => hosts.push(host.to_owned()),
             ("port", number) => port = format!(":{number}"),
-            ("type" | "address", _) => {}
-            (_, value) => pairs.push(format!("{}={value}", pair.0.trim())),
+            ("type", _) => {}
+            (_, value) => pairs.push(format!("{}={}", pair.0.trim(), value.replace('&', "%26"))),
         }
     }
     Some(format!("{before}{}{port}{after}", hosts.join(",")))
@@ -170,7 +186,9 @@ fn of_go(text: &str) -> Option<String> {
     let after_scheme = strip(text, "mysql://");
     let dsn = after_scheme.unwrap_or(text);
     let is_file = ["sqlite", "file:"].iter().any(|start| strip(dsn, start).is_some());
-    if is_file || split_query(dsn).0.contains("://") {
+    let is_url =
+        split_query(dsn).0.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(':'));
+    if is_file || is_url {
         return None;
     }
     // Go splits at the last slash, and so needs any in the parameters escaped. People forget that.

@@ -1,7 +1,9 @@
 //! A URL's parameters, and those that variables and files add below them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use super::login::Login;
 use crate::model::error::{Error, ErrorKind, Result, bad_url};
 use crate::model::remedy::Remedy;
 
@@ -101,6 +103,27 @@ impl Parameters {
     pub fn fill_from(&mut self, mut weaker: Self) {
         weaker.0.retain(|parameter| !parameter.is_taken && !self.has(&parameter.name));
         self.0.append(&mut weaker.0);
+    }
+
+    /// Adds a part of the URL's start, unless a parameter replaces it. Not every client lets it.
+    #[doc(hidden)]
+    pub fn add_start(&mut self, name: &str, value: String, login: &Login) {
+        let Some(own) = self.clone().take(&[name]) else { return self.push(name, value) };
+        if own != value && !value.is_empty() && value != "localhost" && !login.is_jdbc() {
+            tracing::warn!(
+                "the URL has a {name} parameter that overrules its start. dblock follows it, and some clients do not"
+            );
+        }
+    }
+
+    /// Words for after an address in an error, which name the variables and files that have a part in it.
+    #[doc(hidden)]
+    pub fn origins(&self) -> String {
+        let used =
+            self.0.iter().filter(|it| it.is_taken && !it.is_any_of(&["password", "passfile"]));
+        let origins = used.filter_map(|it| it.origin.as_deref()).collect::<BTreeSet<_>>();
+        let origins = origins.into_iter().collect::<Vec<_>>().join(", ");
+        if origins.is_empty() { origins } else { format!(" (with {origins})") }
     }
 
     /// Whether [`take`](Self::take) would give a value.

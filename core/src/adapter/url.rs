@@ -28,7 +28,7 @@ pub struct Url {
 impl Url {
     /// Splits the login's URL.
     pub fn parse(login: &Login) -> Result<Self> {
-        let (_, rest) =
+        let (scheme, rest) =
             login.url().split_once("://").ok_or_else(|| bad_url("it must start with scheme://"))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -64,7 +64,11 @@ impl Url {
         };
         let mut parameters = Parameters::default();
         for (name, value) in pairs {
-            parameters.push(name, decode_for_owner(value)?);
+            // SQLAlchemy, which names its driver in the scheme, writes a space there as +.
+            let is_a_form = !login.is_jdbc() && scheme.contains('+');
+            let value = if is_a_form { value.replace('+', " ") } else { value.to_owned() };
+            parameters
+                .push(&name.replace("%5B", "[").replace("%5D", "]"), decode_for_owner(&value)?);
         }
         // Only MySQL's driver reads an account before the host, and there it beats the parameters.
         let is_connector_j = login.jdbc_driver().is_some_and(|driver| driver == "mysql");
