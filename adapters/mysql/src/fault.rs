@@ -46,9 +46,8 @@ fn classify(error: Error, for_unknown_database: FaultKind) -> Fault {
 
 fn kind_of(code: u16, state: &str) -> FaultKind {
     match code {
-        1044 | 1045 | 1095 | 1130 | 1142 | 1143 | 1227 | 1698 | 3118 | 3159 | 4151 => {
-            FaultKind::Denied
-        }
+        1044 | 1045 | 1095 | 1130 | 1142 | 1143 | 1227 | 1698 | 1820 | 1862 | 3118 | 3159
+        | 4151 => FaultKind::Denied,
         // A read-only server, transaction or database.
         1290 | 1792 | 1836 | 3989 => FaultKind::ReadOnly,
         1146 => FaultKind::MissingTable,

@@ -91,8 +91,11 @@ fn section(text: &str, name: &str) -> Result<Option<Vec<(String, String)>>, Stri
     let mut pairs = Vec::new();
     for (line, number) in lines.take_while(|(line, _)| !line.starts_with('[')) {
         if !line.is_empty() && !line.starts_with(['#', ';']) {
-            let (name, value) =
-                line.split_once('=').ok_or(format!("line {number} is not name=value"))?;
+            // A mistyped line may be the password's, so it is not repeated.
+            let is_name =
+                |name: &str| name.trim().chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+            let pair = line.split_once('=').filter(|(name, _)| is_name(name));
+            let (name, value) = pair.ok_or(format!("line {number} is not name=value"))?;
             pairs.push((name.trim().to_owned(), value.trim().to_owned()));
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use dblock_core::Remedy;
 use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock};
 use tokio::time::timeout;
 use tokio_postgres::Client;
@@ -156,7 +157,13 @@ impl Pooled {
             }
         };
         outcome.unwrap_or_else(|| {
-            self.second = None;
+            // A pooler does the login itself, however full its pool is.
+            if self.second.take().is_none() && self.target.password.can_change() {
+                let remedy = Remedy::new("if the password is slow to come, raise ")
+                    .setting("heartbeat-timeout");
+                let message = "a second login took too long while the lock was held";
+                return Err(Fault::new(FaultKind::Settings, message).with_remedy(remedy));
+            }
             let message = "the pooler's pool is too small: no second server connection came free";
             Err(Fault::new(FaultKind::Settings, message).with_help(POOL_HELP))
         })

@@ -20,7 +20,7 @@ pub(crate) struct Target {
     pub endpoints: Vec<Endpoint>,
     /// The account, database and options, without a host or a password.
     pub login: tokio_postgres::Config,
-    password: Password,
+    pub password: Password,
     pass_file: Option<PassFile>,
     pub search_path: Option<String>,
     /// The schema of Prisma's or Rails's URL, unless the settings name one. It is only ever suggested:

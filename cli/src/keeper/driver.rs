@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::time::Duration;
 
+use dblock::adapter::Password;
 use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tempfile::TempPath;
@@ -237,7 +238,11 @@ impl<'a> Keeper<'a> {
     fn time_to_close_in_silence(&self) -> Duration {
         let config = &self.settings.config;
         let can_stick = config.strategy == Strategy::Table && !config.heartbeat;
-        if can_stick { TIME_TO_CLEAR_PLAIN_ROW } else { TIME_TO_CLOSE_IN_SILENCE }
+        let limit = if can_stick { TIME_TO_CLEAR_PLAIN_ROW } else { TIME_TO_CLOSE_IN_SILENCE };
+        // The silence may be a password command's. A row lock has to log in to clear its row, perhaps
+        // after a login that was under way.
+        let logins = if config.strategy == Strategy::Session { 0 } else { 2 };
+        limit + Password::allowance(config) * logins
     }
 
     fn perform(&mut self, action: Action) {

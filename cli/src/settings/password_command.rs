@@ -1,16 +1,12 @@
 //! `--password-command`. What it prints may be a secret, so none of that is ever shown.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use dblock::PasswordCallback;
-use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::SigSet;
-use nix::sys::signal::Signal::SIGKILL;
 use tokio::task::spawn_blocking;
-
-use crate::process::group::Group;
 
 const MAX_BYTES: u64 = 64 * 1024;
 
@@ -18,34 +14,34 @@ pub fn callback(script: String) -> PasswordCallback {
     PasswordCallback::new(move || run(script.clone())).named("the password command")
 }
 
-/// Kills the command, with all that it started, if it is given up on.
-struct Running(Option<Group>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|group| group.signal(SIGKILL));
-    }
-}
+/// Leads the command's process group, and kills it if dblock gives up on it or dies.
+const GUARD: &str = "read -r done || kill -9 0";
 
 async fn run(script: String) -> io::Result<String> {
+    let mut guard = shell(GUARD).process_group(0).stdin(Stdio::piped()).spawn()?;
+    let mut lifeline = guard.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let group = guard.id().try_into().map_err(io::Error::other)?;
+    let child = shell(&script).process_group(group).stdout(Stdio::piped()).spawn();
+    std::thread::Builder::new().spawn(move || guard.wait())?;
+    let password = spawn_blocking(move || first_line(child?)).await??;
+    // What it left in the background, such as an agent, stays.
+    let _ = lifeline.write_all(b"\n");
+    Ok(password)
+}
+
+fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", "--", &script]).process_group(0);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let prepare = || {
-        SigSet::empty().thread_set_mask()?;
-        Ok(set_pdeathsig(SIGKILL)?)
-    };
-    // SAFETY: between fork and exec, `prepare` makes two system calls and allocates nothing.
+    command
+        .args(["-c", "--", script])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    // SAFETY: between fork and exec, this makes one system call and allocates nothing.
     #[expect(unsafe_code, reason = "the keeper's blocked signals must not be inherited")]
     unsafe {
-        command.pre_exec(prepare)
+        command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?))
     };
-    let child = command.spawn()?;
-    let mut running = Running(child.id().try_into().ok().map(Group::led_by));
-    let password = spawn_blocking(move || first_line(child)).await??;
-    // What it left in the background, such as an agent, stays.
-    running.0 = None;
-    Ok(password)
+    command
 }
 
 fn first_line(mut child: Child) -> io::Result<String> {

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 use super::environment::Environment;
 use crate::settings::liquibase::sources::Origin;
-use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher};
+use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher, only_prints_scripts};
 
 impl Liquibase {
     /// The file that this gives must last as long as the child.
@@ -20,6 +20,10 @@ impl Liquibase {
         tag: &str,
         host_description: &str,
     ) -> io::Result<Option<NamedTempFile>> {
+        // A script is applied later, when its stamp would pass for a dead run's.
+        if only_prints_scripts(&environment.command) {
+            return Ok(None);
+        }
         let mut options = vec![format!("-Dliquibase.hostDescription={host_description}")];
         let file =
             self.session_property(family, tag).map(|tag| self.driver_file(tag)).transpose()?;

@@ -88,6 +88,8 @@ fn a_service_ranks_between_the_url_and_the_variables(scene: &Scene) -> Result<()
 
     scene.write(".pg_service.conf", format!("[shop]\n{service}sslmode=sure\n"))?;
     rival(scene, "--url service=shop").exits(78)?.says(".pg_service.conf: sslmode must be")?;
+    scene.write(".pg_service.conf", "[shop]\npassword:hunter2=")?;
+    rival(scene, "--url service=shop").exits(78)?.says("line 2")?.does_not_say("hunter")?;
     holder.end(0).map(drop)
 }
 
@@ -146,7 +148,7 @@ fn a_part_that_is_given_twice_draws_a_warning(scene: &Scene) -> Result<()> {
 fn an_env_file_ranks_last(scene: &Scene) -> Result<()> {
     let (holder, url) = (scene.holder("")?, scene.url_without_password());
     let text = format!(
-        "\u{feff}# ours\r\nAPP_NAME=My Shop\r\nDATABASE_URL=sqlite:old.db\r\nPLACE='{url}'\r\n\
+        "\u{feff}# ours\r\nAPP_NAME=Our shop's\r\nPGDATA=$HOME/pg\r\nDATABASE_URL=sqlite:old.db\r\nPLACE='{url}'\r\n\
          export DATABASE_URL=\"${{PLACE}}?serverVersion=16\" # new\r\nPGPASSWORD={}\r\nDBLOCK_OWNER=env",
         scene.database.password()
     );
@@ -170,7 +172,13 @@ fn an_env_file_says_what_it_cannot_read(scene: &Scene) -> Result<()> {
             "DATABASE_URL=sqlite:old.db\nDATABASE_URL=host=db password=hunter2",
             "line 2: DATABASE_URL cannot",
         ),
-        ("A=it's\nDBLOCK_PASSWORD=hunter2", "line 2: DBLOCK_PASSWORD cannot"),
+        ("DBLOCK_PASSWORD=it's hunter2", "line 1: DBLOCK_PASSWORD cannot"),
+        (
+            "DATABASE_URL=postgres://app:hunter2@db/${NAME}\nNAME=shop",
+            "uses NAME, which is not set",
+        ),
+        ("A=hunter 2\nPGPASSWORD=${A}", "line 2: PGPASSWORD uses A, whose line"),
+        (&format!("A=hunter\n{}PGUSER=${{A}}", "A=${A}${A}\n".repeat(100)), "PGUSER uses A"),
     ] {
         scene.write(".env", text)?;
         rival(scene, "--env-file .env").exits(78)?.says(problem)?.does_not_say("hunter")?;

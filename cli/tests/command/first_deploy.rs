@@ -104,7 +104,7 @@ fn a_table_schema_is_created_for_a_named_lock(scene: &Scene) -> Result<()> {
 
 fn a_missing_default_schema_is_left_to_the_tool(scene: &Scene) -> Result<()> {
     let url = format!("{}?options=-c%20search_path%3Dtenant", scene.database.url());
-    let run = |options, script: &str| scene.run(options, script).env("DBLOCK_URL", &url);
+    let run = |options: &str, script: &str| scene.run(options, script).env("DBLOCK_URL", &url);
     run("", "true").exits(78)?.says("--lock")?;
     scene.dblock("status").env("DBLOCK_URL", &url).exits(0)?;
     scene.dblock("doctor --lock migrate").env("DBLOCK_URL", &url).exits(0)?.prints("no schema")?;
@@ -113,6 +113,10 @@ fn a_missing_default_schema_is_left_to_the_tool(scene: &Scene) -> Result<()> {
         format!("{} -qc 'CREATE SCHEMA tenant' \"$DBLOCK_URL\" && {HOLD}", psql()?.display());
     let first = run("--lock migrate", &create).holding()?;
     run("--lock migrate --no-wait", "true").exits(75)?;
+    for strategy in ["table", "lease"] {
+        run(&format!("--lock early --lock migrate --no-wait --strategy {strategy}"), "true")
+            .exits(75)?;
+    }
     first.end(0)?.says("cannot be reported")?;
 
     // A lock that is a row cannot do without it.

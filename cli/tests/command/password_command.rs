@@ -1,14 +1,17 @@
 //! `--password-command`.
 
 use anyhow::Result;
+use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::Pid;
 
-use crate::harness::{Call, HOLD, NETWORK, POSTGRES, Scene, is_alive, until};
+use crate::harness::{Call, HOLD, NETWORK, POSTGRES, Scene, is_alive, send, until};
 
 cases! {
     NETWORK => it_runs_for_each_login, a_password_file_is_read_for_each_login;
     POSTGRES => a_failure_is_named_without_its_output, one_that_hangs_is_killed,
-        what_it_leaves_running_holds_nothing_up;
+        what_it_leaves_running_holds_nothing_up, it_does_not_outlive_dblock,
+        a_slow_one_still_lets_a_lease_be_released, a_later_failure_is_waited_out;
+    &["pgbouncer-transaction"] => a_slow_one_is_not_taken_for_a_small_pool;
 }
 
 fn dblock(scene: &Scene, words: &str, script: &str) -> Call {
@@ -78,4 +81,44 @@ fn what_it_leaves_running_holds_nothing_up(scene: &Scene) -> Result<()> {
     let script = format!("{agent} {unblocked} && echo {}", scene.database.password());
     dblock(scene, "run", &script).args(["--", "touch", "ran"]).exits(0)?;
     until("the agent to go on", || Ok(scene.has("survived")))
+}
+
+fn it_does_not_outlive_dblock(scene: &Scene) -> Result<()> {
+    let mut status =
+        dblock(scene, "status --connect-timeout 1h", "sleep 1000 & echo $! > child; wait")
+            .start()?;
+    status.until("it to start", |_| Ok(scene.read("child").ends_with('\n')))?;
+    send(status.pid(), SIGKILL)?;
+    let child = Pid::from_raw(scene.read("child").trim().parse()?);
+    until("its child to end", || Ok(!is_alive(child)))
+}
+
+fn a_slow_one_still_lets_a_lease_be_released(scene: &Scene) -> Result<()> {
+    let (relay, url) = scene.relay()?;
+    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let script = format!("test -e slow && sleep 6; echo {}", scene.database.password());
+    let run = dblock(scene, "run --lock a --strategy lease", &script).env("DBLOCK_URL", url);
+    let holder = run.args(["--", "sh", "-c", HOLD]).holding()?;
+    scene.write("slow", "")?;
+    relay.cut();
+    holder.end(0)?;
+    assert!(scene.holders()?.is_empty());
+    Ok(())
+}
+
+fn a_later_failure_is_waited_out(scene: &Scene) -> Result<()> {
+    let closed = tokio::net::TcpSocket::new_v4()?;
+    closed.bind("127.0.0.1:0".parse()?)?;
+    let url = format!("postgres://app@{}/shop", closed.local_addr()?);
+    let script = "echo >> calls; test $(wc -l < calls) = 1 && echo secret";
+    let mut status =
+        dblock(scene, "status --wait-for-server 2m", script).env("DBLOCK_URL", url).start()?;
+    status.until("a third call", |_| Ok(scene.read("calls").len() >= 3))
+}
+
+fn a_slow_one_is_not_taken_for_a_small_pool(scene: &Scene) -> Result<()> {
+    let script =
+        format!("test -e slow && sleep 1000; touch slow; echo {}", scene.database.password());
+    let run = dblock(scene, "run --heartbeat-timeout 6s", &script).args(["--", "true"]);
+    run.exits(78)?.says("--heartbeat-timeout")?.does_not_say("pool_size").map(drop)
 }

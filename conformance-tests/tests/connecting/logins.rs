@@ -44,6 +44,9 @@ async fn each_plugin_of_mysql() -> Result<()> {
             assert_needs(password, &format!("{url}?{way}"), &database).await?;
         }
     }
+    let url = account(&database, "expired", "BY 'secret' PASSWORD EXPIRE").await?;
+    let error = refusal(&Config::new(url.replace("PASSWORD", "secret"))).await?;
+    ensure!(error.kind() == ErrorKind::PermissionDenied, "{error}");
     let url = account(&database, "token", "WITH sha256_password BY 'short'").await?;
     let error =
         refusal(&Config::new(url.replace("PASSWORD", &"x".repeat(900)) + "?ssl-mode=DISABLED"))

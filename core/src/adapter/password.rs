@@ -72,7 +72,8 @@ impl Password {
     }
 
     /// How much longer than the connection itself a login may take.
-    pub(crate) fn allowance(config: &Config) -> Duration {
+    #[doc(hidden)]
+    pub fn allowance(config: &Config) -> Duration {
         match config.password_callback {
             Some(_) => callback_limit(config) + GRACE,
             None => Duration::ZERO,
@@ -118,7 +119,7 @@ impl Password {
         if self.latest().is_some() {
             fault.kind = FaultKind::Disconnected;
         }
-        fault.lasting()
+        fault
     }
 
     /// Adds what is known of the password to a refused login.

@@ -35,6 +35,7 @@ pub(crate) struct Plan {
     /// The work may be about to create a missing default schema, and fail if it is there. So that one
     /// is created only for a lock that cannot do without its table.
     pub may_create_schema: bool,
+    pub is_row_lock: bool,
     pub pid: u32,
 }
 
@@ -125,6 +126,7 @@ impl LockOptions {
             table_left_to_liquibase: liquibase && self.table_left_to_liquibase,
             may_create_schema: !is_changelog
                 && (config.table_schema.is_some() || is_row_lock || self.token),
+            is_row_lock,
             pid,
         })
     }

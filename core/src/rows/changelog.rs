@@ -3,10 +3,11 @@
 use async_trait::async_trait;
 
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
-use super::sql::{NewTable, Parameters, changed_one, columns, create, create_table, or_if};
+use super::sql::{Parameters, changed_one, columns, create, create_schema, create_table, or_if};
 use super::stamp::Writer;
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
+use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 pub(super) struct Changelog;
@@ -49,24 +50,23 @@ impl Layout for Changelog {
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
-        may_create_schema: bool,
-    ) -> Result<Vec<Row>, Fault> {
+        plan: &Plan,
+    ) -> Result<Option<Vec<Row>>, Fault> {
         let dialect = session.dialect;
         match read_row_one(session, table).await {
-            Ok(Some(rows)) => return Ok(rows),
+            Ok(Some(rows)) => return Ok(Some(rows)),
             Ok(None) => {}
             Err(fault) if fault.kind == FaultKind::MissingTable => {
-                let columns = dialect.changelog_columns(table);
+                create_schema(session, table, plan.may_create_schema).await?;
                 let purpose = "shows who holds the changelog lock, as Liquibase's own does";
-                create_table(session, NewTable { table, columns, purpose, may_create_schema })
-                    .await?;
+                create_table(session, table, &dialect.changelog_columns(table), purpose).await?;
             }
             Err(fault) => return Err(fault),
         }
         let (qualified, unlocked) = (dialect.qualify(table), dialect.boolean(false));
         let insert = format!("INSERT INTO {qualified} (ID, LOCKED) VALUES (1, {unlocked})");
         create(session, Statement::new(insert, &[])).await?;
-        self.read(session, table, name).await
+        self.read(session, table, name).await.map(Some)
     }
 
     async fn occupy(

@@ -104,7 +104,7 @@ impl Claim {
     ) -> Result<Option<Obstacle>, Fault> {
         let slot = self.slot_text(slot);
         for _ in 0..RACES_BEFORE_BUSY {
-            let rows = store.prepare(session, &self.plan).await?;
+            let Some(rows) = store.prepare(session, &self.plan).await? else { break };
             match self.clear_the_way(session, store, &slot, &rows).await? {
                 Way::Clear => {}
                 Way::ClearButTaken => return Ok(None),

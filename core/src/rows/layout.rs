@@ -8,6 +8,7 @@ use super::sql::Parameters;
 use super::stamp::{RunId, Stamp};
 use crate::adapter::{Dialect, Fault, Table};
 use crate::model::name::Name;
+use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 /// The slot of a plain lock, and of the changelog lock's one row.
@@ -98,13 +99,14 @@ pub(super) trait Layout: Send + Sync {
         name: &Name,
     ) -> Result<Vec<Row>, Fault>;
 
+    /// `None` if a holder that has no row is in the way.
     async fn prepare(
         &self,
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
-        may_create_schema: bool,
-    ) -> Result<Vec<Row>, Fault>;
+        plan: &Plan,
+    ) -> Result<Option<Vec<Row>>, Fault>;
 
     async fn occupy(
         &self,

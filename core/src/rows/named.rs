@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 
 use super::layout::{Freshness, Layout, NewRow, Row};
-use super::sql::{NewTable, Parameters, columns, create, create_table, exists, own_table};
+use super::sql::{Parameters, columns, create, create_schema, create_table, exists, own_table};
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
+use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 pub(crate) const TABLE: &str = "dblock_locks";
@@ -69,11 +70,15 @@ impl Layout for Named {
         session: &mut BoundedSession,
         table: &Table,
         name: &Name,
-        may_create_schema: bool,
-    ) -> Result<Vec<Row>, Fault> {
+        plan: &Plan,
+    ) -> Result<Option<Vec<Row>>, Fault> {
         match self.read(session, table, name).await {
             Err(fault) if fault.kind == FaultKind::MissingTable => {}
-            outcome => return outcome,
+            outcome => return outcome.map(Some),
+        }
+        create_schema(session, table, plan.may_create_schema).await?;
+        if plan.is_row_lock && has_session_holder(session, table, plan).await? {
+            return Ok(None);
         }
         let dialect = session.dialect;
         let columns = format!(
@@ -85,9 +90,8 @@ impl Layout for Named {
             dialect.ascii_type(255),
             dialect.bigint_type(),
         );
-        let purpose = "shows who holds each named lock";
-        create_table(session, NewTable { table, columns, purpose, may_create_schema }).await?;
-        self.read(session, table, name).await
+        create_table(session, table, &columns, "shows who holds each named lock").await?;
+        self.read(session, table, name).await.map(Some)
     }
 
     async fn occupy(
@@ -113,6 +117,28 @@ impl Layout for Named {
         );
         create(session, Statement { is_report: row.is_report, ..parameters.finish(insert) }).await
     }
+}
+
+/// A `session` holder that found no schema has no row. It took its key before it looked, so now that
+/// the schema exists, its key shows. The table is left uncreated, so that each claimant looks.
+async fn has_session_holder(
+    session: &mut BoundedSession,
+    table: &Table,
+    plan: &Plan,
+) -> Result<bool, Fault> {
+    if session.dialect.find_schema(&table.schema).is_none()
+        || session.server().unsafe_because.is_some()
+    {
+        return Ok(false);
+    }
+    for name in &plan.names {
+        match session.holders(&session.key(name, 1)).await {
+            Ok(holders) if !holders.sessions.is_empty() => return Ok(true),
+            Err(fault) if fault.kind != FaultKind::Denied => return Err(fault),
+            _ => {}
+        }
+    }
+    Ok(false)
 }
 
 /// Every named lock that has a row, in order.

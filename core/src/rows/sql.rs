@@ -51,32 +51,34 @@ pub(super) async fn create(
     or_if(FaultKind::Exists, session.execute(&statement).await.map(|_| true), false)
 }
 
-/// One of the tables that dblock creates on first use.
-pub(super) struct NewTable<'a> {
-    pub table: &'a Table,
-    pub columns: String,
-    /// Completes "created the table, which ...".
-    pub purpose: &'static str,
-    pub may_create_schema: bool,
+/// Creates the table's schema, if it is missing.
+pub(super) async fn create_schema(
+    session: &mut BoundedSession,
+    table: &Table,
+    may_create: bool,
+) -> Result<(), Fault> {
+    let (schema, name) = (session.dialect.quote(&table.schema), session.dialect.qualify(table));
+    let create_if_missing = async {
+        let statement = Statement::new(format!("CREATE SCHEMA {schema}"), &[]);
+        if needs_schema(session, table, may_create).await? && create(session, statement).await? {
+            log::notice(format!("created the schema {schema}"));
+        }
+        Ok(())
+    };
+    create_if_missing.await.map_err(|fault: Fault| fault.context(format!("cannot create {name}")))
 }
 
+/// `purpose` completes "created the table, which ...".
 pub(super) async fn create_table(
     session: &mut BoundedSession,
-    new: NewTable<'_>,
+    table: &Table,
+    columns: &str,
+    purpose: &str,
 ) -> Result<(), Fault> {
-    let (dialect, table) = (session.dialect, new.table);
-    let name = dialect.qualify(table);
-    let create_both = async {
-        if needs_schema(session, table, new.may_create_schema).await? {
-            let schema = dialect.quote(&table.schema);
-            if create(session, Statement::new(format!("CREATE SCHEMA {schema}"), &[])).await? {
-                log::notice(format!("created the schema {schema}"));
-            }
-        }
-        create(session, Statement::new(dialect.create_table(table, &new.columns), &[])).await
-    };
-    if create_both.await.map_err(|fault| fault.context(format!("cannot create {name}")))? {
-        log::notice(format!("created the table {name}, which {}", new.purpose));
+    let (dialect, name) = (session.dialect, session.dialect.qualify(table));
+    let created = create(session, Statement::new(dialect.create_table(table, columns), &[])).await;
+    if created.map_err(|fault| fault.context(format!("cannot create {name}")))? {
+        log::notice(format!("created the table {name}, which {purpose}"));
     }
     Ok(())
 }

@@ -46,16 +46,17 @@ impl Store {
         or_if(FaultKind::MissingTable, rows, Vec::new())
     }
 
-    /// The lock's rows, after creating whatever a claim needs.
+    /// The lock's rows, after creating whatever a claim needs. `None` if a holder that has no row is
+    /// in the way.
     pub async fn prepare(
         &self,
         session: &mut BoundedSession,
         plan: &Plan,
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Option<Vec<Row>>, Fault> {
         if plan.table_left_to_liquibase {
-            return self.read(session).await;
+            return self.read(session).await.map(Some);
         }
-        self.layout.prepare(session, &self.table, &self.name, plan.may_create_schema).await
+        self.layout.prepare(session, &self.table, &self.name, plan).await
     }
 
     /// Takes a free slot.

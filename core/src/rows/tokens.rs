@@ -1,7 +1,8 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
 use super::sql::{
-    NewTable, Parameters, changed_one, create, create_table, exists, in_other_schema, own_table,
+    Parameters, changed_one, create, create_schema, create_table, exists, in_other_schema,
+    own_table,
 };
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
@@ -19,8 +20,8 @@ pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u6
             let columns =
                 format!("lock_id {id} NOT NULL, token {token} NOT NULL, PRIMARY KEY (lock_id)");
             let purpose = "keeps each lock's last fencing token, and must not be dropped";
-            let new = NewTable { table: &table, columns, purpose, may_create_schema: true };
-            create_table(session, new).await?;
+            create_schema(session, &table, true).await?;
+            create_table(session, &table, &columns, purpose).await?;
             None
         }
         last => last?,

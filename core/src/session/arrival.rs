@@ -11,7 +11,7 @@ use crate::model::config::{Config, Wait};
 use crate::model::remedy::Remedy;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The failed logins before a task's first session.

@@ -72,7 +72,8 @@ impl SessionLock {
         }
         self.warned_of_no_row.call_once(|| {
             log::warn(format!(
-                "lock {name} is held, but cannot be reported in its table: {fault}; {UNPROTECTED}"
+                "lock {name} is held, but cannot be reported in its table: {fault}; a table or lease \
+                 lock may not see it, and {UNPROTECTED}"
             ));
         });
         Ok(())

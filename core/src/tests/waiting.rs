@@ -190,8 +190,8 @@ async fn the_wait_for_the_lock_starts_once_the_server_is_up() {
     let (wait, wait_for_server) =
         (Duration::from_secs(2).into(), Some(Duration::from_secs(60).into()));
     let client = server.client(Config { wait, wait_for_server, ..session() });
-    // The pauses after these come to 5.75 seconds.
-    client.next(&[("connect", Act::Fail(FaultKind::Disconnected)); 14]);
+    // The pauses after these come to 5.55 seconds.
+    client.next(&[("connect", Act::Fail(FaultKind::Disconnected)); 9]);
     let started = tokio::time::Instant::now();
     failure(client.job().acquire().await, ErrorKind::TimedOut);
     assert!((7..9).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());

@@ -43,18 +43,10 @@ impl Liquibase {
     /// take it out of a printed script, and out of its tablespace.
     pub fn makes_its_own_table(&self, command: &[OsString]) -> bool {
         let tablespace = self.global(&["liquibaseTablespaceName", "tablespaceName"]);
-        let is_sql_goal = |word: &OsString| {
-            let word = word.to_string_lossy().to_lowercase();
-            let is_goal = word.chars().all(|c| c.is_ascii_alphanumeric() || "-:.".contains(c));
-            let prints =
-                ["update", "migrate", "rollback", "sync", "ran"].iter().any(|it| word.contains(it));
-            is_goal && prints && word.ends_with("sql") && !word.ends_with(".sql")
-        };
-        let subcommand = self.sources.subcommand.to_lowercase();
-        let migrates = ["update", "migrate", "changelog", "rollback"]
-            .iter()
-            .any(|it| subcommand.starts_with(it));
-        tablespace.is_some() || !migrates || command.iter().skip(1).any(is_sql_goal)
+        let goals = goals(command);
+        tablespace.is_some()
+            || goals.iter().any(|goal| prints_script(goal))
+            || (is_launcher(command) && goals.is_empty())
     }
 
     /// Liquibase's settings under dblock's names.
@@ -142,4 +134,33 @@ impl Liquibase {
         let added = properties.iter().map(|(key, value)| format!("{key}={}&", escape(value)));
         format!("{server}?{}{own}", added.collect::<String>())
     }
+}
+
+/// Whether all that COMMAND is seen to do is print a script, which has a lock row of its own.
+pub fn only_prints_scripts(command: &[OsString]) -> bool {
+    let goals = goals(command);
+    !goals.is_empty() && goals.iter().all(|goal| prints_script(goal))
+}
+
+/// The words of COMMAND that are Liquibase's subcommands or Maven's goals for changing a database.
+fn goals(command: &[OsString]) -> Vec<String> {
+    const STARTS: &[&str] =
+        &["update", "migrate", "rollback", "futurerollback", "changelogsync", "marknextchangeset"];
+    let text =
+        command.iter().skip(1).map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let words = text.split(|c: char| c.is_whitespace() || ";&|".contains(c));
+    let goals =
+        words.filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit(':').next());
+    let is_goal = |goal: &String| {
+        goal.chars().all(|c| c.is_ascii_alphabetic())
+            && STARTS.iter().any(|it| goal.starts_with(it))
+    };
+    goals.map(|goal| goal.replace('-', "").to_lowercase()).filter(is_goal).collect()
+}
+
+/// A script's own `update-mysql` must not pass for one of these.
+fn prints_script(goal: &str) -> bool {
+    const ENDS: &[&str] =
+        &["update", "migrate", "rollback", "sync", "count", "tag", "date", "ran", "changeset"];
+    goal.strip_suffix("sql").is_some_and(|start| ENDS.iter().any(|end| start.ends_with(end)))
 }

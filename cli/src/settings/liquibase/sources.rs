@@ -41,7 +41,7 @@ pub struct Sources {
     /// Strongest first.
     entries: Vec<Entry>,
     /// Liquibase's subcommand, which can have settings of its own.
-    pub subcommand: String,
+    subcommand: String,
     is_launcher: bool,
 }
 

@@ -14,10 +14,15 @@ fn a_printed_script_creates_the_lock_table(scene: &Scene) -> Result<()> {
     for goal in ["liquibase:updateSQL", "futureRollbackSql"] {
         scene.bare("run --liquibase -- true").args([goal]).exits(0)?;
     }
-    wrapped(scene, "update-sql")?.exits(0)?.prints("CREATE TABLE public.databasechangeloglock")?;
+    let script = wrapped(scene, "update-sql")?.exits(0)?;
+    let script = script.prints("CREATE TABLE public.databasechangeloglock")?.output;
+    assert!(script.contains("LOCKEDBY = '") && !script.contains("dblock"), "{script}");
     assert!(scene.locked_by().is_err(), "the table was created");
-    scene.bare("run --liquibase -- true update.sql postgresql").exits(0)?;
-    scene.locked_by().map(drop)
+    scene.bare("run --liquibase -- true update.sql update-mysql").exits(0)?;
+    scene.locked_by()?;
+    let both =
+        scene.bare("run --liquibase -- sh -c").args(["echo $JAVA_OPTS update-sql; true update"]);
+    both.exits(0)?.prints("hostDescription").map(drop)
 }
 
 fn the_lock_table_goes_to_liquibases_tablespace(scene: &Scene) -> Result<()> {
