@@ -16,6 +16,9 @@ const STARTS: &[&str] = &[
     "jdbc:sqlserver://",
     "oracle://",
     "jdbc:oracle:thin:@",
+    "postgresql+psycopg://",
+    "mysql+unix://",
+    "jdbc:aws-wrapper:mysql://",
     "sqlite:",
     "",
 ];
@@ -55,6 +58,10 @@ const PIECES: &[&str] = &[
     "connect_timeout=",
     "socketFactory=",
     "user=",
+    "tcp(",
+    ")/",
+    "address=(",
+    "'",
 ];
 
 fn noise() -> impl Strategy<Value = String> {
@@ -90,6 +97,13 @@ proptest! {
         after in noise(),
     ) {
         let url = format!("{start}db{before}{separator}password={SECRET}{after}");
+        let said = everything_said_of(&Config::new(url));
+        prop_assert!(!said.contains(SECRET), "{said}");
+    }
+
+    #[test]
+    fn a_password_among_keywords(before in noise(), after in noise()) {
+        let url = format!("host=db {before} password={SECRET}{after}");
         let said = everything_said_of(&Config::new(url));
         prop_assert!(!said.contains(SECRET), "{said}");
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dblock::{Config, ErrorKind, Strategy, Verdict};
-use dblock_conformance::servers::{Database, Server};
+use dblock_conformance::servers::{Database, Options, Server};
 
 async fn assert_refused(url: &str, reason: &str) -> Result<()> {
     let locker = dblock::connect(url).await?;
@@ -146,5 +146,21 @@ async fn the_doctor_finds_two_holders_even_where_the_risk_is_accepted() -> Resul
     let exclusion = checks.iter().find(|check| check.subject == "exclusion").context("no proof")?;
     ensure!(exclusion.verdict == Verdict::Unsafe, "{exclusion:?}");
     ensure!(exclusion.detail.contains("two sessions"), "{exclusion:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn tokens_need_durable_commits_or_a_word_from_the_user() -> Result<()> {
+    for (name, setting, value) in
+        [("postgres18", "fsync", "off"), ("mariadb", "innodb-flush-log-at-trx-commit", "2")]
+    {
+        let server = Server::start_with(name, Options::default().set(setting, value)).await?;
+        let database = server.empty_database().await?;
+        let lock = dblock::connect(database.url()).await?.named("job").with_token();
+        ensure!(lock.acquire().await.is_err_and(|error| error.kind() == ErrorKind::UnsafeServer));
+        ensure!(lock.diagnose().await?.iter().any(|check| check.verdict == Verdict::Failed));
+        let lock = dblock::locker(&at_own_risk(database.url()))?.named("job").with_token();
+        ensure!(lock.acquire().await?.token() == Some(1));
+    }
     Ok(())
 }

@@ -4,6 +4,8 @@ use anyhow::{Context, Result, ensure};
 use dblock::{Config, ErrorKind};
 use dblock_conformance::Relay;
 use dblock_conformance::servers::{Authority, Database, Options, Server, mariadb_plugins};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
 
 use crate::{assert_reaches, refusal};
 
@@ -102,5 +104,34 @@ async fn a_server_without_tls_sees_one_handshake_and_no_error() -> Result<()> {
     dblock::connect(database.url_through(relay.port())).await?.close().await;
     ensure!(relay.connections() == 1, "{} connections", relay.connections());
     ensure!(aborted().await? == before, "{:?}", server.log());
+    Ok(())
+}
+
+/// No server here has `parsec`, whose malformed challenges are what the driver panics at.
+#[tokio::test]
+async fn a_challenge_that_the_driver_cannot_answer_is_an_error() -> Result<()> {
+    let packet =
+        |sequence, payload: &[u8]| [&[payload.len() as u8, 0, 0, sequence], payload].concat();
+    let greeting = [
+        &b"\x0a11.8.0-MariaDB\0\x01\0\0\0abcdefgh\0\xff\xf7\x2d\x02\0\xff\x81\x15"[..],
+        &[0; 10],
+        b"ijklmnopqrst\0mysql_native_password\0",
+    ];
+    let replies = [
+        packet(0, &greeting.concat()),
+        packet(2, b"\xfeparsec\0short"),
+        packet(4, b"\x01P\0eighteen-byte-salt"),
+    ];
+    for (password, problem) in [("", "asks for a password"), ("secret", "cannot read")] {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let config = Config::new(format!("mysql://app:{password}@{}/shop", listener.local_addr()?));
+        let serve = async {
+            let (mut client, _) = listener.accept().await?;
+            client.write_all(&replies.concat()).await?;
+            anyhow::Ok(client)
+        };
+        let (error, _client) = tokio::try_join!(refusal(&config), serve)?;
+        ensure!(error.message().contains(problem), "{error}");
+    }
     Ok(())
 }

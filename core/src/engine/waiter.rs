@@ -177,11 +177,11 @@ impl Waiter {
     }
 
     async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {
-        // The time that the server is given is not taken from the wait for the lock.
-        if !self.arrival.time_left().is_zero() {
+        let has_time_of_its_own = !self.arrival.time_left().is_zero();
+        let paused = self.arrival.pause_after(fault, self.deadline.time_left()).await;
+        if has_time_of_its_own {
             self.deadline = self.deadline.restarted();
         }
-        let paused = self.arrival.pause_after(fault, self.deadline.time_left()).await;
         paused.map_err(|fault| self.failure(fault))
     }
 

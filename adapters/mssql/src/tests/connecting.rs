@@ -1,9 +1,11 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use dblock_core::adapter::Adapter;
 use dblock_core::adapter::FaultKind::{Denied, Disconnected, Other, Settings, Unsafe};
-use dblock_core::{Config, ErrorKind, Guard, Locker};
+use dblock_core::{Config, ErrorKind, Guard, Locker, PasswordCallback};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Notify;
@@ -158,4 +160,19 @@ async fn babelfish_is_asked_about_a_lock_only_if_the_risk_is_accepted() {
     config.allow_unsafe_server = true;
     let mut session = MsSqlAdapter::new(&config).unwrap().connect(limits()).await.unwrap();
     assert_eq!(session.holders(&key).await.unwrap().sessions.len(), 1);
+}
+
+#[tokio::test]
+async fn a_paused_database_is_waited_for_with_a_new_password_each_time() {
+    let listener = Listener::plain([vec![Reply::Error(40613)], logged_in(&[])].concat()).await;
+    let mut config = Config::new(format!("mssql://app@127.0.0.1:{}/shop?{PLAIN}", listener.port));
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    config.password_callback = Some(PasswordCallback::new(move || {
+        std::future::ready(std::io::Result::Ok(counter.fetch_add(1, SeqCst).to_string()))
+    }));
+    let locker =
+        Locker::with_adapter(&config, || Ok(Box::new(MsSqlAdapter::new(&config)?))).unwrap();
+    locker.capabilities().await.unwrap();
+    assert_eq!(calls.load(SeqCst), 2);
 }

@@ -1,8 +1,9 @@
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dblock_core::adapter::Adapter;
-use dblock_core::{Config, Error, ErrorKind, Locker};
+use dblock_core::{Config, Error, ErrorKind, Locker, PasswordCallback};
 
 use super::fake::{CONNECT, DROP, Fake, IDENTITY, Reply, limits};
 use crate::OracleAdapter;
@@ -118,4 +119,17 @@ fn a_name_with_a_double_quote_is_refused() {
     let mut config = Config::new("oracle://db/shop");
     config.table = Some("a\"b".into());
     assert_eq!(OracleAdapter::new(&config).err().unwrap().setting(), Some("table"));
+}
+
+#[tokio::test]
+async fn a_full_listener_is_waited_for_with_the_callbacks_password() {
+    let fake = Fake::default();
+    fake.next(CONNECT, Reply::Error("ORA-12516: TNS:listener could not find available handler"));
+    let mut config = Config::new("oracle://app@db/shop");
+    config.password_callback = Some(PasswordCallback::new(async || std::io::Result::Ok("token")));
+    let adapter =
+        OracleAdapter { driver: Arc::new(fake.clone()), ..OracleAdapter::new(&config).unwrap() };
+    Locker::with_adapter(&config, || Ok(Box::new(adapter))).unwrap().capabilities().await.unwrap();
+    let logins = fake.calls(CONNECT);
+    assert!(logins.len() == 2 && logins.iter().all(|login| login.parameters == ["token"]));
 }

@@ -126,10 +126,11 @@ impl Drop for ThreadEnd {
 }
 
 impl Dial for Fake {
-    fn connect(&self, _: &Target) -> Answer<Box<dyn Wire>> {
+    fn connect(&self, target: &Target) -> Answer<Box<dyn Wire>> {
         thread_local!(static END: std::cell::OnceCell<ThreadEnd> = const { std::cell::OnceCell::new() });
         END.with(|end| drop(end.set(ThreadEnd(self.clone()))));
-        self.reply(CONNECT, &[], None)?;
+        let password = target.password.as_ref().map_or("", secrecy::ExposeSecret::expose_secret);
+        self.reply(CONNECT, &[password], None)?;
         Ok(Box::new(self.wire()))
     }
 }
