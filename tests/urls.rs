@@ -183,3 +183,10 @@ fn a_password_file_is_its_first_line_however_that_ends() {
         assert_eq!(secrecy::ExposeSecret::expose_secret(&password), "p w", "{text:?}");
     }
 }
+
+#[test]
+fn parentheses_in_a_databases_name_are_no_address() {
+    let login = dblock::adapter::Login::new(&Config::new("jdbc:mysql://db/(shop)")).unwrap();
+    let url = dblock::adapter::Url::parse(&login.in_plain_form().unwrap()).unwrap();
+    assert_eq!(url.database.as_deref(), Some("(shop)"));
+}

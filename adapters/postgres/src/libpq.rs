@@ -45,16 +45,16 @@ pub(crate) fn fill_in(parameters: &mut Parameters, login: &Login, client: Client
         let pair = login.variable(variable).map(|value| (name.to_string(), value));
         variables.fill_from(Parameters::found_in(variable, pair).translate(SYNONYMS, NOT_JDBC)?);
     }
-    if parameters.has("sslmode") {
-        // It came with `PGSSLMODE`, which the URL has overruled.
-        variables.take(&["verify"]);
-    }
     let file = parameters.take(&["servicefile"]).or_else(|| login.variable("PGSERVICEFILE"));
     let names_service = if parameters.has("service") { &mut *parameters } else { &mut variables };
     if let Some(name) = names_service.take(&["service"]) {
         let service =
             service(&name, file, login).map_err(|why| names_service.error_in("service", why))?;
         parameters.fill_from(service.translate(SYNONYMS, NOT_JDBC)?);
+    }
+    // `PGSSLMODE=no-verify` must not undo what the URL or the service asks for.
+    if ["sslmode", "at-least", "sslrootcert"].iter().any(|name| parameters.has(name)) {
+        variables.take(&["verify"]);
     }
     parameters.fill_from(variables);
     Ok(())

@@ -255,7 +255,7 @@ fn an_option_file_breaks_no_url(scene: &Scene) -> Result<()> {
 }
 
 fn the_systems_authorities_are_used_without_a_ca_file(scene: &Scene) -> Result<()> {
-    let authority = Authority::new()?;
+    let (authority, impostor) = (Authority::new()?, Authority::new()?);
     let options = Options::default().tls(authority.server("localhost")?);
     let server = scene.runtime.block_on(Server::start_with(scene.server.name(), options))?;
     let scene = Scene::new(scene.runtime, &server)?;
@@ -284,6 +284,10 @@ fn the_systems_authorities_are_used_without_a_ca_file(scene: &Scene) -> Result<(
         let url = format!("{own}?{words}");
         trusting(&url.replace("127.0.0.1", "localhost")).exits(0)?;
         trusting(&url).exits(69)?.says("subject alternative names")?;
+    }
+    if scene.family == Family::Postgres {
+        let url = format!("{own}?ssl=true&sslrootcert={}", impostor.path());
+        status(&url).env("PGSSLMODE", "no-verify").exits(69)?;
     }
     trusting(&checks_issuer).exits(0)?;
     status(&checks_issuer).exits(69)?.says("PEM file")?.does_not_say("--wait-for-server").map(drop)

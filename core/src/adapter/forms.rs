@@ -119,7 +119,8 @@ fn with_plain_host(place: &str, pairs: &mut Vec<String>) -> Option<String> {
     let (inside, after) = inside.rsplit_once(')')?;
     let (before, separator) =
         before.strip_suffix("address=").map_or((before, ","), |it| (it, ")("));
-    if !before.ends_with(['/', '@']) || !(after.is_empty() || after.starts_with('/')) {
+    let is_host = before == "//" || before.ends_with('@');
+    if !is_host || !(after.is_empty() || after.starts_with('/')) {
         return None;
     }
     let (mut hosts, mut port) = (Vec::new(), String::new());
