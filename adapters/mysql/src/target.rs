@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use dblock_core::adapter::synonyms::NOT_JDBC;
+use dblock_core::adapter::synonyms::warn_that_jdbc_ignores;
 use dblock_core::adapter::{
     DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
 };
@@ -139,7 +140,7 @@ fn add_host(parameters: &mut Parameters, host: Option<&Host>, login: &Login) -> 
             "it has a host and a different host parameter, and clients disagree on which counts";
         return Err(bad_url(problem).with_help("keep one of them"));
     }
-    let name = given.or(name).or_else(|| parameters.take(&["spare-host"])).unwrap_or_default();
+    let name = or_spare("host", given.or(name), parameters).unwrap_or_default();
     if !matches!(name.as_str(), "" | "localhost") && parameters.has("socket") {
         // To these clients, a socket is the way to localhost only.
         if ["mysql2", "mysqli", "pdo-mysql", "pdo_mysql"].contains(&login.scheme().as_str()) {
@@ -150,9 +151,18 @@ fn add_host(parameters: &mut Parameters, host: Option<&Host>, login: &Login) -> 
     }
     parameters.push("host", name);
     let port = host.and_then(|host| host.port).map(|port| port.to_string());
-    let port = port.or_else(|| parameters.take(&["spare-port"]));
+    let port = or_spare("port", port, parameters);
     parameters.add_start("port", port.unwrap_or_default(), login);
     Ok(())
+}
+
+/// Connector/J reads these parameters only where the URL's start has no such part.
+fn or_spare(name: &str, start: Option<String>, parameters: &mut Parameters) -> Option<String> {
+    let spare = parameters.take(&[&format!("spare-{name}")]);
+    if start.is_some() && spare.is_some() && start != spare {
+        warn_that_jdbc_ignores(name);
+    }
+    start.or(spare)
 }
 
 fn place(parameters: &mut Parameters) -> Result<Place> {

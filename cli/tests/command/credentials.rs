@@ -142,7 +142,15 @@ fn a_part_that_is_given_twice_draws_a_warning(scene: &Scene) -> Result<()> {
     status(format!("{url}?database={name}"))?.does_not_say("warning")?;
     let login = format!("user={name}&password={}", scene.database.password());
     let jdbc = scene.database.jdbc_url().replace("?allowPublicKeyRetrieval=true", "");
-    status(format!("{jdbc}?{login}&socket=/nowhere"))?.says("the JDBC driver ignores").map(drop)
+    let mut ignored = vec![format!("{jdbc}?socket=/nowhere"), format!("{jdbc}?username=other")];
+    if scene.family != Family::Postgres {
+        let connector_j = jdbc.replace("jdbc:mariadb:", "jdbc:mysql:");
+        ignored.extend(["port=1", "host=127.0.0.2"].map(|it| format!("{connector_j}?{it}")));
+    }
+    for url in ignored {
+        status(format!("{url}&{login}"))?.says("the JDBC driver ignores")?;
+    }
+    status(format!("{jdbc}?{login}"))?.does_not_say("warning").map(drop)
 }
 
 fn an_env_file_ranks_last(scene: &Scene) -> Result<()> {

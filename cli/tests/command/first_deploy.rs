@@ -13,7 +13,8 @@ cases! {
     NETWORK => a_server_that_is_not_up_is_waited_for_on_request, a_full_server_is_waited_for,
         a_table_schema_is_created_for_a_named_lock;
     POSTGRES => a_server_that_is_starting_is_waited_for, a_missing_default_schema_is_left_to_the_tool,
-        prismas_schema_is_suggested, an_encoding_that_lacks_the_owner_and_the_name;
+        a_waiter_leaves_the_schema_to_the_holder, prismas_schema_is_suggested,
+        an_encoding_that_lacks_the_owner_and_the_name;
     &["mariadb", "mysql9"] => a_database_is_created_on_request;
     &["mariadb"] => a_missing_database_has_the_key_that_it_will_have;
     EACH_KIND => a_new_table_is_announced_once;
@@ -123,6 +124,17 @@ fn a_missing_default_schema_is_left_to_the_tool(scene: &Scene) -> Result<()> {
     let url = format!("{}?search_path=other", scene.database.url());
     scene.run("--lock a --strategy table", "true").env("DBLOCK_URL", url).exits(0)?;
     scene.sql("SELECT 1 FROM other.dblock_locks").map(drop)
+}
+
+fn a_waiter_leaves_the_schema_to_the_holder(scene: &Scene) -> Result<()> {
+    let url = format!("{}?search_path=tenant", scene.database.url());
+    let holder = scene.run("--lock a", HOLD).env("DBLOCK_URL", &url).holding()?;
+    for options in ["--strategy table", "--strategy lease", "--token"] {
+        let waiter = scene.run(&format!("--lock a --no-wait {options}"), "true");
+        waiter.env("DBLOCK_URL", &url).exits(75)?;
+    }
+    scene.sql("CREATE SCHEMA tenant")?;
+    holder.end(0).map(drop)
 }
 
 fn prismas_schema_is_suggested(scene: &Scene) -> Result<()> {

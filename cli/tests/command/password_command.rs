@@ -10,7 +10,8 @@ cases! {
     NETWORK => it_runs_for_each_login, a_password_file_is_read_for_each_login;
     POSTGRES => a_failure_is_named_without_its_output, one_that_hangs_is_killed,
         what_it_leaves_running_holds_nothing_up, it_does_not_outlive_dblock,
-        a_slow_one_still_lets_a_lease_be_released, a_later_failure_is_waited_out;
+        a_slow_one_still_lets_a_lease_be_released, a_later_failure_is_waited_out,
+        one_that_fails_in_a_release_is_named_and_not_hammered;
     &["pgbouncer-transaction"] => a_slow_one_is_not_taken_for_a_small_pool;
 }
 
@@ -114,6 +115,22 @@ fn a_later_failure_is_waited_out(scene: &Scene) -> Result<()> {
     let mut status =
         dblock(scene, "status --wait-for-server 2m", script).env("DBLOCK_URL", url).start()?;
     status.until("a third call", |_| Ok(scene.read("calls").len() >= 3))
+}
+
+fn one_that_fails_in_a_release_is_named_and_not_hammered(scene: &Scene) -> Result<()> {
+    let (relay, url) = scene.relay()?;
+    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let script =
+        format!("test -e broken && echo >> calls && exit 3; echo {}", scene.database.password());
+    let run = dblock(scene, "run --lock a --strategy lease --heartbeat-timeout 9s", &script);
+    let holder = run.env("DBLOCK_URL", url).args(["--", "sh", "-c", HOLD]).holding()?;
+    scene.write("broken", "")?;
+    relay.cut();
+    let said = holder.end(0)?.errors;
+    let calls = scene.read("calls").len();
+    assert!((2..=15).contains(&calls), "{calls} calls");
+    assert!(said.contains("cannot log in: the password command failed"), "{said}");
+    Ok(())
 }
 
 fn a_slow_one_is_not_taken_for_a_small_pool(scene: &Scene) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,18 +11,21 @@ use humantime::format_duration;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::fault::{Fault, FaultKind};
 use crate::model::callback::PasswordCallback;
 use crate::model::config::Config;
 use crate::model::error::{Error, Result};
 use crate::model::remedy::Remedy;
+use crate::session::log;
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 const CALLBACK_LIMIT: Duration = Duration::from_secs(10);
 /// For a callback that blocks its thread, and so cannot be dropped at its limit.
 const GRACE: Duration = Duration::from_millis(500);
+/// A holder tries to log in many times a second, which a token service in trouble should be spared.
+const PAUSE_WHILE_FAILING: Duration = Duration::from_secs(1);
 
 /// A login's password, which may change from one login to the next. See [`Login::password_for`].
 ///
@@ -32,6 +36,7 @@ pub struct Password {
     /// For messages, where it is neither the URL nor the setting `password`.
     origin: Option<String>,
     latest: Arc<Mutex<Option<SecretString>>>,
+    is_failing: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,7 +67,7 @@ impl Password {
             (None, None, Some(callback)) => Ok(Self {
                 source: Source::Callback(callback.clone(), callback_limit(config)),
                 origin: Some(callback.name.to_owned()),
-                latest: Arc::default(),
+                ..Self::default()
             }),
             (_, Some(_), _) => {
                 Err(Error::bad_setting("password-file", "a password is set as well"))
@@ -103,10 +108,12 @@ impl Password {
             Source::File(path) => {
                 spawn_blocking(move || read_file(&path).ok()).await.ok().flatten()
             }
-            Source::Callback(callback, limit) => {
-                Some(call(callback, limit).await.map_err(|fault| self.may_pass(fault))?)
-            }
+            Source::Callback(callback, limit) => match call(callback, limit).await {
+                Ok(password) => Some(password),
+                Err(fault) => return Err(self.may_pass(fault).await),
+            },
         };
+        self.is_failing.store(false, Ordering::Relaxed);
         let mut latest = self.latest();
         if fresh.is_some() {
             *latest = fresh;
@@ -115,10 +122,17 @@ impl Password {
     }
 
     /// A callback that has worked before is no bad setting, and a waiter or a release tries again.
-    fn may_pass(&self, mut fault: Fault) -> Fault {
-        if self.latest().is_some() {
-            fault.kind = FaultKind::Disconnected;
+    async fn may_pass(&self, mut fault: Fault) -> Fault {
+        if self.latest().is_none() {
+            return fault;
         }
+        if self.is_failing.swap(true, Ordering::Relaxed) {
+            sleep(PAUSE_WHILE_FAILING).await;
+        } else {
+            // Whoever tries again may end up blaming the server's silence.
+            log::warn(format!("cannot log in: {}", fault.message));
+        }
+        fault.kind = FaultKind::Disconnected;
         fault
     }
 

@@ -76,13 +76,16 @@ fn meaning(
         _ if !choices.is_empty() => Ok(Some(IGNORED)),
         Some(IGNORED) => Ok(Some(IGNORED)),
         Some(_) if client != NOT_JDBC => {
-            tracing::warn!(
-                "the JDBC driver ignores the URL's parameter {name:?}, so dblock does too"
-            );
+            warn_that_jdbc_ignores(name);
             Ok(Some(IGNORED))
         }
         _ => Ok(None),
     }
+}
+
+/// For a parameter that would count in another client's URL.
+pub fn warn_that_jdbc_ignores(name: &str) {
+    tracing::warn!("the JDBC driver ignores the URL's parameter {name:?}, so dblock does too");
 }
 
 fn is_named(parameter: &Parameter, name: &str) -> bool {

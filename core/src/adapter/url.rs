@@ -7,6 +7,7 @@ use secrecy::SecretString;
 
 use super::login::Login;
 use super::parameters::{Parameters, UNESCAPED};
+use super::synonyms::warn_that_jdbc_ignores;
 use crate::model::error::{Error, Result, bad_url};
 
 /// `scheme://user:password@host:port,host:port/database?name=value`, decoded.
@@ -83,7 +84,11 @@ impl Url {
         let (user, password) = (account_part("user", user)?, account_part("password", password)?);
         let username = parameters.take(&["username"]);
         let user = if login.is_jdbc() {
-            user.or_else(|| login.user.clone()).or(username)
+            let user = user.or_else(|| login.user.clone()).or_else(|| username.clone());
+            if username.is_some() && username != user {
+                warn_that_jdbc_ignores("username");
+            }
+            user
         } else {
             username.or(user).or_else(|| login.user.clone())
         };

@@ -76,8 +76,12 @@ impl Layout for Named {
             Err(fault) if fault.kind == FaultKind::MissingTable => {}
             outcome => return outcome.map(Some),
         }
+        // That holder's work may be about to create the schema, and would fail if it were there.
+        if has_session_holder(session, table, plan).await? {
+            return Ok(None);
+        }
         create_schema(session, table, plan.may_create_schema).await?;
-        if plan.is_row_lock && has_session_holder(session, table, plan).await? {
+        if has_session_holder(session, table, plan).await? {
             return Ok(None);
         }
         let dialect = session.dialect;
@@ -119,14 +123,16 @@ impl Layout for Named {
     }
 }
 
-/// A `session` holder that found no schema has no row. It took its key before it looked, so now that
-/// the schema exists, its key shows. The table is left uncreated, so that each claimant looks.
+/// Whether a row lock has to wait for a `session` holder that found no schema, and so has no row. That
+/// took its key before it looked, so once the schema exists, its key is sure to show. The table is left
+/// uncreated, so that each claimant looks.
 async fn has_session_holder(
     session: &mut BoundedSession,
     table: &Table,
     plan: &Plan,
 ) -> Result<bool, Fault> {
-    if session.dialect.find_schema(&table.schema).is_none()
+    if !plan.is_row_lock
+        || session.dialect.find_schema(&table.schema).is_none()
         || session.server().unsafe_because.is_some()
     {
         return Ok(false);
