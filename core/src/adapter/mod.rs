@@ -6,6 +6,7 @@ mod driver;
 mod fault;
 mod forms;
 mod lock;
+pub(crate) mod log;
 mod login;
 mod parameters;
 mod password;

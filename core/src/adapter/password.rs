@@ -14,11 +14,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::fault::{Fault, FaultKind};
+use super::log;
 use crate::model::callback::PasswordCallback;
 use crate::model::config::Config;
 use crate::model::error::{Error, Result};
 use crate::model::remedy::Remedy;
-use crate::session::log;
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 const CALLBACK_LIMIT: Duration = Duration::from_secs(10);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::{Fault, FaultKind, Key};
+use crate::adapter::{Fault, FaultKind, Key, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
 use crate::model::settings::Settings;
@@ -17,7 +17,6 @@ use crate::rows::rule::{Outcome, RowRule};
 use crate::rows::stamp::Stamp;
 use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
-use crate::session::log;
 
 const TIME_TO_END: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);

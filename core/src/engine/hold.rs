@@ -13,13 +13,12 @@ use tracing::Level;
 use super::tag_watch;
 use super::tenure::Tenure;
 use super::verdict::{self, Progress, Verdict};
-use crate::adapter::Fault;
+use crate::adapter::{Fault, log};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::rows::stamp::Stamp;
 use crate::session::calls::{bounded, no_answer};
-use crate::session::log;
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Work};
 
 /// The guard's end of a hold.

@@ -6,13 +6,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::deadline::{Deadline, OVERTIME};
+use crate::adapter::log;
 use crate::model::error::Error;
 use crate::model::holder::Holder;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::model::strategy::Strategy as Setting;
 use crate::rows::claim::Obstacle;
 use crate::rows::holders;
-use crate::session::log;
 use crate::strategy::contract::{Acquisition, Blocked, Strategy};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);

@@ -7,13 +7,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::tenure::Tenure;
-use crate::adapter::Fault;
+use crate::adapter::{Fault, log};
 use crate::model::plan::Plan;
 use crate::rows::orphans::{self, Reach};
 use crate::rows::stamp::Stamp;
 use crate::rows::store::Store;
 use crate::session::loan::Loan;
-use crate::session::log;
 use crate::session::pool::Pool;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);

@@ -9,12 +9,11 @@ use super::rule::{Outcome, RowRule};
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
 use super::{holders, sql};
-use crate::adapter::{Fault, FaultKind, Table};
+use crate::adapter::{Fault, FaultKind, Table, log};
 use crate::model::holder::{Holder, Mode};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
-use crate::session::log;
 
 const RACES_BEFORE_BUSY: usize = 3;
 

@@ -6,12 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::layout::Row;
 use super::stamp::{Stamp, Writer};
 use super::store::Store;
-use crate::adapter::{Fault, Holders, Key};
+use crate::adapter::{Fault, Holders, Key, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
 use crate::model::strategy::Strategy;
 use crate::session::bounded::BoundedSession;
-use crate::session::log;
 
 /// The last second of the year 9999, which is as far as RFC 3339 goes.
 const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);

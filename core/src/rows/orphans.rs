@@ -6,9 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::stamp::Stamp;
-use crate::adapter::{Fault, FaultKind, Peer};
+use crate::adapter::{Fault, FaultKind, Peer, log};
 use crate::session::bounded::BoundedSession;
-use crate::session::log;
 
 const TIME_TO_END: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);

@@ -10,11 +10,11 @@ use super::layout::{Expect, Row};
 use super::orphans::{self, Orphans, Reach};
 use super::stamp::{KeyRef, RunId, Stamp, Writer};
 use super::store::Store;
-use crate::adapter::{Fault, FaultKind, NativeLock};
+use crate::adapter::{Fault, FaultKind, NativeLock, log};
 use crate::model::holder::Mode;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
-use crate::session::{log, safety};
+use crate::session::safety;
 
 #[derive(Debug)]
 pub(crate) enum Outcome {

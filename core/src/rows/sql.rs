@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table, log};
 use crate::model::remedy::Remedy;
 use crate::session::bounded::BoundedSession;
-use crate::session::log;
 
 /// One of dblock's own tables.
 pub(crate) fn own_table(session: &BoundedSession, name: &str) -> Table {

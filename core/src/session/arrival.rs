@@ -5,8 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 
-use super::log;
-use crate::adapter::{Fault, FaultKind, Outlook};
+use crate::adapter::{Fault, FaultKind, Outlook, log};
 use crate::model::config::{Config, Wait};
 use crate::model::remedy::Remedy;
 

@@ -7,8 +7,7 @@ use nix::errno::Errno;
 
 use super::bounded::BoundedSession;
 use super::calls::bounded;
-use super::log;
-use crate::adapter::{Adapter, Fault, FaultKind, Limits, Password};
+use crate::adapter::{Adapter, Fault, FaultKind, Limits, Password, log};
 use crate::model::settings::Settings;
 
 pub(super) async fn open(

@@ -5,7 +5,6 @@ pub(crate) mod bounded;
 pub(crate) mod calls;
 mod deaf;
 pub(crate) mod loan;
-pub(crate) mod log;
 pub(crate) mod login;
 pub(crate) mod pool;
 pub(crate) mod safety;

@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 
 use super::deaf::Deaf;
-use super::log::LogThread;
+use crate::adapter::log::LogThread;
 use crate::model::error::{Error, ErrorKind, Result};
 
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::attempt;
 use super::contract::{Acquisition, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work};
-use crate::adapter::{Fault, Server};
+use crate::adapter::{Fault, Server, log};
 use crate::model::clock::Moment;
 use crate::model::settings::Settings;
 use crate::rows::claim::Obstacle;
@@ -17,7 +17,6 @@ use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::stamp::{RunId, Stamp, Writer};
 use crate::rows::store::Store;
 use crate::session::calls::bounded;
-use crate::session::log;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ROW_GONE: &str = "its row was removed, replaced or has expired";

@@ -10,7 +10,7 @@ use super::attempt;
 use super::contract::{
     Acquisition, Blocked, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
-use crate::adapter::{Fault, Server};
+use crate::adapter::{Fault, Server, log};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
@@ -20,7 +20,7 @@ use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
 use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
-use crate::session::{log, safety};
+use crate::session::safety;
 
 const UNPROTECTED: &str =
     "if this process is killed, the next holder cannot end a statement that it leaves running";
