@@ -58,8 +58,8 @@ impl Account {
     /// cannot take the URL anywhere else.
     fn add_own_file(&mut self, path: &Path, login: &Login) -> Result<(), String> {
         let mut options = option_file::read(path, None)?;
-        let user = options.clone().take(&["user"]);
-        let is_anothers = user.is_some() && self.user.is_some() && user != self.user;
+        let user = options.peek("user");
+        let is_anothers = user.is_some() && self.user.is_some() && user != self.user.as_deref();
         let has_news = options.has("password") || (user.is_some() && self.user.is_none());
         if is_anothers || !has_news {
             return Ok(());
@@ -90,7 +90,7 @@ impl Account {
     fn add_options(&mut self, options: Parameters) -> Result<()> {
         let mut options = options.translate(SYNONYMS, NOT_JDBC)?;
         // To the client, a socket is the way to localhost only.
-        let is_remote = options.clone().take(&["host"]).is_some_and(|host| host != "localhost");
+        let is_remote = options.peek("host").is_some_and(|host| host != "localhost");
         if self.has_address() {
             options.take(&["host", "socket"]);
         } else if is_remote {

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::synonyms::warn_that_jdbc_ignores;
+use dblock_core::adapter::synonyms::{NOT_JDBC, warn_that_jdbc_ignores};
 use dblock_core::adapter::{
     DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
 };

@@ -1,6 +1,7 @@
 //! `--password-command`.
 
 use anyhow::Result;
+use dblock_conformance::Relay;
 use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::Pid;
 
@@ -22,11 +23,15 @@ fn dblock(scene: &Scene, words: &str, script: &str) -> Call {
         .env("DBLOCK_URL", scene.url_without_password())
 }
 
+fn relay_without_password(scene: &Scene) -> Result<(Relay, String)> {
+    let (relay, url) = scene.relay()?;
+    Ok((relay, url.replace(&format!(":{}@", scene.database.password()), "@")))
+}
+
 /// A `table` holder logs in again to release its lock.
 fn assert_follows_the_file(scene: &Scene, source: [&str; 2]) -> Result<()> {
     scene.write("token", scene.database.password())?;
-    let (relay, url) = scene.relay()?;
-    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let (relay, url) = relay_without_password(scene)?;
     let run = scene.bare("run --strategy table --url").args([url.as_str()]).args(source);
     let holder = run.args(["--", "sh", "-c", HOLD]).holding()?;
     let verb = if url.starts_with("postgres") { "PASSWORD" } else { "IDENTIFIED BY" };
@@ -95,8 +100,7 @@ fn it_does_not_outlive_dblock(scene: &Scene) -> Result<()> {
 }
 
 fn a_slow_one_still_lets_a_lease_be_released(scene: &Scene) -> Result<()> {
-    let (relay, url) = scene.relay()?;
-    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let (relay, url) = relay_without_password(scene)?;
     let script = format!("test -e slow && sleep 6; echo {}", scene.database.password());
     let run = dblock(scene, "run --lock a --strategy lease", &script).env("DBLOCK_URL", url);
     let holder = run.args(["--", "sh", "-c", HOLD]).holding()?;
@@ -118,8 +122,7 @@ fn a_later_failure_is_waited_out(scene: &Scene) -> Result<()> {
 }
 
 fn one_that_fails_in_a_release_is_named_and_not_hammered(scene: &Scene) -> Result<()> {
-    let (relay, url) = scene.relay()?;
-    let url = url.replace(&format!(":{}@", scene.database.password()), "@");
+    let (relay, url) = relay_without_password(scene)?;
     let script =
         format!("test -e broken && echo >> calls && exit 3; echo {}", scene.database.password());
     let run = dblock(scene, "run --lock a --strategy lease --heartbeat-timeout 9s", &script);

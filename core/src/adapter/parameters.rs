@@ -108,7 +108,7 @@ impl Parameters {
     /// Adds a part of the URL's start, unless a parameter replaces it. Not every client lets it.
     #[doc(hidden)]
     pub fn add_start(&mut self, name: &str, value: String, login: &Login) {
-        let Some(own) = self.clone().take(&[name]) else { return self.push(name, value) };
+        let Some(own) = self.peek(name) else { return self.push(name, value) };
         if own != value && !value.is_empty() && value != "localhost" && !login.is_jdbc() {
             tracing::warn!(
                 "the URL has a {name} parameter that overrules its start. dblock follows it, and some clients do not"
@@ -129,7 +129,14 @@ impl Parameters {
     /// Whether [`take`](Self::take) would give a value.
     #[doc(hidden)]
     pub fn has(&self, name: &str) -> bool {
-        self.left().any(|parameter| parameter.is_any_of(&[name]) && !parameter.value.is_empty())
+        self.peek(name).is_some()
+    }
+
+    /// The value that [`take`](Self::take) would give.
+    #[doc(hidden)]
+    pub fn peek(&self, name: &str) -> Option<&str> {
+        let given = self.left().filter(|it| it.is_any_of(&[name]) && !it.value.is_empty());
+        given.last().map(|parameter| parameter.value.as_str())
     }
 
     /// The variable or file that gave this parameter, unless that was the URL.

@@ -63,10 +63,10 @@ impl Url {
             Some(_) => decode(&text.replace('+', " ")),
             None => decode(text),
         };
+        // SQLAlchemy, which names its driver in the scheme, writes a space in a parameter as +.
+        let is_a_form = !login.is_jdbc() && scheme.contains('+');
         let mut parameters = Parameters::default();
         for (name, value) in pairs {
-            // SQLAlchemy, which names its driver in the scheme, writes a space there as +.
-            let is_a_form = !login.is_jdbc() && scheme.contains('+');
             let value = if is_a_form { value.replace('+', " ") } else { value.to_owned() };
             parameters
                 .push(&name.replace("%5B", "[").replace("%5D", "]"), decode_for_owner(&value)?);
