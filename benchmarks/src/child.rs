@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::contestant::Kind;
-use crate::measures::{contention, scale};
+use crate::measures::{contention, crowd, scale};
 
 const TASK: &str = "BENCHMARK_CHILD";
 
@@ -33,6 +33,7 @@ pub async fn serve() -> Option<Result<()>> {
     let (task, url) = (env::var(TASK).ok()?, env::var("DBLOCK_URL").ok()?);
     Some(match Kind::ALL.into_iter().find(|kind| kind.name() == task) {
         Some(kind) => take_part(kind, &url).await,
+        None if task == crowd::TASK => crowd::in_child(&url).await,
         None => scale::in_child(&task, &url).await,
     })
 }

@@ -12,10 +12,11 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-use crate::measures::{command, contention, cycle, handover, liquibase, scale};
+use crate::measures::{command, contention, crowd, cycle, handover, liquibase, scale, stale};
 
 const USAGE: &str = "usage: dblock-benchmarks URL... [MEASURE]...
-MEASURE is cycle, handover, contention, command, scale or liquibase. The default is all.
+MEASURE is cycle, handover, contention, crowd, pooler, command, stale, scale or liquibase. The default is all.
+A URL that leads through a pooler is for `pooler` alone.
 `dblock`, `psql` and `java` are taken from the PATH.";
 
 // One thread is the bare driver's best case: its connection task runs where its caller does.
@@ -25,15 +26,35 @@ async fn main() -> Result<()> {
         return outcome;
     }
     let (urls, chosen): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|arg| arg.contains("://"));
-    let all = ["cycle", "handover", "contention", "command", "scale", "liquibase"];
+    let all = [
+        "cycle",
+        "handover",
+        "contention",
+        "crowd",
+        "pooler",
+        "command",
+        "stale",
+        "scale",
+        "liquibase",
+    ];
     ensure!(!urls.is_empty() && chosen.iter().all(|name| all.contains(&name.as_str())), USAGE);
     for url in &urls {
         let checks = dblock::connect(url).await?.changelog().diagnose().await?;
         let server = checks.iter().find(|check| check.subject == "server");
-        println!("\n# {}", server.map_or("server", |check| &check.detail));
-        for name in all.iter().filter(|name| chosen.is_empty() || chosen.iter().any(|c| c == *name))
-        {
-            match *name {
+        let is_pooled = checks
+            .iter()
+            .any(|check| check.subject == "pooler" && check.detail.starts_with("found"));
+        let is_wanted = |name: &&str| {
+            (chosen.is_empty() || chosen.iter().any(|c| c == name))
+                && (*name == "pooler") == is_pooled
+        };
+        let through = if is_pooled { ", through a pooler" } else { "" };
+        println!("\n# {}{through}", server.map_or("server", |check| &check.detail));
+        for name in all.into_iter().filter(is_wanted) {
+            match name {
+                "crowd" => crowd::run(url).await?,
+                "pooler" => crowd::behind_pooler(url).await?,
+                "stale" => stale::run(url).await?,
                 "cycle" => cycle::run(url).await?,
                 "handover" => handover::run(url).await?,
                 "contention" => contention::run(url).await?,

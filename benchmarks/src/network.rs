@@ -52,9 +52,11 @@ fn join(client: TcpStream, server: SocketAddr, requests: Arc<AtomicU64>) -> io::
 
 fn pass(mut from: TcpStream, mut to: TcpStream, on_data: impl Fn()) -> io::Result<()> {
     to.set_nodelay(true)?;
-    let mut buffer = vec![0; 64 * 1024];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
+    let mut buffer = vec![0; 1024 * 1024];
+    while let Ok(1..) = from.peek(&mut [0]) {
+        // Whatever arrives during the delay travels in the same trip.
         on_data();
+        let length = from.read(&mut buffer)?;
         to.write_all(&buffer[..length])?;
     }
     to.shutdown(Shutdown::Both)

@@ -21,13 +21,31 @@ pub async fn bare(url: &str) -> Result<Box<dyn Contestant>> {
         let unlock = client.prepare("SELECT pg_advisory_unlock(1)").await?;
         return Ok(Box::new(BarePostgres { client, lock, unlock }));
     }
-    // It knows no `ssl-mode`, and uses no TLS unless told to.
-    let url = url.trim_end_matches("?ssl-mode=DISABLED");
-    let options = mysql_async::OptsBuilder::from_opts(mysql_async::Opts::from_url(url)?);
-    let mut conn = mysql_async::Conn::new(options.prefer_socket(false)).await?;
+    let mut conn = mysql(url).await?;
     let lock = conn.prep("SELECT GET_LOCK('bare', 300)").await?;
     let unlock = conn.prep("SELECT RELEASE_LOCK('bare')").await?;
     Ok(Box::new(BareMySql { conn, lock, unlock }))
+}
+
+/// Logs in with the bare driver, and calls `then` before anything more is sent.
+pub async fn after_login<T>(url: &str, then: impl FnOnce() -> T) -> Result<T> {
+    if is_postgres(url) {
+        let _open = tokio_postgres::connect(url, NoTls).await?;
+        return Ok(then());
+    }
+    let conn = mysql(url).await?;
+    let outcome = then();
+    conn.disconnect().await?;
+    Ok(outcome)
+}
+
+async fn mysql(url: &str) -> Result<mysql_async::Conn> {
+    // It knows no `ssl-mode`, and uses no TLS unless told to.
+    let url = url.trim_end_matches("?ssl-mode=DISABLED");
+    let options = mysql_async::OptsBuilder::from_opts(mysql_async::Opts::from_url(url)?);
+    // Without these it would ask the server for them.
+    let options = options.max_allowed_packet(Some(16 << 20)).wait_timeout(Some(28_800));
+    Ok(mysql_async::Conn::new(options.prefer_socket(false)).await?)
 }
 
 struct BarePostgres {

@@ -4,7 +4,8 @@
 //! cargo run -p dblock-conformance --example serve postgres18 mysql9
 //! ```
 //!
-//! `pgpool` is Pgpool-II, in front of a PostgreSQL 15 and its standby.
+//! `pgpool` is Pgpool-II, in front of a PostgreSQL 15 and its standby. Settings follow a name after commas:
+//! `postgres18,max_connections=100`.
 
 use anyhow::{Context, Result, ensure};
 use dblock_conformance::servers::{Options, REQUIRED, Server};
@@ -15,7 +16,11 @@ async fn main() -> Result<()> {
     ensure!(!names.is_empty(), "name the servers to run: {}", REQUIRED.join(" "));
     let mut servers = Vec::new();
     for name in names {
-        let server = Server::start(if name == "pgpool" { "postgres15" } else { &name }).await?;
+        let mut words = name.split(',');
+        let product = words.next().filter(|&word| word != "pgpool").unwrap_or("postgres15");
+        let mut options = Options::default();
+        options.settings.extend(words.map(str::to_owned));
+        let server = Server::start_with(product, options).await?;
         let database = server.empty_database().await?;
         let mut url = database.url().to_owned();
         if name == "pgpool" {

@@ -79,6 +79,12 @@ impl Relay {
         self.connections.load(Ordering::SeqCst)
     }
 
+    /// How many of them are open now.
+    pub fn open(&self) -> usize {
+        // Each has a share of the counter, beside this one and the listener's.
+        Arc::strong_count(&self.connections).saturating_sub(2)
+    }
+
     /// Sends new connections elsewhere, as a failover does.
     pub fn redirect(&self, target: SocketAddr) {
         self.line.send_modify(|line| line.target = target);
@@ -92,7 +98,7 @@ impl Relay {
 
 async fn serve(
     listener: std::net::TcpListener,
-    connections: &AtomicUsize,
+    connections: &Arc<AtomicUsize>,
     mut line: watch::Receiver<Line>,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
@@ -101,7 +107,11 @@ async fn serve(
             accepted = listener.accept() => {
                 let Line { cuts, target, .. } = *line.borrow();
                 connections.fetch_add(1, Ordering::SeqCst);
-                tokio::spawn(join(accepted?.0, target, line.clone(), cuts));
+                let (joined, share) = (join(accepted?.0, target, line.clone(), cuts), connections.clone());
+                tokio::spawn(async move {
+                    joined.await;
+                    drop(share);
+                });
             }
             changed = line.changed() => changed.map_err(io::Error::other)?,
         }

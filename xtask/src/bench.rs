@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{cache, cargo, run};
 
-const SERVERS: [&str; 2] = ["postgres18", "mysql9"];
+const SERVERS: [&str; 3] = ["postgres18", "mysql9", "pgbouncer-transaction,default_pool_size=20"];
 
 pub fn all(measures: &[String]) -> Result<()> {
     let target = absolute(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))?;

@@ -8,7 +8,7 @@ use crate::dialect::{MAX_KEY_UNITS, units};
 use crate::wire::{Wire, one_row};
 
 /// Well under the 2,100 parameters that a batch may have.
-const RELEASES_PER_BATCH: usize = 250;
+const KEYS_PER_BATCH: usize = 250;
 
 pub(crate) fn name(key: &Key) -> Result<&str, Fault> {
     let text = key.as_str();
@@ -46,7 +46,7 @@ pub(crate) async fn lock(
 }
 
 pub(crate) async fn unlock(wire: &mut dyn Wire, locks: &[NativeLock]) -> Result<(), Fault> {
-    for locks in locks.chunks(RELEASES_PER_BATCH) {
+    for locks in locks.chunks(KEYS_PER_BATCH) {
         let names = locks.iter().map(|lock| name(&lock.key)).collect::<Result<Vec<_>, _>>()?;
         let release = |position| {
             format!(
@@ -62,6 +62,21 @@ pub(crate) async fn unlock(wire: &mut dyn Wire, locks: &[NativeLock]) -> Result<
         }
     }
     Ok(())
+}
+
+/// Whether another session holds each key. Anything but a plain "it would be granted" counts as yes.
+pub(crate) async fn in_use(wire: &mut dyn Wire, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+    let mut in_use = Vec::new();
+    for keys in keys.chunks(KEYS_PER_BATCH) {
+        let names = keys.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+        let test = |position| {
+            format!("CAST(APPLOCK_TEST('public', @P{position}, 'Exclusive', 'Session') AS int)")
+        };
+        let tests = (1..=names.len()).map(test).collect::<Vec<_>>().join(", ");
+        let answers = wire.run(&format!("SELECT {tests}"), &names).await?.concat();
+        in_use.extend(answers.iter().map(|answer| answer.as_deref() != Some("1")));
+    }
+    Ok(in_use)
 }
 
 /// Whether this session has the lock, in its mode, and whether its database is writable.

@@ -102,6 +102,21 @@ impl Session for MsSqlSession {
         Ok(holders)
     }
 
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        if self.probe.edition == Edition::Babelfish {
+            return Err(Fault::new(FaultKind::Unsupported, "asking Babelfish can crash it"));
+        }
+        app_lock::in_use(&mut *self.wire, keys).await
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        app_lock::lock(&mut *self.wire, false, &NativeLock::exclusive(seat.clone()), wait).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        app_lock::unlock(&mut *self.wire, &[NativeLock::exclusive(seat.clone())]).await
+    }
+
     async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
         peers::tagged(&mut *self.wire, &self.probe, tag).await
     }

@@ -50,6 +50,10 @@ impl Dialect for MySql {
         format!("VARCHAR({length}) CHARACTER SET utf8mb4")
     }
 
+    fn rows_per_statement(&self) -> usize {
+        250
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         let sql = format!(
             "SELECT 1 FROM information_schema.tables WHERE table_schema = {MARKER} AND table_name = {MARKER}"

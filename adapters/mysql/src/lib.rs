@@ -14,6 +14,7 @@ mod session;
 mod synonyms;
 mod target;
 mod tls;
+mod together;
 mod user_lock;
 mod wire;
 

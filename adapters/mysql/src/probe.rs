@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use dblock_core::adapter::{Fault, FaultKind, Server};
+use dblock_core::adapter::{Fault, FaultKind, Rows, Server};
 use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
 
-use crate::user_lock::{READ_ONLY, rows};
+use crate::fault::fault;
+use crate::user_lock::{READ_ONLY, rows, to_text};
 
 /// Servers that speak the protocol, and whose lock functions are stubs or stop at one node.
 const LOOK_ALIKES: &[&str] = &["Vitess", "SingleStore", "MemSQL", "Doris", "StarRocks", "Dolt"];
@@ -50,13 +52,24 @@ impl Probe {
         };
         let pair =
             |row: Vec<Option<String>>| <[_; 2]>::try_from(row).ok().and_then(|[k, v]| k.zip(v));
-        let mut variables = rows(conn, VARIABLES).await?.into_iter().filter_map(pair).collect();
+        let is_direct = id.parse().is_ok_and(|id: u64| id as u32 == conn.id());
+        let (variables, scratch) =
+            if is_direct && topology_problem(&version, &HashMap::new()).is_none() {
+                variables_and_scratch_lock(conn).await?
+            } else {
+                (rows(conn, VARIABLES).await?, None)
+            };
+        let mut variables = variables.into_iter().filter_map(pair).collect();
         let is_mariadb = version.contains("MariaDB");
 
         let mut server = Server::default();
         server.unsafe_because = topology_problem(&version, &variables);
         if server.unsafe_because.is_none() {
-            server.unsafe_because = try_lock(conn, &mut id, &mut variables).await?;
+            let scratch = match scratch {
+                Some(rows) => Ok(rows),
+                None => rows(conn, SCRATCH_LOCK).await,
+            };
+            server.unsafe_because = judge_scratch_lock(scratch, &mut id, &mut variables)?;
         }
         if is_on(&variables, "read_only") || is_on(&variables, "innodb_read_only") {
             server.unsafe_because.get_or_insert_with(|| READ_ONLY.to_owned());
@@ -85,13 +98,27 @@ impl Probe {
     }
 }
 
+/// Saves a round trip. Where that fails, each is asked for alone.
+async fn variables_and_scratch_lock(conn: &mut Conn) -> Result<(Rows, Option<Rows>), Fault> {
+    let both = async {
+        let mut results = conn.query_iter(format!("{VARIABLES}; {SCRATCH_LOCK}")).await?;
+        Ok((results.map(to_text).await?, Some(results.map_and_drop(to_text).await?)))
+    };
+    match both.await.map_err(fault) {
+        Err(fault) if fault.kind() != FaultKind::Disconnected => {
+            Ok((rows(conn, VARIABLES).await?, None))
+        }
+        outcome => outcome,
+    }
+}
+
 /// Gives what is wrong with the lock functions, if anything is.
-async fn try_lock(
-    conn: &mut Conn,
+fn judge_scratch_lock(
+    scratch: Result<Rows, Fault>,
     id: &mut String,
     variables: &mut HashMap<String, String>,
 ) -> Result<Option<String>, Fault> {
-    let answers = match rows(conn, SCRATCH_LOCK).await {
+    let answers = match scratch {
         Ok(rows) => rows.concat().into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>(),
         Err(fault) if matches!(fault.kind(), FaultKind::Other | FaultKind::Denied) => {
             return Ok(Some(format!("its lock functions cannot be used: {fault}")));

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{
-    Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
-    Statement, Table, tag_markers, whole_seconds,
+    Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer, Rows,
+    Server, Session, Statement, Table, tag_markers, whole_seconds,
 };
 use mysql_async::Error;
 use mysql_async::prelude::Queryable;
@@ -13,6 +13,7 @@ use crate::dialect::{MySql, inline, literal};
 use crate::fault::{NO_SUCH_SESSION, fault};
 use crate::probe::{PROXIED_KILL, Probe};
 use crate::target::Target;
+use crate::together::Sender;
 use crate::user_lock::{UserLocks, get_lock_call, name, rows};
 use crate::wire::Wire;
 
@@ -96,6 +97,11 @@ impl MySqlSession {
         outcome
     }
 
+    /// A proxy may route a query of several statements by its first.
+    fn is_plain(&self) -> bool {
+        self.locks.has_locks && !self.probe.is_proxied
+    }
+
     fn kill_grant(&self) -> String {
         let right = if self.probe.is_mariadb { "CONNECTION ADMIN" } else { "CONNECTION_ADMIN" };
         format!("GRANT {right} ON *.* TO {}", self.probe.server.grantee)
@@ -128,9 +134,45 @@ impl Session for MySqlSession {
     }
 
     async fn ping(&mut self) -> Result<(), Fault> {
-        // On a server whose lock functions are stubs, no lock shows.
-        let oldest = self.held.first().filter(|_| self.locks.has_locks);
-        self.locks.ping(&mut self.wire.conn, &self.probe.id, oldest).await
+        let question = self.locks.ping_question(self.held.first())?;
+        self.locks.ping(&mut self.wire.conn, &self.probe.id, &question).await
+    }
+
+    async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
+        if !self.is_plain() || locks.iter().any(|lock| lock.shared) {
+            return Ok(0);
+        }
+        let taken = self.locks.try_locks(&mut self.wire.conn, locks).await?;
+        self.held.extend(locks.iter().take(taken).cloned());
+        Ok(taken)
+    }
+
+    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+        if self.is_plain() {
+            let sender = Sender { locks: self.locks, id: &self.probe.id, held: &mut self.held };
+            sender.send(&mut self.wire.conn, calls, on_answer).await;
+        }
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        if !self.locks.has_locks {
+            return Err(Fault::new(FaultKind::Unsupported, "its lock functions show no locks"));
+        }
+        self.locks.in_use(&mut self.wire.conn, &self.probe.id, keys).await
+    }
+
+    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        let markers = tags.iter().flat_map(|tag| tag_markers(tag)).map(Key::new);
+        let in_use = self.keys_in_use(&markers.collect::<Vec<_>>()).await?;
+        Ok(in_use.chunks(tag_markers("").count()).map(|run| run.contains(&true)).collect())
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        self.locks.lock(&mut self.wire.conn, &NativeLock::exclusive(seat.clone()), wait).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        self.locks.unlock(&mut self.wire.conn, &[NativeLock::exclusive(seat.clone())]).await
     }
 
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {

@@ -12,6 +12,8 @@ use crate::fault::fault;
 pub(crate) const READ_ONLY: &str =
     "it is read-only, as a replica is, whose locks the primary does not see";
 
+const KEYS_PER_QUERY: usize = 1000;
+
 fn is_name(key: &Key) -> bool {
     let text = key.as_str();
     (1..=MAX_KEY_CHARS).contains(&text.chars().count())
@@ -54,64 +56,95 @@ impl UserLocks {
         verdict(self.ask(conn, &call).await?.first().and_then(Option::as_deref))
     }
 
-    pub async fn unlock(self, conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {
-        let calls = locks.iter().map(|lock| Ok(format!("RELEASE_LOCK({})", name(&lock.key)?)));
-        let select = format!("SELECT {}", calls.collect::<Result<Vec<_>, Fault>>()?.join(", "));
-        let answers = self.ask(conn, &select).await?;
-        if answers.len() != locks.len()
-            || answers.iter().any(|answer| answer.as_deref() != Some("1"))
-        {
-            return Err(Fault::new(
-                FaultKind::Other,
-                "RELEASE_LOCK says that the lock was not held",
-            ));
+    /// `CASE` stops at the first that is not granted.
+    pub async fn try_locks(self, conn: &mut Conn, locks: &[NativeLock]) -> Result<usize, Fault> {
+        let mut select = "SELECT CASE".to_owned();
+        for (taken, lock) in locks.iter().enumerate() {
+            select += &format!(" WHEN (GET_LOCK({}, 0) <=> 1) = 0 THEN {taken}", name(&lock.key)?);
         }
-        Ok(())
+        let answers = self.ask(conn, &format!("{select} ELSE {} END", locks.len())).await?;
+        let taken = answers.first().and_then(|taken| taken.as_ref()?.parse().ok());
+        taken.ok_or_else(|| Fault::unexpected("GET_LOCK", answers))
+    }
+
+    pub async fn unlock(self, conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {
+        were_held(&self.ask(conn, &unlock_all(locks)?).await?, locks)
     }
 
     /// A reset takes all of a session's locks, so the oldest stands for the rest.
-    pub async fn ping(
-        self,
-        conn: &mut Conn,
-        id: &str,
-        oldest: Option<&NativeLock>,
-    ) -> Result<(), Fault> {
-        let select = match oldest {
+    pub fn ping_question(self, oldest: Option<&NativeLock>) -> Result<String, Fault> {
+        Ok(match oldest {
+            // On a server whose lock functions are stubs, no lock shows.
+            _ if !self.has_locks => "SELECT CONNECTION_ID()".to_owned(),
             Some(lock) => format!("SELECT IS_USED_LOCK({})", name(&lock.key)?),
             // Without a lock function, a proxy would send it to a replica or answer it itself.
-            None if self.has_locks => {
-                "SELECT CONNECTION_ID() + 0 * IS_FREE_LOCK('dblock')".to_owned()
-            }
-            None => "SELECT CONNECTION_ID()".to_owned(),
-        };
+            None => "SELECT CONNECTION_ID() + 0 * IS_FREE_LOCK('dblock')".to_owned(),
+        })
+    }
+
+    pub async fn ping(self, conn: &mut Conn, id: &str, question: &str) -> Result<(), Fault> {
         loop {
-            match self.ask(conn, &select).await {
-                Ok(answers) if answers == [Some(id.to_owned())] => return Ok(()),
-                Ok(_) => {
-                    return Err(Fault::new(
-                        FaultKind::Disconnected,
-                        "a proxy has reset or replaced the session",
-                    ));
-                }
+            match self.ask(conn, question).await {
                 // That an administrator interrupted the question says nothing.
                 Err(fault) if fault.kind() == FaultKind::Contended => {}
-                Err(fault) => return Err(fault),
+                answers => return is_same_session(&answers?, id),
             }
         }
     }
 
-    /// Runs `select` free of any time limit, and asks in the same statement if the server is writable.
+    /// Whether a session other than `id` holds each key.
+    pub async fn in_use(self, conn: &mut Conn, id: &str, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        let mut in_use = Vec::new();
+        for keys in keys.chunks(KEYS_PER_QUERY) {
+            let ask = |key| name(key).map_or("0".into(), |name| format!("IS_USED_LOCK({name})"));
+            let select = format!("SELECT {}", keys.iter().map(ask).collect::<Vec<_>>().join(", "));
+            let holders = self.ask(conn, &select).await?;
+            in_use
+                .extend(holders.into_iter().map(|holder| holder.is_some_and(|other| other != id)));
+        }
+        Ok(in_use)
+    }
+
     async fn ask(self, conn: &mut Conn, select: &str) -> Result<Vec<Option<String>>, Fault> {
+        unless_read_only(rows(conn, &self.question(select)).await?.concat())
+    }
+
+    /// `select`, free of any time limit, with a last column for [`unless_read_only`].
+    pub fn question(self, select: &str) -> String {
         let unbounded =
             if self.is_mariadb { "SET STATEMENT max_statement_time = 0 FOR " } else { "" };
         let read_only = if self.needs_writable { "@@global.read_only" } else { "0" };
-        let mut answers = rows(conn, &format!("{unbounded}{select}, {read_only}")).await?.concat();
-        match answers.pop().flatten().as_deref() {
-            Some("0" | "OFF") => Ok(answers),
-            Some(_) => Err(Fault::unsafe_server(READ_ONLY)),
-            None => Err(Fault::unexpected("a lock function", answers)),
-        }
+        format!("{unbounded}{select}, {read_only}")
     }
+}
+
+pub(crate) fn unless_read_only(
+    mut answers: Vec<Option<String>>,
+) -> Result<Vec<Option<String>>, Fault> {
+    match answers.pop().flatten().as_deref() {
+        Some("0" | "OFF") => Ok(answers),
+        Some(_) => Err(Fault::unsafe_server(READ_ONLY)),
+        None => Err(Fault::unexpected("a lock function", answers)),
+    }
+}
+
+pub(crate) fn unlock_all(locks: &[NativeLock]) -> Result<String, Fault> {
+    let calls = locks.iter().map(|lock| Ok(format!("RELEASE_LOCK({})", name(&lock.key)?)));
+    Ok(format!("SELECT {}", calls.collect::<Result<Vec<_>, Fault>>()?.join(", ")))
+}
+
+pub(crate) fn were_held(answers: &[Option<String>], locks: &[NativeLock]) -> Result<(), Fault> {
+    if answers.len() == locks.len() && answers.iter().all(|answer| answer.as_deref() == Some("1")) {
+        return Ok(());
+    }
+    Err(Fault::new(FaultKind::Other, "RELEASE_LOCK says that the lock was not held"))
+}
+
+pub(crate) fn is_same_session(answers: &[Option<String>], id: &str) -> Result<(), Fault> {
+    if answers == [Some(id.to_owned())] {
+        return Ok(());
+    }
+    Err(Fault::new(FaultKind::Disconnected, "a proxy has reset or replaced the session"))
 }
 
 fn verdict(answer: Option<&str>) -> Result<bool, Fault> {
@@ -125,10 +158,13 @@ fn verdict(answer: Option<&str>) -> Result<bool, Fault> {
 }
 
 pub(crate) async fn rows(conn: &mut Conn, sql: &str) -> Result<Rows, Fault> {
-    let text = |row: &Row, index| match row.as_ref(index) {
+    conn.query_map(sql, to_text).await.map_err(fault)
+}
+
+pub(crate) fn to_text(row: Row) -> Vec<Option<String>> {
+    let text = |index| match row.as_ref(index) {
         Some(Value::Bytes(bytes)) => Some(String::from_utf8_lossy(bytes).into_owned()),
         _ => None,
     };
-    let to_text = |row: Row| (0..row.len()).map(|index| text(&row, index)).collect();
-    conn.query_map(sql, to_text).await.map_err(fault)
+    (0..row.len()).map(text).collect()
 }

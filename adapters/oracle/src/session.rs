@@ -11,11 +11,14 @@ use crate::fault::{connect_fault, fault, statement_fault};
 use crate::peers::Peers;
 use crate::probe::Probe;
 use crate::target::Target;
-use crate::user_lock::UserLocks;
+use crate::user_lock::{Mode, UserLocks};
 use crate::wire::{Answer, Dial, Wire};
 
 /// Overrides an instance that acknowledges commits before they are on disk.
 const DURABLE_COMMITS: &str = "ALTER SESSION SET COMMIT_WAIT = FORCE_WAIT";
+
+/// Enough for the seats of a line.
+const MOST_KEYS_TO_TEST: usize = 32;
 
 /// What lives on the connection's thread.
 struct Connection {
@@ -129,6 +132,27 @@ impl Session for OracleSession {
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         let key = key.clone();
         self.call(self.limits.idle, move |c| c.peers.holders(&*c.wire, &mut c.locks, &key)).await
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        // Each key costs a call or two, so a long list is no quicker than asking for its holders.
+        if keys.len() > MOST_KEYS_TO_TEST {
+            return Err(Fault::new(FaultKind::Unsupported, "too many keys to test"));
+        }
+        let keys = keys.to_vec();
+        self.call(self.limits.idle, move |c| {
+            let is_in_use = |key| Ok(!c.locks.is_open_to(&*c.wire, key, Mode::SubExclusive)?);
+            keys.iter().map(is_in_use).collect()
+        })
+        .await
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        self.lock(&NativeLock::exclusive(seat.clone()), wait).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        self.unlock(&[NativeLock::exclusive(seat.clone())]).await
     }
 
     async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {

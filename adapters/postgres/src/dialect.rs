@@ -53,6 +53,14 @@ impl Dialect for Postgres {
             .to_owned()
     }
 
+    fn rows_per_statement(&self) -> usize {
+        250
+    }
+
+    fn skip_duplicates(&self) -> &'static str {
+        " ON CONFLICT DO NOTHING"
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new(
             "SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \

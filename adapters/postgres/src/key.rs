@@ -6,6 +6,10 @@ use dblock_core::adapter::{Fault, Key, NativeLock};
 
 use crate::limits::set_locally;
 
+/// Picks this database's advisory locks from `pg_locks`.
+pub(crate) const IS_ADVISORY: &str = "locktype = 'advisory' AND database = \
+    (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Advisory {
     One(i64),
@@ -21,15 +25,19 @@ impl Advisory {
         parsed.map_err(|_| key.malformed())
     }
 
+    /// Its `classid`, `objid` and `objsubid` in `pg_locks`.
+    pub fn columns(self) -> [u32; 3] {
+        match self {
+            Self::One(key) => [(key >> 32) as u32, key as u32, 1],
+            Self::Two(a, b) => [a as u32, b as u32, 2],
+        }
+    }
+
     /// The condition on `pg_locks` that picks this key.
     pub fn filter(self) -> String {
-        let (class, object, space) = match self {
-            Self::One(key) => ((key >> 32) as u32, key as u32, 1),
-            Self::Two(a, b) => (a as u32, b as u32, 2),
-        };
+        let [class, object, space] = self.columns();
         format!(
-            "locktype = 'advisory' AND classid = '{class}' AND objid = '{object}' AND objsubid = {space} \
-             AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())"
+            "classid = '{class}' AND objid = '{object}' AND objsubid = {space} AND {IS_ADVISORY}"
         )
     }
 }
@@ -46,11 +54,26 @@ pub(crate) fn call(function: &str, lock: &NativeLock) -> Result<String, Fault> {
 
 /// Waits in the server's queue, and logs nothing when the time is up. A timeout can fire although
 /// the lock was granted, so this takes it only for the transaction, and a try-lock must follow.
-pub(crate) fn wait_slice(lock: &NativeLock, wait: Duration) -> Result<String, Fault> {
+///
+/// A `seat` is held for just as long as the wait, and without it there is none. It is a lock of the
+/// session, since one of the transaction could not be freed before `lock`. The block frees it however
+/// it ends, so that it is never left in a pool.
+pub(crate) fn wait_slice(
+    lock: &NativeLock,
+    wait: Duration,
+    seat: Option<&NativeLock>,
+) -> Result<String, Fault> {
+    let limits =
+        set_locally(&[("statement_timeout", 0), ("lock_timeout", wait.as_millis().max(1))]);
+    let take = call("advisory_xact_lock", lock)?;
+    let wait = format!("BEGIN PERFORM {take}; EXCEPTION WHEN lock_not_available THEN NULL;");
+    let Some(seat) = seat else { return Ok(format!("{limits}DO $$ {wait} END $$; ")) };
+    let (sit, leave) = (call("try_advisory_lock", seat)?, call("advisory_unlock", seat)?);
     Ok(format!(
-        "{}DO $$ BEGIN PERFORM {}; EXCEPTION WHEN lock_not_available THEN NULL; END $$; ",
-        set_locally(&[("statement_timeout", 0), ("lock_timeout", wait.as_millis().max(1))]),
-        call("advisory_xact_lock", lock)?
+        "{limits}DO $$ DECLARE seated bool := false; BEGIN seated := {sit}; \
+         IF seated THEN {wait} END; seated := NOT {leave}; END IF; \
+         EXCEPTION WHEN query_canceled OR OTHERS THEN IF seated THEN PERFORM {leave}; END IF; RAISE; \
+         END $$; "
     ))
 }
 

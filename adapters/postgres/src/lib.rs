@@ -7,6 +7,7 @@ mod dialect;
 mod direct;
 mod endpoint;
 mod fault;
+mod in_use;
 mod key;
 mod libpq;
 mod limits;

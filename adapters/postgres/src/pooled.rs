@@ -36,11 +36,13 @@ pub(crate) struct Pooled {
     limits: Limits,
     held: usize,
     second: Option<Wire>,
+    /// Held only during a wait in the server, so that it keeps no second server connection.
+    pub seat: Option<NativeLock>,
 }
 
 impl Pooled {
     pub fn new(target: Arc<Target>, endpoint: usize, limits: Limits) -> Self {
-        Self { target, endpoint, limits, held: 0, second: None }
+        Self { target, endpoint, limits, held: 0, second: None, seat: None }
     }
 
     /// On a grant, gives the id of the server session that has the lock.
@@ -55,7 +57,8 @@ impl Pooled {
             "SELECT {}, pg_backend_pid(), pg_is_in_recovery()",
             call("try_advisory_xact_lock", lock)?
         );
-        let slice = if wait.is_zero() { String::new() } else { wait_slice(lock, wait)? };
+        let seat = self.seat.as_ref();
+        let slice = if wait.is_zero() { String::new() } else { wait_slice(lock, wait, seat)? };
         let can_look = !wait.is_zero() && self.target.locks.get() == Some(&Locks::Real);
         let is_awaited = if can_look { IS_AWAITED } else { "false" };
         let sql = if self.held == 0 {

@@ -25,6 +25,9 @@ pub(crate) const STUBS: &str = "its advisory lock functions take no lock";
 const YUGABYTE: &str = "it is YugabyteDB, whose pg_locks hides young locks, so dblock cannot see \
                         whether it still holds one";
 
+const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
+    current_setting('fsync'), current_setting('search_path'), current_setting('application_name')";
+
 /// Neon's servers run without fsync, since a quorum of other machines keeps each commit.
 const IS_NEON: &str = "SELECT coalesce(current_setting('neon.tenant_id', true), '') <> ''";
 
@@ -56,8 +59,9 @@ impl Probe {
             "{set_path}SELECT version(), current_database(), current_schema(), current_user, \
              pg_backend_pid()"
         );
-        let row = last_row(client, &who).await?;
-        let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row)
+        // A look-alike may not know the second query, and then its answer is not needed.
+        let (row, state) = tokio::join!(biased; last_row(client, &who), last_row(client, STATE));
+        let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row?)
         else {
             return Err(Fault::new(FaultKind::Other, "the server did not describe the session"));
         };
@@ -75,7 +79,7 @@ impl Probe {
             announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);
         let state = match look_alike {
             Some(_) => Vec::new(),
-            None => read_state(client, pooled).await?,
+            None => state_of_primary(client, state?, pooled).await?,
         };
         let is =
             |index: usize, value: &str| state.get(index).and_then(Option::as_deref) == Some(value);
@@ -160,10 +164,11 @@ impl Probe {
     }
 }
 
-async fn read_state(client: &Client, pooled: bool) -> Result<Vec<Option<String>>, Fault> {
-    const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
-        current_setting('fsync'), current_setting('search_path'), current_setting('application_name')";
-    let state = last_row(client, STATE).await?;
+async fn state_of_primary(
+    client: &Client,
+    state: Vec<Option<String>>,
+    pooled: bool,
+) -> Result<Vec<Option<String>>, Fault> {
     if !pooled || state.first() != Some(&Some("t".to_owned())) {
         return Ok(state);
     }

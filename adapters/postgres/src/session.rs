@@ -4,15 +4,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dblock_core::Remedy;
 use dblock_core::adapter::{
-    Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
-    Statement, Table,
+    Answer, Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer,
+    Rows, Server, Session, Statement, Table,
 };
 use tokio::time::timeout_at;
 use tokio_postgres::Client;
 
 use crate::dialect::{Postgres, literal};
-use crate::direct::Direct;
-use crate::fault::of_statement;
+use crate::direct::{Direct, ping_question};
+use crate::in_use;
 use crate::key::Advisory;
 use crate::limits;
 use crate::pooled::{POOL_HELP, Pooled};
@@ -72,19 +72,26 @@ impl PostgresSession {
         probe.check(target.wanted)?;
 
         let (client, mut server) = (&wire.client, probe.server.clone());
-        if !server.pooled && !probe.is_look_alike {
+        let set_limits = async {
+            if server.pooled || probe.is_look_alike {
+                return Ok(());
+            }
             let required = limits::of_session(limits, wire.version);
             let optional =
                 if wire.version >= limits::IDLE_LIMIT_VERSION { limits::CHECK_CLIENT } else { "" };
-            let (required, _) =
-                tokio::join!(client.batch_execute(&required), client.batch_execute(optional));
-            required.map_err(of_statement)?;
-        }
-        if server.unsafe_because.is_none() && target.locks.get().is_none() {
-            match probe.try_locks(client).await? {
-                Locks::Stubs => server.unsafe_because = Some(STUBS.into()),
-                locks => drop(target.locks.set(locks)),
+            tokio::join!(biased; wire::run(client, &required), wire::run(client, optional)).0
+        };
+        let try_locks = async {
+            if server.unsafe_because.is_some() || target.locks.get().is_some() {
+                return Ok(None);
             }
+            probe.try_locks(client).await.map(Some)
+        };
+        let (limited, locks) = tokio::join!(biased; set_limits, try_locks);
+        match limited.and(locks)? {
+            Some(Locks::Stubs) => server.unsafe_because = Some(STUBS.into()),
+            Some(locks) => drop(target.locks.set(locks)),
+            None => {}
         }
         server.tls = Some(wire.tls);
         server.capabilities.idle_limit =
@@ -132,6 +139,19 @@ impl PostgresSession {
         }
     }
 
+    fn shows_locks(&self) -> bool {
+        self.server.unsafe_because.is_none() && self.target.locks.get() == Some(&Locks::Real)
+    }
+
+    /// Whether it is a session of its own on a real PostgreSQL, which takes several calls at once.
+    fn is_plain(&self) -> bool {
+        matches!(self.way, Way::Direct(_)) && self.server.unsafe_because.is_none()
+    }
+
+    fn ping_question(&self) -> Result<String, Fault> {
+        ping_question(&self.pid, self.held.first().filter(|_| self.shows_locks()))
+    }
+
     fn signal_grant(&self) -> String {
         format!("GRANT pg_signal_backend TO {}", self.server.grantee)
     }
@@ -175,10 +195,61 @@ impl Session for PostgresSession {
             Way::Direct(_) if self.server.unsafe_because.is_some() => {
                 wire::run(&self.wire.client, "").await
             }
-            Way::Direct(_) => {
-                let is_visible = self.target.locks.get() == Some(&Locks::Real);
-                Direct::ping(&self.wire.client, &self.pid, self.held.first().filter(|_| is_visible))
-                    .await
+            Way::Direct(_) => Direct::ping(&self.wire.client, &self.ping_question()?).await,
+        }
+    }
+
+    async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
+        if !self.is_plain() {
+            return Ok(0);
+        }
+        let taken = Direct::try_locks(&self.wire.client, locks).await?;
+        self.held.extend(locks.iter().take(taken).cloned());
+        Ok(taken)
+    }
+
+    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+        let Some(ping) = self.ping_question().ok().filter(|_| self.is_plain()) else { return };
+        let (mut answered, mut freed) = (calls.iter(), 0);
+        let mut pass_on = |answer: Result<Answer, Fault>| {
+            if let Some(Call::Unlock(locks)) = answered.next() {
+                freed += locks.len();
+            }
+            on_answer(answer);
+        };
+        Direct::send_together(&self.wire.client, calls, &ping, &mut pass_on).await;
+        self.held.truncate(self.held.len().saturating_sub(freed));
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        if !self.shows_locks() {
+            return Err(Fault::new(FaultKind::Unsupported, "pg_locks shows no locks here"));
+        }
+        self.run(async |client: &Client| in_use::keys(client, keys).await).await
+    }
+
+    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        self.run(async |client: &Client| in_use::tags(client, tags).await).await
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        let seat = NativeLock::exclusive(seat.clone());
+        match &mut self.way {
+            Way::Direct(direct) => direct.lock(&self.wire.client, &seat, wait).await,
+            Way::Pooled(pooled) => {
+                pooled.seat = Some(seat);
+                Ok(true)
+            }
+        }
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        let seat = NativeLock::exclusive(seat.clone());
+        match &mut self.way {
+            Way::Direct(direct) => direct.unlock(&self.wire.client, &[seat]).await,
+            Way::Pooled(pooled) => {
+                pooled.seat.take_if(|own| *own == seat);
+                Ok(())
             }
         }
     }

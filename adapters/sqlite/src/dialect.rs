@@ -40,6 +40,10 @@ impl Dialect for Sqlite {
         )
     }
 
+    fn rows_per_statement(&self) -> usize {
+        250
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         let sql = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?1 COLLATE NOCASE";
         Statement::new(sql, &[&table.name])

@@ -74,6 +74,11 @@ impl LockFile {
         Ok(self.conflict(region(key)? + QUEUE, 1)?.is_some())
     }
 
+    /// By another session.
+    pub fn is_held(&self, key: &Key) -> Result<bool, Fault> {
+        Ok(self.conflict(region(key)?, 1)?.is_some())
+    }
+
     pub fn try_lock(&self, lock: &NativeLock) -> Result<bool, Fault> {
         let start = region(&lock.key)?;
         if !self.set(if lock.shared { F_RDLCK } else { F_WRLCK }, start, 1)? {

@@ -45,6 +45,15 @@ impl SqliteSession {
         Ok(Self { database, locks: LockFile::beside(&path)?, held: Vec::new(), server })
     }
 
+    async fn take(&self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
+        if wait.is_zero() {
+            return self.try_once(lock).await;
+        }
+        let granted = self.wait_for(lock, wait).await?;
+        self.locks.leave_queue(&lock.key)?;
+        Ok(granted)
+    }
+
     async fn wait_for(&self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
         let (started, key) = (Instant::now(), &lock.key);
         let mut idle_since = None;
@@ -89,13 +98,7 @@ impl Session for SqliteSession {
     }
 
     async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let granted = if wait.is_zero() {
-            self.try_once(lock).await?
-        } else {
-            let granted = self.wait_for(lock, wait).await?;
-            self.locks.leave_queue(&lock.key)?;
-            granted
-        };
+        let granted = self.take(lock, wait).await?;
         self.held.extend(granted.then(|| lock.clone()));
         Ok(granted)
     }
@@ -116,6 +119,22 @@ impl Session for SqliteSession {
         let own = self.held.iter().find(|lock| lock.key == *key);
         sessions.extend(own.map(|lock| Peer::new(Some(self.id()), None, lock.shared)));
         Ok(Holders::new(sessions, None).complete())
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        Ok(keys.iter().map(|key| self.locks.is_held(key).unwrap_or(true)).collect())
+    }
+
+    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        Ok(vec![false; tags.len()])
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        self.take(&NativeLock::exclusive(seat.clone()), wait).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        self.locks.unlock(seat)
     }
 
     /// There is no server for a statement to outlive its process in.

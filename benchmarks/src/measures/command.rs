@@ -9,12 +9,14 @@ use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use super::handover::queueing;
-use crate::child;
 use crate::contestant::is_postgres;
-use crate::figures::{heading, median_millis, megabytes};
+use crate::figures::{heading, median, median_millis, megabytes};
+use crate::network::Network;
 use crate::usage::{cpu_time, resident_bytes};
+use crate::{child, peers};
 
 const STARTS: usize = 51;
+const COUNTS: usize = 7;
 const KILLS: u64 = 21;
 const HOLD: Duration = Duration::from_secs(10);
 
@@ -33,6 +35,7 @@ pub async fn run(url: &str) -> Result<()> {
         let theirs = median_millis(&theirs);
         println!("| `psql -c 'select 1'` | {theirs:.1} ms; ratio {:.2} |", ours / theirs);
     }
+    round_trips(url).await?;
     after_kill(url).await?;
     while_holding(url).await
 }
@@ -52,6 +55,27 @@ async fn time(command: &mut Command) -> Result<Duration> {
     let status = command.stdin(Stdio::null()).stdout(Stdio::null()).status().await?;
     ensure!(status.success(), "{} failed", command.as_std().get_program().display());
     Ok(started.elapsed())
+}
+
+/// The test servers want a password, so its exchanges are taken off: a login counts as one.
+async fn round_trips(url: &str) -> Result<()> {
+    let url = if is_postgres(url) { &format!("{url}?sslmode=disable") } else { url };
+    let network = Network::to(url)?;
+    let for_password = peers::after_login(&network.url, || network.round_trips()).await? - 1;
+    for names in [0, 100] {
+        let mut trips = Vec::new();
+        for _ in 0..COUNTS {
+            let network = Network::to(url)?;
+            let mut command = Command::new("dblock");
+            command.env("DBLOCK_URL", &network.url).args(["run", "-q"]);
+            command.args((0..names).map(|number| format!("--lock=name {number}")));
+            time(command.args(["--", "true"])).await?;
+            trips.push((network.round_trips() - for_password) as f64);
+        }
+        let lock = if names == 0 { "the changelog lock" } else { "100 names" };
+        println!("| round trips of a cold run, with {lock} | {} |", median(trips));
+    }
+    Ok(())
 }
 
 async fn after_kill(url: &str) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::servers::Family;
 
 cases![
     only_stale_rows_are_removed,
+    many_stale_rows_go_and_the_live_ones_among_them_stay,
     force_removes_a_foreign_row,
     force_ends_the_holder_and_spares_the_waiter,
     force_ends_a_holder_without_a_row,
@@ -38,6 +39,31 @@ async fn only_stale_rows_are_removed(cx: &Context) -> Result<()> {
         guard.release().await?;
     }
     ensure!(cx.sql().await?.liquibase_locks("stock").await?, "row 1 should be free");
+    Ok(())
+}
+
+async fn many_stale_rows_go_and_the_live_ones_among_them_stay(cx: &Context) -> Result<()> {
+    let names = Vec::from_iter((100..400).map(|number| format!("n{number}")));
+    Process::holding(&cx.all(&names)).await?.kill().await?;
+    let mut guards = Vec::new();
+    for way in Way::ALL {
+        guards.push(cx.named(&format!("n200 {way:?}")).by(way).acquire().await?);
+    }
+    let locker = cx.changelog().locker()?;
+    let all_are_stale = async || {
+        let holders = locker.status().await?;
+        Ok(holders.iter().filter(|holder| holder.state == State::Stale).count() == names.len())
+    };
+    until("the rows to be stale", all_are_stale).await?;
+    let cleared = locker.clear().await?;
+    ensure!(locks(&cleared.removed) == names);
+    ensure!(
+        locks(&cleared.remaining) == ["n200 Heartbeat", "n200 Lease", "n200 Session", "n200 Table"]
+    );
+    ensure!(cx.sql().await?.rows().await?.len() == guards.len());
+    for guard in guards {
+        guard.release().await?;
+    }
     Ok(())
 }
 

@@ -26,6 +26,7 @@ mod blocked_table;
 mod broken_adapters;
 mod cancellation;
 mod clear;
+mod crowd;
 mod diagnose;
 mod double_check;
 mod exclusion;
@@ -80,6 +81,7 @@ pub(crate) fn all() -> Vec<Case> {
         other_schemas,
         cancellation,
         harmless_waiters,
+        crowd,
         row_rule,
         formats,
         names,

@@ -12,7 +12,8 @@ cases![
     a_set_that_cannot_be_had_leaves_no_name_taken,
     overlapping_sets_never_deadlock_while_some_are_killed,
     overlapping_sets_of_rows_never_deadlock,
-    a_killed_holder_frees_the_whole_set;
+    a_killed_holder_frees_the_whole_set,
+    a_row_in_the_way_of_a_large_set_leaves_none_of_its_rows;
     alone:
     a_thousand_names_work,
 ];
@@ -88,4 +89,22 @@ async fn a_thousand_names_work(cx: &Context) -> Result<()> {
     guard.release().await?;
     ensure!(sql.rows().await?.is_empty());
     cx.all(names(1000)).set("no-report", true).finds_it_free().await
+}
+
+/// Its rows take more than one statement.
+async fn a_row_in_the_way_of_a_large_set_leaves_none_of_its_rows(cx: &Context) -> Result<()> {
+    let (set, mut sql) = (cx.all((0..300).map(|number| format!("n{number}"))), cx.sql().await?);
+    // By their hashes these are in the first statement, and in the last.
+    for name in ["n0", "n102"] {
+        let guard = cx.named(name).by(Way::Table).acquire().await?;
+        let error = set.finds_it_busy().await?;
+        ensure!(error.holders().iter().map(|holder| &holder.lock).eq([name]), "{error}");
+        ensure!(sql.rows().await?.len() == 1);
+        guard.release().await?;
+    }
+    let guard = set.acquire().await?;
+    ensure!(sql.rows().await?.len() == 300);
+    guard.release().await?;
+    ensure!(sql.rows().await?.is_empty());
+    Ok(())
 }

@@ -88,7 +88,8 @@ async fn waiters_are_counted(cx: &Context) -> Result<()> {
     let guard = job.acquire().await?;
     require(job.sole_holder().await?.waiters.is_some(), "the account cannot see waiters")?;
     let mut waiters = [job.queue().await?, job.queue().await?];
-    until("two waiters", async || Ok(job.sole_holder().await?.waiters == Some(2))).await?;
+    let in_server = if cx.sql().await?.session.server().pooled { 1 } else { 2 };
+    until("the waiters", async || Ok(job.sole_holder().await?.waiters == Some(in_server))).await?;
     waiters.iter_mut().try_for_each(|waiter| waiter.still_waits())?;
     Ok(guard.release().await?)
 }

@@ -13,6 +13,7 @@ cases![
     a_successor_ends_the_work_of_a_killed_run,
     a_successor_ends_the_work_of_a_run_whose_row_lapsed,
     clear_ends_the_work_of_a_killed_run,
+    clear_ends_the_work_behind_one_of_many_stale_rows,
     a_failed_run_ends_its_own_work,
     a_run_that_succeeds_leaves_its_work_alone,
     a_copy_of_the_row_in_another_database_ends_nothing,
@@ -250,4 +251,18 @@ async fn clear_goes_on_after_a_refusal_and_says_what_it_did(cx: &Context) -> Res
         .await?;
     work.watcher = cx.admin().await?;
     work.end().await
+}
+
+async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Result<()> {
+    let mut idle = Process::holding(&cx.all(["a", "b", "c", "d", "e"]).tagged()).await?;
+    let mut busy = Process::holding(&cx.named("job").tagged()).await?;
+    let work = Work::start(cx, cx.direct().await?, busy.tag.clone()).await?;
+    idle.kill().await?;
+    busy.kill().await?;
+    let locker = cx.changelog().locker()?;
+    let are_stale = async || Ok(locker.status().await?.iter().all(|it| it.state == State::Stale));
+    until("the rows to be stale", are_stale).await?;
+    let cleared = locker.clear().await?;
+    ensure!((cleared.removed.len(), cleared.remaining.len()) == (6, 0), "{cleared:?}");
+    work.was_ended().await
 }

@@ -27,6 +27,8 @@ pub enum Call {
     Unlock,
     Ping,
     Sessions,
+    /// Taking or leaving a place in line.
+    Seat,
     Execute,
     Query,
 }
@@ -128,6 +130,7 @@ impl Adapter for Meddled {
     }
 }
 
+/// It sends no calls together, so that the hook can come between any two.
 struct MeddledSession {
     session: Box<dyn Session>,
     limits: Limits,
@@ -174,6 +177,22 @@ impl Session for MeddledSession {
 
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         self.by.hook.around(Call::Sessions, self.session.holders(key)).await
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        self.by.hook.around(Call::Sessions, self.session.keys_in_use(keys)).await
+    }
+
+    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        self.by.hook.around(Call::Sessions, self.session.tags_in_use(tags)).await
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        self.by.hook.around(Call::Seat, self.session.take_seat(seat, wait)).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        self.by.hook.around(Call::Seat, self.session.leave_seat(seat)).await
     }
 
     async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {

@@ -1,5 +1,6 @@
 //! What is particular to PgBouncer. The conformance suite runs through it too.
 
+mod crowd;
 mod harmless;
 mod refusals;
 

@@ -81,6 +81,18 @@ pub trait Dialect: Send + Sync {
         format!("CREATE TABLE {} ({columns})", self.qualify(table))
     }
 
+    /// How many rows one statement may name, in a list of `VALUES` or of conditions. Each has up to
+    /// four parameters.
+    fn rows_per_statement(&self) -> usize {
+        1
+    }
+
+    /// What ends an `INSERT` that is to skip a row whose key is taken. A server that logs no error
+    /// for a duplicate needs nothing.
+    fn skip_duplicates(&self) -> &'static str {
+        ""
+    }
+
     /// A query that gives a row if the table exists, and no error if it does not.
     fn find_table(&self, table: &Table) -> Statement;
 

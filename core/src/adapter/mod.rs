@@ -14,6 +14,7 @@ mod server;
 mod session;
 #[doc(hidden)]
 pub mod synonyms;
+mod together;
 mod url;
 mod worker;
 
@@ -30,7 +31,8 @@ pub use self::password::Password;
 #[doc(hidden)]
 pub use self::password::read_text;
 pub use self::server::{Capabilities, Limits, Server, whole_seconds};
-pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Rows, Session};
+pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Session};
+pub use self::together::{Answer, Call, OnAnswer, Rows};
 pub use self::url::{Host, Url};
 pub use self::worker::Worker;
 pub use crate::model::error::bad_url;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::dialect::{Dialect, Statement, Table};
-use super::fault::Fault;
+use super::fault::{Fault, FaultKind};
 use super::lock::{Holders, Key, NativeLock, Peer};
 use super::server::{Limits, Server};
+use super::together::{Call, OnAnswer, Rows};
 
 /// One database, at one address. Every call runs on dblock's own thread and must not block it.
 #[async_trait]
@@ -31,9 +32,6 @@ pub trait Adapter: Send + Sync + 'static {
 
 /// How long connecting may take when neither the settings nor the URL say.
 pub const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The rows of a query. Numbers are in decimal, and booleans are `1` or `0`.
-pub type Rows = Vec<Vec<Option<String>>>;
 
 /// One server session. It never reconnects, and dropping it frees its locks.
 ///
@@ -79,6 +77,38 @@ pub trait Session: Send {
     /// Runs a query.
     async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault>;
 
+    /// Takes these locks in order, with no wait, up to the first that is not granted. Says how many it
+    /// took. The core asks for the next one alone, so this may stop at any point, as the default does.
+    async fn try_locks(&mut self, _locks: &[NativeLock]) -> Result<usize, Fault> {
+        Ok(0)
+    }
+
+    /// Sends these calls in one round trip, to run in order, and gives `on_answer` the outcome of each
+    /// that runs. It may leave out all from any point on, and the core then makes those one by one.
+    async fn send_together(&mut self, _calls: &[Call], _on_answer: OnAnswer<'_>) {}
+
+    /// For each key, whether another session holds it. In doubt, as of a malformed key, say yes.
+    /// With this come [`take_seat`](Self::take_seat) and [`leave_seat`](Self::leave_seat).
+    async fn keys_in_use(&mut self, _keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        Err(not_implemented())
+    }
+
+    /// For each tag, whether [`tagged_sessions`](Self::tagged_sessions) may find any.
+    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        Ok(vec![true; tags.len()])
+    }
+
+    /// As [`lock`](Self::lock), for a *seat*: an exclusive key that marks a waiter's place in line.
+    /// It stands apart from the session's locks, and may be left while later ones are kept.
+    async fn take_seat(&mut self, _seat: &Key, _wait: Duration) -> Result<bool, Fault> {
+        Err(not_implemented())
+    }
+
+    /// Frees a seat.
+    async fn leave_seat(&mut self, _seat: &Key) -> Result<(), Fault> {
+        Err(not_implemented())
+    }
+
     /// The optional rights that this account lacks, each with the statement that gives it.
     async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
         Ok(Vec::new())
@@ -96,4 +126,8 @@ pub trait Session: Send {
     /// Takes the place of a drop when [`execute`](Self::execute) was abandoned. A server that is
     /// still busy with the statement does not see its client leave, so this asks it to stop.
     async fn cancel(self: Box<Self>, _statement: &Statement) {}
+}
+
+fn not_implemented() -> Fault {
+    Fault::new(FaultKind::Unsupported, "this adapter keeps no line of waiters")
 }

@@ -1,5 +1,6 @@
 //! Removing stale rows and, when forced, live holders.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +16,12 @@ use crate::rows::layout::{Expect, Row};
 use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::rule::{Outcome, RowRule};
 use crate::rows::stamp::Stamp;
-use crate::rows::store::Store;
+use crate::rows::store::{self, Store};
 use crate::session::bounded::BoundedSession;
 
 const TIME_TO_END: Duration = Duration::from_secs(10);
+/// Up to this many are removed one by one.
+const FEW_ROWS: usize = 4;
 const POLL: Duration = Duration::from_millis(5);
 
 /// What a clear did.
@@ -45,6 +48,10 @@ pub(crate) async fn clear(
         refusals: Vec::new(),
     };
     let outcome = sweep.clear_all(session, names).await;
+    let place = HashMap::<_, _>::from_iter(names.iter().map(Name::as_str).zip(0..));
+    for holders in [&mut sweep.cleared.removed, &mut sweep.cleared.remaining] {
+        holders.sort_by_key(|holder| place.get(&*holder.lock).copied());
+    }
     let mut faults = outcome.err().into_iter().chain(sweep.refusals);
     let Some(fault) = faults.next() else { return Ok(sweep.cleared) };
     // The caller gets one error, and nothing else would tell of the rest.
@@ -70,7 +77,7 @@ impl Sweep {
         session: &mut BoundedSession,
         names: &[Name],
     ) -> Result<(), Fault> {
-        for name in names {
+        for name in self.clear_deserted(session, names).await? {
             let mut refusal = None;
             let outcome = self.clear_lock(session, name, &mut refusal).await;
             let outcome = set_refusal_aside(outcome, session, &mut refusal);
@@ -80,6 +87,57 @@ impl Sweep {
             outcome?;
         }
         Ok(())
+    }
+
+    /// Deals with many dead rows at once, and gives the locks that need a closer look.
+    async fn clear_deserted<'a>(
+        &mut self,
+        session: &mut BoundedSession,
+        names: &'a [Name],
+    ) -> Result<Vec<&'a Name>, Fault> {
+        let (mut unfinished, named): (Vec<_>, Vec<_>) =
+            names.iter().partition(|n| n.is_changelog());
+        let before = match self.remove_deserted(session, &named).await {
+            Ok(Some(before)) => before,
+            Err(fault) if fault.is_passing() => return Err(fault),
+            // Any other fault is met again for one lock, and is then told with its name.
+            Ok(None) | Err(_) => return Ok(Vec::from_iter(names)),
+        };
+        let after = holders::of_locks(session, &named, true).await?;
+        for ((name, before), after) in named.into_iter().zip(before).zip(after) {
+            let is_removed = |old: &Holder| old.state == State::Stale && is_gone(old, &after);
+            self.cleared.removed.extend(before.into_iter().filter(is_removed));
+            let is_live = |holder: &Holder| holder.state == State::Held;
+            if after.is_empty() || (!self.force && after.iter().all(is_live)) {
+                self.cleared.remaining.extend(after);
+            } else {
+                unfinished.push(name);
+            }
+        }
+        Ok(unfinished)
+    }
+
+    /// Gives each lock's holders as they were before, or `None` if there are too few rows to bother.
+    async fn remove_deserted(
+        &mut self,
+        session: &mut BoundedSession,
+        names: &[&Name],
+    ) -> Result<Option<Vec<Vec<Holder>>>, Fault> {
+        if !self.reads_rows {
+            return Ok(None);
+        }
+        let mut rows = Vec::new();
+        for (name, found) in names.iter().zip(store::peek_all(session, names).await?) {
+            rows.extend(found.into_iter().map(|row| (Store::of(session, name), row)));
+        }
+        if rows.len() <= FEW_ROWS {
+            return Ok(None);
+        }
+        let before = holders::of_locks(session, names, true).await?;
+        match self.rule.remove_deserted(session, &rows).await {
+            Err(fault) if fault.is_passing() => Err(fault),
+            _ => Ok(Some(before)),
+        }
     }
 
     async fn clear_lock(
@@ -108,22 +166,23 @@ impl Sweep {
         }
 
         let after = holders::of_lock(session, name, self.reads_rows).await?;
-        let is_gone = |old: &Holder| {
-            // An ended holder's row stays until its successor has replaced it.
-            !after.iter().any(|new| {
-                (&new.tag, &new.session, &new.owner) == (&old.tag, &old.session, &old.owner)
-                    && (old.state, new.state) != (State::Held, State::Stale)
-            })
-        };
         // Unforced, a live holder that is gone has left by itself.
         self.cleared.removed.extend(
             before
                 .into_iter()
-                .filter(|old| is_gone(old) && (self.force || old.state != State::Held)),
+                .filter(|old| is_gone(old, &after) && (self.force || old.state != State::Held)),
         );
         self.cleared.remaining.extend(after);
         Ok(())
     }
+}
+
+/// An ended holder's row stays until its successor has replaced it.
+fn is_gone(old: &Holder, after: &[Holder]) -> bool {
+    !after.iter().any(|new| {
+        (&new.tag, &new.session, &new.owner) == (&old.tag, &old.session, &old.owner)
+            && (old.state, new.state) != (State::Held, State::Stale)
+    })
 }
 
 /// What the account may not do to one holder is no reason to leave the others.

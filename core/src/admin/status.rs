@@ -23,9 +23,9 @@ pub(crate) async fn of_locks(
     names: &[Name],
     reads_rows: bool,
 ) -> Result<Vec<Holder>, Fault> {
-    let mut all = Vec::new();
-    for name in names {
-        all.extend(holders::of_lock(session, name, reads_rows).await?);
+    let mut locks = holders::of_locks(session, &Vec::from_iter(names), reads_rows).await?;
+    for (name, holders) in names.iter().zip(&mut locks) {
+        holders::count_those_in_line(session, name, holders).await;
     }
-    Ok(all)
+    Ok(locks.concat())
 }

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::adapter::Fault;
 use crate::engine::deadline::Deadline;
+use crate::engine::queue::Queues;
 use crate::model::config::Wait;
 use crate::model::error::Result;
 use crate::model::settings::Settings;
@@ -30,6 +31,7 @@ pub(super) struct Database {
 pub(super) struct Access {
     pub pool: Arc<Pool>,
     pub strategy: Arc<dyn Strategy>,
+    pub queues: Arc<Queues>,
 }
 
 impl Database {

@@ -129,7 +129,7 @@ impl Lock {
 
     async fn await_grant(&self, waited: Duration) -> Result<Guard> {
         let plan = self.options.plan(&self.database.settings)?;
-        let Some(Access { pool, strategy }) = self.database.access.clone() else {
+        let Some(Access { pool, strategy, queues }) = self.database.access.clone() else {
             tracing::warn!(
                 "strategy none: {} is not taken, and nothing keeps others out",
                 plan.label()
@@ -140,9 +140,10 @@ impl Lock {
         let (news, mut holders) = watch::channel(Vec::new());
         let (caller, mut outcome) = oneshot::channel();
         let (limit, news) = (self.wait, self.observer.is_some().then_some(news));
+        let queue = queues.of(&plan);
         let acquisition = Acquisition::new(pool.clone(), plan)?;
         let serve = async move {
-            Waiter::new(strategy, acquisition, Deadline::after(limit, waited), news)
+            Waiter::new(strategy, acquisition, queue, Deadline::after(limit, waited), news)
                 .serve(caller)
                 .await
         };
@@ -284,7 +285,7 @@ impl Lock {
     /// Cancel safe.
     pub async fn diagnose(&self) -> Result<Vec<Check>> {
         let plan = self.options.plan(&self.database.settings)?;
-        let Some(Access { pool, strategy }) = self.database.access.clone() else {
+        let Some(Access { pool, strategy, .. }) = self.database.access.clone() else {
             return Ok(vec![check("exclusion", Verdict::Unsafe, "strategy none keeps nobody out")]);
         };
         let checks = self.database.inspect(move |session| {

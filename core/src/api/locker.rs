@@ -39,7 +39,8 @@ impl Locker {
         let settings = Arc::new(Settings::new(config)?);
         let access = match choose(settings.clone()) {
             Some(strategy) => {
-                Some(Access { pool: Pool::new(adapter()?, settings.clone(), thread()?), strategy })
+                let pool = Pool::new(adapter()?, settings.clone(), thread()?);
+                Some(Access { pool, strategy, queues: Arc::default() })
             }
             None => None,
         };

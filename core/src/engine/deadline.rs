@@ -7,9 +7,19 @@ use tokio::time::Instant;
 
 use crate::model::config::Wait;
 use crate::model::error::{Error, ErrorKind};
+use crate::model::holder::Holder;
+use crate::model::remedy::Remedy;
 
 /// How far past the limit a wait may run when the server has gone silent.
 pub(super) const OVERTIME: Duration = Duration::from_secs(3);
+
+/// What a wait that has run out found in its way.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub label: String,
+    pub holders: Vec<Holder>,
+    pub remedy: Remedy,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
@@ -44,6 +54,10 @@ impl Deadline {
 
     pub fn has_passed(self) -> bool {
         self.time_left().is_zero()
+    }
+
+    pub(super) fn missed_for(self, refusal: Refusal) -> Error {
+        self.missed(&refusal.label).with_holders(refusal.holders).with_remedy(refusal.remedy)
     }
 
     pub fn missed(self, label: &str) -> Error {

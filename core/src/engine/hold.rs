@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tracing::Level;
 
@@ -108,8 +108,7 @@ pub(super) async fn hold(
     let talk_to_server = async {
         holder.keep(confirmed.elapsed()).await;
         let work = work.await.unwrap_or(Work::Failed);
-        let _ = proved_sender.send(holder.prove(work).await);
-        let _ = released_sender.send(holder.release(work).await);
+        let _ = released_sender.send(holder.finish(work, proved_sender).await);
     };
     let answer_guard = async {
         tenure.watch_clock().await;
@@ -197,26 +196,37 @@ impl Holder<'_> {
         record(self.tenure, proof)
     }
 
-    async fn prove(&mut self, work: Work) -> Result<(), Fault> {
-        if self.tenure.loss().is_some() {
-            return Ok(());
-        }
-        record(self.tenure, self.strategy.prove(&mut self.acquisition, self.stamp, work).await)
-    }
-
     /// After a loss too, since clearing what is still ours spares the next holder the wait.
-    async fn release(mut self, work: Work) -> Result<(), Fault> {
-        let work = if self.tenure.loss().is_some() { Work::Failed } else { work };
-        let loan = &self.acquisition.loan;
+    async fn finish(
+        mut self,
+        work: Work,
+        proved: oneshot::Sender<Result<(), Fault>>,
+    ) -> Result<(), Fault> {
+        let (tenure, loan) = (self.tenure, &self.acquisition.loan);
         let limit = verdict::silence_while_clearing(loan.pool.settings.timing.statement_limit());
-        let last_answer = loan.last_answer.clone();
+        let (last_answer, is_clearing) = (loan.last_answer.clone(), Notify::new());
+        let mut proved = Some(proved);
+        let mut on_proof = |proof| {
+            if let Some(proved) = proved.take() {
+                let _ = proved.send(record(tenure, proof));
+                is_clearing.notify_one();
+            }
+        };
+        let work = if tenure.loss().is_some() { Work::Lost } else { work };
+        if work == Work::Lost {
+            // The verdict is known, and this only lets it out.
+            on_proof(Proof::Held);
+        }
+        let is_left_hanging = async {
+            is_clearing.notified().await;
+            last_answer.silent_for(limit).await;
+        };
+        let finish = self.strategy.finish(&mut self.acquisition, self.stamp, work, &mut on_proof);
         let outcome = tokio::select! {
             biased;
-            outcome = self.strategy.release(&mut self.acquisition, self.stamp, work) => outcome,
+            outcome = finish => outcome,
             // A hung commit keeps its session's locks until it is cancelled, and the process may soon exit.
-            () = last_answer.silent_for(limit), if self.strategy.rests_on_native_lock() => {
-                Err(no_answer(limit))
-            }
+            () = is_left_hanging, if self.strategy.rests_on_native_lock() => Err(no_answer(limit)),
         };
         log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
         outcome

@@ -1,13 +1,13 @@
 //! Finds out who is in a waiter's way, for its observer and for its last error.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::deadline::{Deadline, OVERTIME};
+use super::deadline::{OVERTIME, Refusal};
+use super::queue::{LOOK_INTERVAL, Queue};
 use crate::adapter::log;
-use crate::model::error::Error;
 use crate::model::holder::Holder;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::model::strategy::Strategy as Setting;
@@ -15,29 +15,40 @@ use crate::rows::claim::Obstacle;
 use crate::rows::holders;
 use crate::strategy::contract::{Acquisition, Blocked, Strategy};
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-
 pub(super) struct Lookout {
-    observer: Option<watch::Sender<Vec<Holder>>>,
+    pub observer: Option<watch::Sender<Vec<Holder>>>,
+    /// The tasks in it have no session to look with.
+    queue: Arc<Queue>,
     last_look: Option<Instant>,
+    last_seen: Vec<Holder>,
     may_read_rows: bool,
 }
 
 impl Lookout {
-    pub fn new(observer: Option<watch::Sender<Vec<Holder>>>, may_read_rows: bool) -> Self {
-        Self { observer, last_look: None, may_read_rows }
+    pub fn new(
+        observer: Option<watch::Sender<Vec<Holder>>>,
+        queue: Arc<Queue>,
+        may_read_rows: bool,
+    ) -> Self {
+        Self { observer, queue, last_look: None, last_seen: Vec::new(), may_read_rows }
     }
 
-    pub async fn tell_observer(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) {
-        let name = &acquisition.plan.names[blocked.index];
-        match self.last_look {
-            None => log::debug(format!("lock {name} is busy; waiting")),
-            Some(last) if last.elapsed() < LOOK_INTERVAL => return,
-            Some(_) => {}
+    pub async fn tell_observers(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) {
+        if self.last_look.is_none() {
+            log::debug(format!("lock {} is busy; waiting", acquisition.plan.names[blocked.index]));
         }
-        self.last_look = Some(Instant::now());
-        if let Some(observer) = self.observer.clone() {
-            observer.send_replace(self.look(acquisition, blocked).await);
+        let is_due = self.last_look.is_none_or(|last| last.elapsed() >= LOOK_INTERVAL);
+        if is_due {
+            self.last_look = Some(Instant::now());
+        }
+        let observer = self.observer.clone().filter(|_| is_due);
+        if observer.is_none() && !self.queue.wants_sighting() {
+            return;
+        }
+        self.last_seen = self.look(acquisition, blocked).await;
+        self.queue.note_sighting(self.last_seen.clone());
+        if let Some(observer) = observer {
+            observer.send_replace(self.last_seen.clone());
         }
     }
 
@@ -46,7 +57,7 @@ impl Lookout {
             return vec![Holder::clone(holder)];
         }
         let (name, until) = (&acquisition.plan.names[blocked.index], Instant::now() + OVERTIME);
-        let Ok(session) = acquisition.loan.current() else { return Vec::new() };
+        let Ok(session) = acquisition.loan.current() else { return self.last_seen.clone() };
         loop {
             match timeout_at(until, holders::of_lock(session, name, self.may_read_rows)).await {
                 Ok(Ok(holders)) => return holders,
@@ -59,14 +70,13 @@ impl Lookout {
         }
     }
 
-    /// The error of a wait that has run out.
-    pub async fn busy(
+    /// For the error of a wait that has run out.
+    pub async fn refusal(
         &mut self,
         acquisition: &mut Acquisition,
         strategy: &dyn Strategy,
         blocked: Blocked,
-        deadline: Deadline,
-    ) -> Error {
+    ) -> Refusal {
         let holders = self.look(acquisition, &blocked).await;
         let name = &acquisition.plan.names[blocked.index];
         let clear = RemedyPart::ForceClear(name.as_str().to_owned());
@@ -107,6 +117,8 @@ impl Lookout {
                 .text(", or end the holder with ")
                 .part(clear),
         };
-        deadline.missed(&format!("lock {name}")).with_holders(holders).with_remedy(remedy)
+        let refusal = Refusal { label: format!("lock {name}"), holders, remedy };
+        self.queue.note_refusal(refusal.clone());
+        refusal
     }
 }

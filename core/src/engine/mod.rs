@@ -2,7 +2,10 @@
 
 pub(crate) mod deadline;
 pub(crate) mod hold;
+mod line;
 pub(crate) mod lookout;
+pub(crate) mod queue;
+mod round;
 pub(crate) mod tag_watch;
 pub(crate) mod tenure;
 pub(crate) mod verdict;

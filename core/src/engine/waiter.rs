@@ -1,4 +1,4 @@
-//! The waiter: repeats attempts until one is granted, the limit passes or the caller leaves.
+//! The waiter: repeats rounds until the lock is granted, the limit passes or the caller leaves.
 //!
 //! It runs on dblock's thread. While the server answers, it notices a cancellation only between
 //! attempts, so it knows what it has to undo.
@@ -6,66 +6,87 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+use tokio::time::{timeout, timeout_at};
 
 use super::deadline::{Deadline, OVERTIME};
 use super::hold::{Handle, hold};
 use super::lookout::Lookout;
-use crate::adapter::{Fault, FaultKind, log};
+use super::queue::{Queue, Turn};
+use super::round::{Round, Rounds};
+use crate::adapter::{Fault, FaultKind, Outlook, log};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::session::arrival::Arrival;
 use crate::session::calls::no_answer;
 use crate::session::safety;
-use crate::strategy::contract::{Acquisition, Grant, Step, Strategy};
+use crate::strategy::contract::{Acquisition, Blocked, Grant, Step, Strategy};
 use crate::strategy::keys::HeldKeys;
 use crate::strategy::row::vacate_on_any_session;
 
+/// The pauses after a fault.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+type Caller = oneshot::Sender<Result<Handle>>;
 
 pub(crate) struct Waiter {
     strategy: Arc<dyn Strategy>,
     acquisition: Acquisition,
+    queue: Arc<Queue>,
+    /// It comes after `acquisition`, so that the next in the queue finds the session idle.
+    turn: Option<OwnedSemaphorePermit>,
     deadline: Deadline,
     arrival: Arrival,
+    rounds: Rounds,
     lookout: Lookout,
     /// Whether an attempt has reached a server that would do. Until then, most failures are final.
     is_waiting: bool,
+    /// What the last attempt found in the way, unless a fault has come since.
+    blocked: Option<Blocked>,
     /// What held up the last attempt, if the server said.
     held_up_by: Option<Fault>,
+    pause_after_fault: Duration,
 }
 
 impl Waiter {
     pub fn new(
         strategy: Arc<dyn Strategy>,
         acquisition: Acquisition,
+        queue: Arc<Queue>,
         deadline: Deadline,
         observer: Option<watch::Sender<Vec<Holder>>>,
     ) -> Self {
-        let lookout = Lookout::new(observer, acquisition.loan.pool.settings.reports());
-        let arrival = Arrival::new(&acquisition.loan.pool.settings.config);
+        let settings = &acquisition.loan.pool.settings;
         Self {
+            arrival: Arrival::new(&settings.config),
+            rounds: Rounds::new(strategy.clone(), queue.clone()),
+            lookout: Lookout::new(observer, queue.clone(), settings.reports()),
             strategy,
             acquisition,
+            queue,
+            turn: None,
             deadline,
-            arrival,
-            lookout,
             is_waiting: false,
+            blocked: None,
             held_up_by: None,
+            pause_after_fault: FIRST_PAUSE,
         }
     }
 
     /// Acquires, hands the lock over, and goes on to hold it.
-    pub async fn serve(mut self, mut caller: oneshot::Sender<Result<Handle>>) {
-        let outcome = self.wait(&mut caller).await;
+    pub async fn serve(mut self, mut caller: Caller) {
+        let outcome = self.queue_and_wait(&mut caller).await;
         if self.acquisition.claim.has_gone_unanswered() && !self.strategy.rests_on_native_lock() {
             let label = self.acquisition.plan.label();
             log::warn(format!("a claim of {label} got no answer, and may yet leave a row"));
         }
         match outcome {
-            Ok(Some(grant)) => hold(self.strategy, self.acquisition, grant, caller).await,
+            Ok(Some(grant)) => {
+                let _counted = self.queue.note_grant();
+                drop(self.turn);
+                hold(self.strategy, self.acquisition, grant, caller).await;
+            }
             Ok(None) => self.leave().await,
             Err(error) => {
                 // Undone first where that is quick, so that the caller finds the lock as it left it.
@@ -79,11 +100,20 @@ impl Waiter {
         }
     }
 
-    async fn wait(
-        &mut self,
-        caller: &mut oneshot::Sender<Result<Handle>>,
-    ) -> Result<Option<Grant>> {
-        let mut pause = FIRST_PAUSE;
+    async fn queue_and_wait(&mut self, caller: &mut Caller) -> Result<Option<Grant>> {
+        let turn = tokio::select! {
+            biased;
+            () = caller.closed() => return Ok(None),
+            turn = self.queue.wait_for_turn(self.deadline, self.lookout.observer.as_ref()) => turn,
+        };
+        match turn {
+            Turn::Go(turn) => self.turn = turn,
+            Turn::Refused(refusal) => return Err(self.deadline.missed_for(refusal)),
+        }
+        self.wait(caller).await
+    }
+
+    async fn wait(&mut self, caller: &mut Caller) -> Result<Option<Grant>> {
         // Taken only when it is about to be used: putting it back restarts its idle time.
         let mut is_reused = !caller.is_closed() && self.acquisition.loan.reuse_idle();
         while !caller.is_closed() {
@@ -95,32 +125,25 @@ impl Waiter {
             // A hung commit keeps its session's locks until it is cancelled, and the process may
             // soon exit. A row lock's write is seen out, since it could arrive after its undoing.
             let may_cut_short = self.strategy.rests_on_native_lock();
-            let step = tokio::select! {
+            let round = tokio::select! {
                 biased;
-                step = self.attempt_in_time() => step,
+                round = self.round_in_time() => round,
                 () = is_left_hanging, if may_cut_short => break,
             };
             let was_reused = std::mem::take(&mut is_reused);
-            match step {
-                Ok(Step::Granted(grant)) => {
+            let pause = match round {
+                Ok(Round::Tried(Step::Granted(grant))) => {
                     self.warn_of_hidden_tags();
                     return Ok(Some(grant));
                 }
-                Ok(Step::Blocked(blocked)) if self.deadline.has_passed() => {
-                    let (strategy, deadline) = (&*self.strategy, self.deadline);
-                    return Err(self
-                        .lookout
-                        .busy(&mut self.acquisition, strategy, blocked, deadline)
-                        .await);
+                Ok(Round::Tried(Step::Blocked(blocked))) => {
+                    self.note_blocked(blocked).await?;
+                    continue;
                 }
-                Ok(Step::Blocked(blocked)) => {
+                Ok(Round::SentAway(absence)) => {
                     self.is_waiting = true;
-                    self.held_up_by = None;
-                    self.lookout.tell_observer(&mut self.acquisition, &blocked).await;
-                    // A busy key has been waited for in the server.
-                    if blocked.row.is_none() {
-                        continue;
-                    }
+                    self.reconnect().await;
+                    absence
                 }
                 // What an idle session knows of the server may be out of date.
                 Err(fault) if was_reused && fault.kind != FaultKind::Contended => {
@@ -131,42 +154,40 @@ impl Waiter {
                     self.wait_for_server(fault).await?;
                     continue;
                 }
+                Err(fault) if fault.outlook == Outlook::NotYet => self.wait_for_room(fault).await?,
                 Err(fault) => self.recover(fault).await?,
-            }
-            sleep(pause.min(self.deadline.time_left())).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            };
+            let _ = timeout(pause.min(self.deadline.time_left()), caller.closed()).await;
         }
         Ok(None)
     }
 
-    async fn attempt_in_time(&mut self) -> Result<Step, Fault> {
+    async fn round_in_time(&mut self) -> Result<Round, Fault> {
+        let round = self.rounds.next(&mut self.acquisition, self.deadline.time_left());
         let Some(end) = self.deadline.end_of_overtime().filter(|_| self.is_waiting) else {
-            return self.attempt().await;
+            return round.await;
         };
-        match timeout_at(end, self.attempt()).await {
-            Ok(step) => step,
+        match timeout_at(end, round).await {
+            Ok(round) => round,
             Err(_) => Err(self.held_up_by.take().unwrap_or_else(|| no_answer(OVERTIME))),
         }
     }
 
-    async fn attempt(&mut self) -> Result<Step, Fault> {
-        let Acquisition { loan, plan, .. } = &mut self.acquisition;
-        // A session in doubt must fail the attempt: a new one would not hold the keys so far.
-        if loan.current().is_err() {
-            loan.connected().await?;
+    /// Fails if the time is up.
+    async fn note_blocked(&mut self, blocked: Blocked) -> Result<()> {
+        if self.deadline.has_passed() {
+            return Err(self.still_busy(blocked).await);
         }
-        let settings = loan.pool.settings.clone();
-        safety::check_tokens(loan.current()?.server(), &settings.config, plan)?;
-        let step = self.strategy.claim(&mut self.acquisition, self.deadline.time_left()).await?;
-        if let Step::Granted(grant) = &step
-            && grant.term.is_some_and(|term| grant.confirmed.elapsed() >= term.give_up)
-        {
-            return Err(Fault::new(
-                FaultKind::Contended,
-                "the grant arrived too late to be trusted",
-            ));
-        }
-        Ok(step)
+        self.is_waiting = true;
+        self.held_up_by = None;
+        self.lookout.tell_observers(&mut self.acquisition, &blocked).await;
+        self.blocked = Some(blocked);
+        Ok(())
+    }
+
+    async fn still_busy(&mut self, blocked: Blocked) -> Error {
+        let refusal = self.lookout.refusal(&mut self.acquisition, &*self.strategy, blocked).await;
+        self.deadline.missed_for(refusal)
     }
 
     fn warn_of_hidden_tags(&mut self) {
@@ -177,6 +198,10 @@ impl Waiter {
     }
 
     async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {
+        // Each of them would meet this in its turn, and perhaps as slowly.
+        if fault.outlook != Outlook::NotYet {
+            self.queue.dismiss();
+        }
         let has_time_of_its_own = !self.arrival.time_left().is_zero();
         let paused = self.arrival.pause_after(fault, self.deadline.time_left()).await;
         if has_time_of_its_own {
@@ -185,8 +210,18 @@ impl Waiter {
         paused.map_err(|fault| self.failure(fault))
     }
 
-    /// Gets ready for another attempt, or gives the error that ends the wait.
-    async fn recover(&mut self, fault: Fault) -> Result<()> {
+    /// For a waiter that is put off when it comes back. A fleet's waits run out together, so its last
+    /// looks can fill the server. The lock is then as busy as it was last seen.
+    async fn wait_for_room(&mut self, fault: Fault) -> Result<Duration> {
+        match self.blocked.take() {
+            Some(blocked) if self.deadline.has_passed() => Err(self.still_busy(blocked).await),
+            _ => self.recover(fault).await.map(|_| self.rounds.line.absence()),
+        }
+    }
+
+    /// Gets ready for another attempt and gives the pause before it, or the error that ends the wait.
+    async fn recover(&mut self, fault: Fault) -> Result<Duration> {
+        self.blocked = None;
         // A waiter that comes back to a standby is in a failover, and it may be promoted yet.
         let is_failover = self.is_waiting && fault.is_of_a_replica();
         self.is_waiting = true;
@@ -201,7 +236,9 @@ impl Waiter {
         } else {
             self.reset().await
         }
-        Ok(())
+        let pause = self.pause_after_fault;
+        self.pause_after_fault = LONGEST_PAUSE.min(pause * 2);
+        Ok(pause)
     }
 
     fn failure(&self, fault: Fault) -> Error {
@@ -218,7 +255,9 @@ impl Waiter {
         *keys = HeldKeys::default();
         let Ok(session) = loan.current() else { return };
         let _ = claim.rows.vacate(session).await;
-        if session.unlock_to(0).await.is_err() || session.in_doubt() {
+        let _ = session.unlock_to(0).await;
+        let _ = session.leave_seat().await;
+        if session.in_doubt() {
             loan.discard();
         }
     }

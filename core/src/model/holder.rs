@@ -35,7 +35,7 @@ pub struct Holder {
     pub session: Option<String>,
     /// The tag of this one acquisition.
     pub tag: Option<String>,
-    /// How many sessions wait in the server for the lock.
+    /// How many sessions wait in the server for the lock. Of a crowd, only a few do.
     pub waiters: Option<u32>,
 }
 

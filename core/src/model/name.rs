@@ -10,7 +10,7 @@ use super::error::{Error, Result};
 pub(crate) const CHANGELOG: &str = "changelog";
 const MAX_NAME_CHARS: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Name(String);
 
 impl Name {

@@ -69,15 +69,15 @@ impl Layout for Changelog {
         self.read(session, table, name).await.map(Some)
     }
 
-    async fn occupy(
+    fn claim_statement(
         &self,
-        session: &mut BoundedSession,
+        session: &BoundedSession,
         table: &Table,
-        _: &Name,
-        row: NewRow<'_>,
-    ) -> Result<bool, Fault> {
+        rows: &[(&Name, NewRow<'_>)],
+    ) -> Statement {
+        // The changelog lock is never part of a set.
+        let (_, row) = rows[0];
         let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
-        let table = dialect.qualify(table);
         let mut assignments = format!(
             "LOCKED = {}, LOCKGRANTED = {}, LOCKEDBY = {}",
             dialect.boolean(true),
@@ -87,10 +87,21 @@ impl Layout for Changelog {
         if let Some(Freshness::Heartbeat(beat)) = row.fresh {
             assignments += &format!(", heartbeat = {}", parameters.bind(beat));
         }
-        let unlocked = dialect.boolean(false);
+        let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
         let update =
             format!("UPDATE {table} SET {assignments} WHERE ID = 1 AND LOCKED = {unlocked}");
-        let claim = Statement { is_report: row.is_report, ..parameters.finish(update) };
+        Statement { is_report: row.is_report, ..parameters.finish(update) }
+    }
+
+    async fn occupy(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
+        name: &Name,
+        row: NewRow<'_>,
+    ) -> Result<bool, Fault> {
+        let claim = self.claim_statement(session, table, &[(name, row)]);
+        let (dialect, table) = (session.dialect, session.dialect.qualify(table));
         match changed_one(session, claim.clone()).await {
             Err(fault) if fault.kind == FaultKind::MissingColumn && row.fresh.is_some() => {
                 let add = format!("ALTER TABLE {table} ADD heartbeat {}", dialect.ascii_type(255));

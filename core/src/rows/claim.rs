@@ -40,13 +40,15 @@ enum Way {
 }
 
 pub(crate) struct Claim {
-    settings: Arc<Settings>,
-    plan: Arc<Plan>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) plan: Arc<Plan>,
     pub run: RunId,
     /// When this attempt began, in Unix seconds.
     since: u64,
     /// The stamps of earlier attempts whose claim went unanswered, and may yet commit.
-    unanswered: Vec<Stamp>,
+    pub(super) unanswered: Vec<Stamp>,
+    /// Only the first attempt writes unseen. If there is another, something is in the way.
+    pub(super) must_read_first: bool,
     rule: RowRule,
     warned_of_dead_row: Once,
     pub rows: OwnRows,
@@ -61,6 +63,7 @@ impl Claim {
             run: RunId::new()?,
             since: unix_seconds(),
             unanswered: Vec::new(),
+            must_read_first: false,
             warned_of_dead_row: Once::new(),
             rows: OwnRows::default(),
         })
@@ -84,7 +87,7 @@ impl Claim {
         Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer }
     }
 
-    fn slot_text(&self, slot: u32) -> String {
+    pub fn slot_text(&self, slot: u32) -> String {
         if self.plan.mode == Mode::Shared {
             layout::readers_slot(&self.run)
         } else {
@@ -163,7 +166,7 @@ impl Claim {
 
     /// No native key or primary key stands between a reader and a row lock. Each writes its own row
     /// and then looks for the other's, so at least one of them steps back.
-    async fn look_for_newcomers(
+    pub async fn look_for_newcomers(
         &mut self,
         session: &mut BoundedSession,
         store: &Store,

@@ -1,11 +1,11 @@
-//! Who holds one lock, from its rows and its native keys. Nothing here takes a lock or writes a row.
+//! Who holds a lock, from its rows and its native keys. Nothing here takes a lock or writes a row.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::layout::Row;
 use super::stamp::{Stamp, Writer};
-use super::store::Store;
+use super::store;
 use crate::adapter::{Fault, Holders, Key, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
@@ -15,45 +15,90 @@ use crate::session::bounded::BoundedSession;
 /// The last second of the year 9999, which is as far as RFC 3339 goes.
 const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
+/// Up to this many keys are asked about one by one.
+const FEW_KEYS: usize = 4;
+
+/// Each key's holders, or `None` where the server will not say.
+type Natives = HashMap<Key, Option<Holders>>;
+
 pub(crate) async fn of_lock(
     session: &mut BoundedSession,
     name: &Name,
     reads_rows: bool,
 ) -> Result<Vec<Holder>, Fault> {
-    let store = Store::of(session, name);
-    let rows = if reads_rows { store.peek(session).await? } else { Vec::new() };
-    let (own_keys, mut natives) = (session.spellings_of_key(name), HashMap::new());
-    for key in &own_keys {
-        natives.insert(key.clone(), native_holders(session, key).await?);
+    Ok(of_locks(session, &[name], reads_rows).await?.concat())
+}
+
+/// The holders of each name, in a number of queries that hardly grows with the dead ones.
+pub(crate) async fn of_locks(
+    session: &mut BoundedSession,
+    names: &[&Name],
+    reads_rows: bool,
+) -> Result<Vec<Vec<Holder>>, Fault> {
+    let no_rows = vec![Vec::new(); names.len()];
+    let rows = if reads_rows { store::peek_all(session, names).await? } else { no_rows.clone() };
+    let mut keys = HashSet::new();
+    for (name, rows) in names.iter().zip(&rows) {
+        keys.extend(session.spellings_of_key(name));
+        keys.extend(rows.iter().filter_map(|row| key_named_by(session, name, row)));
     }
-    let mut entries = Vec::new();
-    for row in rows {
-        let mut holder = describe(name, &row);
-        if let Some(key) = key_named_by(session, name, &row) {
-            if !natives.contains_key(&key) {
-                natives.insert(key.clone(), native_holders(session, &key).await?);
-            }
+    let natives = natives_of(session, Vec::from_iter(keys)).await?;
+    let mut locks = Vec::new();
+    for (name, rows) in names.iter().zip(rows) {
+        let judge = |row| (judge(session, name, &row, &natives), row);
+        locks.push(rows.into_iter().map(judge).collect::<Vec<_>>());
+    }
+    // A holder that released between the two looks has left nothing behind.
+    let has_stale = locks.iter().flatten().any(|(holder, _)| holder.state == State::Stale);
+    let rows_now = if has_stale { store::peek_all(session, names).await? } else { no_rows };
+    let mut all = Vec::new();
+    for ((name, mut entries), rows_now) in names.iter().zip(locks).zip(rows_now) {
+        let rows_now = HashSet::<Row>::from_iter(rows_now);
+        entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
+        let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
+        for key in session.spellings_of_key(name) {
             if let Some(Some(native)) = natives.get(&key) {
-                let is_there = native
-                    .sessions
-                    .iter()
-                    .any(|peer| peer.id.is_none() || peer.id == holder.session);
-                holder.state = if is_there { State::Held } else { State::Stale };
-                holder.waiters = native.waiters;
+                add_rowless(&mut holders, name, native.clone());
             }
         }
-        entries.push((holder, row));
+        all.push(holders);
     }
-    if entries.iter().any(|(holder, _)| holder.state == State::Stale) {
-        // A holder that released between the two looks has left nothing behind.
-        let rows_now = store.read(session).await?;
-        entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
+    Ok(all)
+}
+
+fn judge(session: &BoundedSession, name: &Name, row: &Row, natives: &Natives) -> Holder {
+    let mut holder = describe(name, row);
+    if let Some(Some(native)) = key_named_by(session, name, row).and_then(|key| natives.get(&key)) {
+        let is_there =
+            native.sessions.iter().any(|peer| peer.id.is_none() || peer.id == holder.session);
+        holder.state = if is_there { State::Held } else { State::Stale };
+        holder.waiters = native.waiters;
     }
-    let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
-    for native in own_keys.iter().filter_map(|key| natives.remove(key).flatten()) {
-        add_rowless(&mut holders, name, native);
+    holder
+}
+
+async fn natives_of(session: &mut BoundedSession, keys: Vec<Key>) -> Result<Natives, Fault> {
+    let mut in_use = vec![true; keys.len()];
+    if keys.len() > FEW_KEYS {
+        match session.keys_in_use(&keys).await {
+            Ok(answers) => in_use = answers,
+            Err(fault) if fault.is_passing() => return Err(fault),
+            Err(_) => {}
+        }
     }
-    Ok(holders)
+    // What the server says of one free key goes for all of them.
+    let (mut natives, mut of_free_key) = (HashMap::new(), None);
+    for (key, is_in_use) in keys.into_iter().zip(in_use) {
+        let mut native = of_free_key.clone().filter(|_| !is_in_use);
+        if native.is_none() {
+            native = native_holders(session, &key).await?;
+        }
+        if !is_in_use {
+            of_free_key = native.clone().filter(|native| native.sessions.is_empty());
+        }
+        natives.insert(key, native);
+    }
+    Ok(natives)
 }
 
 fn add_rowless(holders: &mut Vec<Holder>, name: &Name, native: Holders) {
@@ -90,6 +135,23 @@ async fn native_holders(session: &mut BoundedSession, key: &Key) -> Result<Optio
             Ok(None)
         }
         holders => holders.map(Some),
+    }
+}
+
+/// Only the first in line waits for the key itself. Those behind it wait for its seat.
+pub(crate) async fn count_those_in_line(
+    session: &mut BoundedSession,
+    name: &Name,
+    holders: &mut [Holder],
+) {
+    if holders.iter().all(|holder| holder.waiters.unwrap_or(0) == 0) {
+        return;
+    }
+    let seats = session.seats_for(&session.key(name, 1));
+    let is_taken = session.keys_in_use(&seats).await.unwrap_or_default();
+    let behind = is_taken.into_iter().map(u32::from).sum::<u32>().saturating_sub(1);
+    for count in holders.iter_mut().filter_map(|holder| holder.waiters.as_mut()) {
+        *count += if *count > 0 { behind } else { 0 };
     }
 }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::sql::Parameters;
 use super::stamp::{RunId, Stamp};
-use crate::adapter::{Dialect, Fault, Table};
+use crate::adapter::{Dialect, Fault, Statement, Table};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
@@ -15,7 +15,7 @@ use crate::session::bounded::BoundedSession;
 pub(crate) const FIRST_SLOT: &str = "1";
 
 /// A row that says "locked".
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Row {
     pub slot: String,
     pub text: Option<String>,
@@ -107,6 +107,14 @@ pub(super) trait Layout: Send + Sync {
         name: &Name,
         plan: &Plan,
     ) -> Result<Option<Vec<Row>>, Fault>;
+
+    /// Takes the slots of these locks, where they are free.
+    fn claim_statement(
+        &self,
+        session: &BoundedSession,
+        table: &Table,
+        rows: &[(&Name, NewRow<'_>)],
+    ) -> Statement;
 
     async fn occupy(
         &self,

@@ -8,6 +8,7 @@ pub(crate) mod named;
 pub(crate) mod orphans;
 pub(crate) mod own;
 pub(crate) mod rule;
+pub(crate) mod shortcut;
 pub(crate) mod sql;
 pub(crate) mod stamp;
 pub(crate) mod store;

@@ -1,10 +1,14 @@
 //! `dblock_locks`: a row for each holder of a named lock.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 
 use super::layout::{Freshness, Layout, NewRow, Row};
-use super::sql::{Parameters, columns, create, create_schema, create_table, exists, own_table};
-use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use super::sql::{
+    Parameters, changed_one, columns, create_schema, create_table, exists, or_if, own_table,
+};
+use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
@@ -45,24 +49,8 @@ impl Layout for Named {
         table: &Table,
         name: &Name,
     ) -> Result<Vec<Row>, Fault> {
-        let mut parameters = Parameters::new(session);
-        let select = format!(
-            "SELECT slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id = {} ORDER BY slot",
-            session.dialect.now_millis(),
-            session.dialect.qualify(table),
-            parameters.bind(&name.row_id()),
-        );
-        let to_row = |row| {
-            let [slot, text, heartbeat, expires, has_expired] = columns(row)?;
-            Ok(Row {
-                slot: slot.unwrap_or_default(),
-                text,
-                heartbeat,
-                expires: expires.and_then(|millis| millis.parse().ok()),
-                has_expired: has_expired.as_deref() == Some("1"),
-            })
-        };
-        session.query(&parameters.finish(select)).await?.into_iter().map(to_row).collect()
+        let rows = session.query(&select(session, table, &[name])).await?;
+        Ok(by_lock(rows)?.into_values().flatten().collect())
     }
 
     async fn prepare(
@@ -98,6 +86,34 @@ impl Layout for Named {
         self.read(session, table, name).await.map(Some)
     }
 
+    fn claim_statement(
+        &self,
+        session: &BoundedSession,
+        table: &Table,
+        rows: &[(&Name, NewRow<'_>)],
+    ) -> Statement {
+        let (mut parameters, mut tuples) = (Parameters::new(session), Vec::new());
+        for (name, row) in rows {
+            let id = name.row_id();
+            let shown = if row.is_ascii { name.escaped() } else { name.as_str().to_owned() };
+            let values = [&id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
+            let freshness = match row.fresh {
+                None => "NULL, NULL".to_owned(),
+                Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
+                Some(Freshness::Lease(ttl)) => format!("NULL, {}", parameters.expiry(*ttl)),
+            };
+            tuples.push(format!("({}, {freshness})", values.join(", ")));
+        }
+        let insert = format!(
+            "INSERT INTO {} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES {}{}",
+            session.dialect.qualify(table),
+            tuples.join(", "),
+            session.dialect.skip_duplicates()
+        );
+        let is_report = rows.iter().all(|(_, row)| row.is_report);
+        Statement { is_report, ..parameters.finish(insert) }
+    }
+
     async fn occupy(
         &self,
         session: &mut BoundedSession,
@@ -105,22 +121,40 @@ impl Layout for Named {
         name: &Name,
         row: NewRow<'_>,
     ) -> Result<bool, Fault> {
-        let mut parameters = Parameters::new(session);
-        let id = name.row_id();
-        let shown = if row.is_ascii { name.escaped() } else { name.as_str().to_owned() };
-        let values = [&id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
-        let freshness = match row.fresh {
-            None => "NULL, NULL".to_owned(),
-            Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
-            Some(Freshness::Lease(ttl)) => format!("NULL, {}", parameters.expiry(*ttl)),
-        };
-        let insert = format!(
-            "INSERT INTO {} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES ({}, {freshness})",
-            session.dialect.qualify(table),
-            values.join(", ")
-        );
-        create(session, Statement { is_report: row.is_report, ..parameters.finish(insert) }).await
+        let insert = self.claim_statement(session, table, &[(name, row)]);
+        or_if(FaultKind::Exists, changed_one(session, insert).await, false)
     }
+}
+
+/// The query for these locks' rows, whose answer [`by_lock`] reads.
+pub(super) fn select(session: &BoundedSession, table: &Table, names: &[&Name]) -> Statement {
+    let mut parameters = Parameters::new(session);
+    let ids = names.iter().map(|name| parameters.bind(&name.row_id())).collect::<Vec<_>>();
+    let select = format!(
+        "SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id IN ({}) ORDER BY slot",
+        session.dialect.now_millis(),
+        session.dialect.qualify(table),
+        ids.join(", "),
+    );
+    parameters.finish(select)
+}
+
+/// By [`Name::row_id`].
+pub(super) fn by_lock(rows: Rows) -> Result<HashMap<String, Vec<Row>>, Fault> {
+    let mut locks = HashMap::<_, Vec<_>>::new();
+    for row in rows {
+        let [id, slot, text, heartbeat, expires, has_expired] = columns(row)?;
+        // The column's collation may match an id that someone wrote in another form.
+        let id = id.unwrap_or_default().trim_end().to_lowercase();
+        locks.entry(id).or_default().push(Row {
+            slot: slot.unwrap_or_default(),
+            text,
+            heartbeat,
+            expires: expires.and_then(|millis| millis.parse().ok()),
+            has_expired: has_expired.as_deref() == Some("1"),
+        });
+    }
+    Ok(locks)
 }
 
 /// Whether a row lock has to wait for a `session` holder that found no schema, and so has no row. That

@@ -1,9 +1,10 @@
 //! The rows that one run has written: keeping them fresh, and giving them up.
 
 use super::layout::{Expect, Freshness};
+use super::sql::or_if;
 use super::stamp::Stamp;
-use super::store::Store;
-use crate::adapter::Fault;
+use super::store::{self, Store};
+use crate::adapter::{Fault, FaultKind, Statement};
 use crate::session::bounded::BoundedSession;
 
 pub(super) struct OwnRow {
@@ -58,10 +59,30 @@ impl OwnRows {
 
     /// Clears those that are still ours. After a fault, another call goes on with the rest.
     pub async fn vacate(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
-        while let Some(OwnRow { store, slot, stamp }) = self.0.last() {
-            store.vacate(session, slot, Expect::Stamp(stamp)).await?;
-            self.0.pop();
+        for statement in self.vacate_statements(session) {
+            let outcome = session.execute(&statement).await;
+            self.note_vacated(session, outcome.map(drop))?;
         }
+        Ok(())
+    }
+
+    /// Each is to be followed by [`note_vacated`](Self::note_vacated).
+    pub fn vacate_statements(&self, session: &BoundedSession) -> Vec<Statement> {
+        let statement = |rows: &[OwnRow]| {
+            let rows = rows.iter().map(|row| (&row.store, &*row.slot, Expect::Stamp(&row.stamp)));
+            store::vacate_statement(session, &rows.collect::<Vec<_>>())
+        };
+        self.0.rchunks(session.dialect.rows_per_statement()).map(statement).collect()
+    }
+
+    /// Forgets the rows of the next of those statements, unless it has failed.
+    pub fn note_vacated(
+        &mut self,
+        session: &BoundedSession,
+        outcome: Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        or_if(FaultKind::MissingTable, outcome, ())?;
+        self.0.truncate(self.0.len().saturating_sub(session.dialect.rows_per_statement()));
         Ok(())
     }
 }

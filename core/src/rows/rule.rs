@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::holders;
 use super::layout::{Expect, Row};
 use super::orphans::{self, Orphans, Reach};
 use super::stamp::{KeyRef, RunId, Stamp, Writer};
-use super::store::Store;
+use super::store::{self, Store};
 use crate::adapter::{Fault, FaultKind, NativeLock, log};
 use crate::model::holder::Mode;
 use crate::model::settings::Settings;
@@ -196,6 +197,52 @@ impl RowRule {
         if !store.vacate(session, &row.slot, expect).await? {
             return Ok(Outcome::Changed);
         }
+        self.note_removal(session, store, row, stamp);
+        Ok(Outcome::Removed)
+    }
+
+    /// Removes many dead rows of one table at once: those whose key nobody holds, or whose lease has
+    /// expired, and whose runs have no session left. The rest are for [`Self::remove_if_dead`].
+    pub async fn remove_deserted(
+        &mut self,
+        session: &mut BoundedSession,
+        rows: &[(Store, Row)],
+    ) -> Result<(), Fault> {
+        let is_trusted = safety::distrust(session.server(), &self.settings.config).is_none();
+        let (mut dead, mut reports, mut keys) = (Vec::new(), Vec::new(), Vec::new());
+        for (store, row) in rows {
+            let Some(stamp) = row.stamp() else { continue };
+            if stamp.writer == Writer::Lease && row.has_expired {
+                dead.push((store, row, stamp));
+            } else if is_trusted && let Some(key) = holders::key_named_by(session, &store.name, row)
+            {
+                reports.push((store, row, stamp));
+                keys.push(key);
+            }
+        }
+        // The rows were read before this, so the writer of one whose key is free has let go.
+        if !keys.is_empty() {
+            dead.extend(unused(reports, session.keys_in_use(&keys).await?));
+        }
+        let tags = dead.iter().map(|(_, _, stamp)| stamp.run.tag()).collect::<Vec<_>>();
+        let dead = Vec::from_iter(unused(dead, session.tags_in_use(&tags).await?));
+        for dead in dead.chunks(session.dialect.rows_per_statement()) {
+            let mut vacancies = Vec::new();
+            for (store, row, stamp) in dead {
+                let is_report = stamp.is_report();
+                let expect =
+                    if is_report { Expect::Stamp(stamp) } else { Expect::Expired(&stamp.run) };
+                vacancies.push((*store, &*row.slot, expect));
+            }
+            session.execute(&store::vacate_statement(session, &vacancies)).await?;
+            for (store, row, stamp) in dead {
+                self.note_removal(session, store, row, stamp);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_removal(&mut self, session: &BoundedSession, store: &Store, row: &Row, stamp: &Stamp) {
         let (name, text) = (&store.name, row.text.as_deref().unwrap_or_default());
         log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
         let may_work_on = !stamp.tagged && session.server().capabilities.end_sessions;
@@ -206,7 +253,6 @@ impl RowRule {
                  of its own may still be running"
             ));
         }
-        Ok(Outcome::Removed)
     }
 
     /// Notes a row's heartbeat, for a later judgement.
@@ -227,4 +273,8 @@ impl RowRule {
             }
         }
     }
+}
+
+fn unused<T>(items: Vec<T>, in_use: Vec<bool>) -> impl Iterator<Item = T> {
+    items.into_iter().zip(in_use).filter(|(_, is_in_use)| !is_in_use).map(|(item, _)| item)
 }

@@ -1,10 +1,12 @@
 //! A table of lock rows. Every write is a compare-and-swap, and says whether it matched.
 
+use std::collections::HashMap;
+
 use super::changelog::Changelog;
 use super::layout::{Expect, Freshness, Layout, NewRow, Row};
-use super::named::Named;
+use super::named::{self, Named};
 use super::sql::{self, Parameters, changed_one, or_if};
-use crate::adapter::{Fault, FaultKind, Table};
+use crate::adapter::{Fault, FaultKind, Statement, Table};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
@@ -12,7 +14,7 @@ use crate::session::bounded::BoundedSession;
 /// Where one lock's rows are. It stays the same if a later session has another default schema.
 #[derive(Clone)]
 pub(crate) struct Store {
-    layout: &'static dyn Layout,
+    pub(super) layout: &'static dyn Layout,
     pub table: Table,
     pub name: Name,
 }
@@ -74,12 +76,7 @@ impl Store {
         slot: &str,
         expect: Expect<'_>,
     ) -> Result<bool, Fault> {
-        let mut parameters = Parameters::new(session);
-        let verb = self.layout.vacate_clause(session.dialect, &self.table);
-        let filter = self.filter(&mut parameters, slot, &expect);
-        let mut statement = parameters.finish(format!("{verb} WHERE {filter}"));
-        statement.is_report = matches!(expect, Expect::Stamp(stamp) if stamp.is_report());
-        changed_one(session, statement).await
+        changed_one(session, vacate_statement(session, &[(self, slot, expect)])).await
     }
 
     /// Writes a heartbeat, or extends a lease.
@@ -117,4 +114,41 @@ impl Store {
         };
         format!("{row} AND {condition}")
     }
+}
+
+/// A row to be freed: its lock, its slot, and what must still be true of it.
+pub(super) type Vacancy<'a> = (&'a Store, &'a str, Expect<'a>);
+
+/// Frees one or more rows of one table.
+pub(super) fn vacate_statement(session: &BoundedSession, rows: &[Vacancy<'_>]) -> Statement {
+    let (mut parameters, mut filters) = (Parameters::new(session), Vec::new());
+    let mut is_report = true;
+    for (store, slot, expect) in rows {
+        filters.push(store.filter(&mut parameters, slot, expect));
+        is_report &= matches!(expect, Expect::Stamp(stamp) if stamp.is_report());
+    }
+    let (first, ..) = rows[0];
+    let verb = first.layout.vacate_clause(session.dialect, &first.table);
+    Statement { is_report, ..parameters.finish(format!("{verb} WHERE {}", filters.join(" OR "))) }
+}
+
+/// The rows of each of these locks, in few queries. A missing table has none, and makes the server
+/// log no error.
+pub(crate) async fn peek_all(
+    session: &mut BoundedSession,
+    names: &[&Name],
+) -> Result<Vec<Vec<Row>>, Fault> {
+    let (changelog, others): (Vec<&Name>, _) = names.iter().partition(|name| name.is_changelog());
+    let mut found = HashMap::new();
+    for name in changelog {
+        found.insert(name.row_id(), Store::of(session, name).peek(session).await?);
+    }
+    let table = Named.table(session);
+    if !others.is_empty() && sql::exists(session, &table).await? {
+        for names in others.chunks(session.dialect.rows_per_statement()) {
+            let rows = session.query(&named::select(session, &table, names)).await;
+            found.extend(named::by_lock(or_if(FaultKind::MissingTable, rows, Vec::new())?)?);
+        }
+    }
+    Ok(names.iter().map(|name| found.remove(&name.row_id()).unwrap_or_default()).collect())
 }

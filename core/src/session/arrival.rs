@@ -6,6 +6,7 @@ use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 
 use crate::adapter::{Fault, FaultKind, Outlook, log};
+use crate::model::clock::jittered;
 use crate::model::config::{Config, Wait};
 use crate::model::remedy::Remedy;
 
@@ -53,7 +54,10 @@ impl Arrival {
             self.last_said = Some(Instant::now());
             log::notice(format!("waiting for the server: {}", fault.message));
         }
-        sleep(self.pause.min(left)).await;
+        // A server that is full must get room to breathe, and not all its callers back at once.
+        let is_put_off = fault.outlook == Outlook::NotYet;
+        let pause = if is_put_off { jittered(LONGEST_PAUSE) } else { self.pause };
+        sleep(pause.min(left)).await;
         self.pause = LONGEST_PAUSE.min(self.pause * 2);
         Ok(())
     }

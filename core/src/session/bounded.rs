@@ -14,22 +14,25 @@ use crate::model::clock::Moment;
 use crate::model::name::Name;
 use crate::model::settings::{Settings, Timing};
 
+pub(crate) const SEATS: usize = 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const SUBSECOND_POLL: Duration = Duration::from_millis(10);
 const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct BoundedSession {
-    session: Box<dyn Session>,
+    pub(super) session: Box<dyn Session>,
     pub dialect: &'static dyn Dialect,
     pub scope: Scope,
     pub search_path: SearchPath,
-    timing: Timing,
-    held: Vec<NativeLock>,
-    calls: Calls,
+    pub(super) timing: Timing,
+    pub(super) held: Vec<NativeLock>,
+    /// A waiter's place in line.
+    seat: Option<Key>,
+    pub(super) calls: Calls,
     /// When the last answered lock call or ping was sent.
-    confirmed: Moment,
+    pub(super) confirmed: Moment,
     /// A write that may still be running in the server.
-    unanswered: Option<Statement>,
+    pub(super) unanswered: Option<Statement>,
 }
 
 impl BoundedSession {
@@ -45,6 +48,7 @@ impl BoundedSession {
             dialect,
             timing: settings.timing,
             held: Vec::new(),
+            seat: None,
             calls: Calls::default(),
             confirmed: Moment::now(),
             unanswered: None,
@@ -85,12 +89,23 @@ impl BoundedSession {
         dialect.changelog_key(&Scope::new(&scope.database, dialect.cut_short(schema), table))
     }
 
+    /// The seats of the line for `key`, from the lowest. A name has no NUL, so none is a lock's key.
+    pub fn seats_for(&self, key: &Key) -> Vec<Key> {
+        let seat = |number| self.dialect.named_key(&self.scope, &format!("{key}\0seat {number}"));
+        (0..SEATS).map(seat).collect()
+    }
+
     pub fn held(&self) -> &[NativeLock] {
         &self.held
     }
 
     pub fn in_doubt(&self) -> bool {
         self.calls.in_doubt()
+    }
+
+    /// Fails with the fault that put the session in doubt.
+    pub fn require_sound(&self) -> Result<(), Fault> {
+        self.calls.require_sound()
     }
 
     pub fn confirmed(&self) -> Moment {
@@ -101,14 +116,20 @@ impl BoundedSession {
         self.calls.last_answer = last_answer;
     }
 
-    /// Waits for at most one slice of `wait`, and may come back sooner.
-    pub async fn lock(&mut self, lock: NativeLock, wait: Duration) -> Result<bool, Fault> {
+    /// How much of `wait` is to be spent in the server. Where it cannot be, a little is spent here.
+    async fn slice_of(&mut self, wait: Duration) -> Duration {
         let capabilities = self.server().capabilities;
-        let mut wait = wait.min(capabilities.longest_wait.unwrap_or(LONGEST_WAIT));
+        let wait = wait.min(capabilities.longest_wait.unwrap_or(LONGEST_WAIT));
         if capabilities.whole_second_waits && !wait.is_zero() && wait < LONGEST_WAIT {
             sleep(wait.min(SUBSECOND_POLL)).await;
-            wait = Duration::ZERO;
+            return Duration::ZERO;
         }
+        wait
+    }
+
+    /// Waits for at most one slice of `wait`, and may come back sooner.
+    pub async fn lock(&mut self, lock: NativeLock, wait: Duration) -> Result<bool, Fault> {
+        let wait = self.slice_of(wait).await;
         let sent = Moment::now();
         let call = self.session.lock(&lock, wait);
         let granted = self.calls.on_locks(wait + self.timing.patience(), call).await?;
@@ -117,6 +138,58 @@ impl BoundedSession {
             self.held.push(lock);
         }
         Ok(granted)
+    }
+
+    /// Takes some of these, from the first on, and says how many. The next is not known to be busy.
+    pub async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
+        let (sent, limit) = (Moment::now(), self.timing.patience());
+        let call = async {
+            let count = self.session.try_locks(locks).await?;
+            locks.get(..count).ok_or_else(|| Fault::unexpected("a call for several locks", count))
+        };
+        let taken = self.calls.on_locks(limit, call).await?;
+        if !taken.is_empty() {
+            self.confirmed = sent;
+        }
+        self.held.extend_from_slice(taken);
+        Ok(taken.len())
+    }
+
+    pub fn seat(&self) -> Option<&Key> {
+        self.seat.as_ref()
+    }
+
+    /// Waits for at most one slice for `seat`. If it is granted, the last seat is left.
+    pub async fn move_to_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        let is_granted = self.take_seat(seat, wait).await?;
+        if is_granted && let Some(last) = self.seat.replace(seat.clone()) {
+            self.free_seat(&last).await?;
+        }
+        Ok(is_granted)
+    }
+
+    /// Waits for at most one slice for another waiter to leave `seat`.
+    pub async fn wait_behind(&mut self, seat: &Key, wait: Duration) -> Result<(), Fault> {
+        if self.take_seat(seat, wait).await? {
+            self.free_seat(seat).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn leave_seat(&mut self) -> Result<(), Fault> {
+        match self.seat.take() {
+            Some(seat) => self.free_seat(&seat).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        let wait = self.slice_of(wait).await;
+        self.calls.on_locks(wait + self.timing.patience(), self.session.take_seat(seat, wait)).await
+    }
+
+    async fn free_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        self.calls.on_locks(self.timing.patience(), self.session.leave_seat(seat)).await
     }
 
     /// Frees all but the first `keep` locks.
@@ -157,6 +230,16 @@ impl BoundedSession {
     pub async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         self.ping_if_due().await?;
         self.calls.statement(self.timing.patience(), self.session.holders(key)).await
+    }
+
+    pub async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        let call = self.session.keys_in_use(keys);
+        one_for_each(keys, self.calls.statement(self.timing.patience(), call).await?)
+    }
+
+    pub async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+        let call = self.session.tags_in_use(tags);
+        one_for_each(tags, self.calls.statement(self.timing.patience(), call).await?)
     }
 
     pub async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
@@ -207,4 +290,11 @@ impl BoundedSession {
             let _ = timeout(TIME_TO_CLOSE, self.session.close()).await;
         }
     }
+}
+
+fn one_for_each<T>(asked: &[T], answers: Vec<bool>) -> Result<Vec<bool>, Fault> {
+    if answers.len() != asked.len() {
+        return Err(Fault::unexpected("a look at what is in use", answers.len()));
+    }
+    Ok(answers)
 }

@@ -33,17 +33,29 @@ impl Calls {
         self.statement(limit, call).await.map_err(|fault| self.put_in_doubt(fault))
     }
 
+    /// The session is in doubt until [`end`](Self::end).
+    pub fn begin(&mut self) -> Result<(), Fault> {
+        self.require_sound()?;
+        self.doubt = Some(Fault::silence("the server did not answer in time"));
+        Ok(())
+    }
+
+    pub fn require_sound(&self) -> Result<(), Fault> {
+        self.doubt.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn end(&mut self, doubt: Option<Fault>) {
+        self.doubt = doubt;
+    }
+
     /// Any other call. An error that the server answers with leaves the session sound.
     pub async fn statement<T>(
         &mut self,
         limit: Duration,
         call: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        if let Some(fault) = &self.doubt {
-            return Err(fault.clone());
-        }
-        // Set first, so that it stays set if this future is dropped.
-        self.doubt = Some(Fault::silence("the server did not answer in time"));
+        // First, so that the doubt stays if this future is dropped.
+        self.begin()?;
         let outcome = bounded(limit, call).await;
         match &outcome {
             Err(fault) if fault.kind == FaultKind::Disconnected => self.doubt = Some(fault.clone()),

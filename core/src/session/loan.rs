@@ -12,11 +12,13 @@ pub(crate) struct Loan {
     pub pool: Arc<Pool>,
     session: Option<BoundedSession>,
     pub last_answer: LastAnswer,
+    /// The session is to be closed in the end, and not kept for reuse.
+    pub keeps_no_session: bool,
 }
 
 impl Loan {
     pub fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, session: None, last_answer: LastAnswer::default() }
+        Self { pool, session: None, last_answer: LastAnswer::default(), keeps_no_session: false }
     }
 
     /// Starts with an idle session, if there is one. The server may have ended it since.
@@ -65,6 +67,9 @@ impl Loan {
     }
 
     pub fn give_back(&mut self) {
+        if self.keeps_no_session {
+            self.discard();
+        }
         if let Some(session) = self.session.take() {
             self.pool.put(session);
         }

@@ -10,3 +10,4 @@ pub(crate) mod pool;
 pub(crate) mod safety;
 pub(crate) mod scope;
 pub(crate) mod thread;
+mod together;

@@ -67,7 +67,7 @@ impl Pool {
     /// Keeps a clean session for reuse, and closes any other.
     pub(super) fn put(self: &Arc<Self>, session: BoundedSession) {
         let mut idle = self.idle();
-        let is_clean = !session.in_doubt() && session.held().is_empty();
+        let is_clean = !session.in_doubt() && session.held().is_empty() && session.seat().is_none();
         if !is_clean || idle.sessions.len() >= MAX_IDLE_SESSIONS {
             return self.discard(session);
         }

@@ -52,17 +52,18 @@ pub(crate) trait Strategy: Send + Sync {
         std::future::pending().await
     }
 
-    /// Asks whether the lock has lasted until after the work.
-    async fn prove(&self, acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -> Proof;
-
-    /// Gives back whatever is still ours. An error says why a row may be left.
-    async fn release(
+    /// Tells `on_proof` whether the lock has lasted until after the work, and gives back whatever is
+    /// still ours. An error says why a row may be left.
+    async fn finish(
         &self,
         acquisition: &mut Acquisition,
         stamp: &Stamp,
         work: Work,
+        on_proof: OnProof<'_>,
     ) -> Result<(), Fault>;
 }
+
+pub(crate) type OnProof<'a> = &'a mut (dyn FnMut(Proof) + Send);
 
 /// All that one acquire has on the server, from its first attempt to its release.
 pub(crate) struct Acquisition {
@@ -152,4 +153,6 @@ pub(crate) enum Work {
     Succeeded,
     /// Its tagged sessions must be ended before the lock goes.
     Failed,
+    /// The same, and there is nothing left to prove.
+    Lost,
 }

@@ -19,6 +19,7 @@ pub(crate) struct HeldKeys {
     /// How often the next name has been refused.
     refusals: u32,
     at_turnstile: bool,
+    goes_one_by_one: bool,
 }
 
 impl HeldKeys {
@@ -29,7 +30,11 @@ impl HeldKeys {
         plan: &Plan,
         wait: Duration,
     ) -> Result<bool, Fault> {
-        while let Some(name) = plan.names.get(self.slots.len()) {
+        loop {
+            if self.refusals == 0 && plan.mode == Mode::Exclusive {
+                self.take_free_names(session, plan).await?;
+            }
+            let Some(name) = plan.names.get(self.slots.len()) else { return Ok(true) };
             let wait = if self.refusals == 0 { Duration::ZERO } else { wait };
             let slot = match plan.mode {
                 Mode::Exclusive if name.is_changelog() => {
@@ -47,7 +52,23 @@ impl HeldKeys {
             self.refusals = 0;
             self.at_turnstile = false;
         }
-        Ok(true)
+    }
+
+    /// Takes as much of the rest of a set as one call can.
+    async fn take_free_names(
+        &mut self,
+        session: &mut BoundedSession,
+        plan: &Plan,
+    ) -> Result<(), Fault> {
+        let rest = &plan.names[self.slots.len()..];
+        if rest.len() > 1 && !self.goes_one_by_one {
+            let locks = rest.iter().map(|name| NativeLock::exclusive(session.key(name, 1)));
+            let taken = session.try_locks(&locks.collect::<Vec<_>>()).await?;
+            // After a name that came free, it is most likely the adapter that takes none.
+            self.goes_one_by_one = taken == 0 && !self.slots.is_empty();
+            self.slots.resize(self.slots.len() + taken, 1);
+        }
+        Ok(())
     }
 
     async fn write(
@@ -101,10 +122,13 @@ async fn changelog(
     name: &Name,
     wait: Duration,
 ) -> Result<bool, Fault> {
-    if !session.lock(NativeLock::exclusive(session.key(name, 1)), wait).await? {
+    let locks = changelog_locks(session, name);
+    let taken =
+        if locks.len() > 1 && wait.is_zero() { session.try_locks(&locks).await? } else { 0 };
+    if taken == 0 && !session.lock(locks[0].clone(), wait).await? {
         return Ok(false);
     }
-    for lock in changelog_locks(session, name) {
+    for lock in locks {
         if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
             continue;
         }
@@ -117,7 +141,7 @@ async fn changelog(
     Ok(true)
 }
 
-/// The key is made of names, and a rival may come to the same tables by others.
+/// Its own key first. That is made of names, and a rival may come to the same tables by others.
 fn changelog_locks(session: &BoundedSession, name: &Name) -> Vec<NativeLock> {
     let mut locks: Vec<_> =
         session.spellings_of_key(name).into_iter().map(NativeLock::exclusive).collect();
@@ -126,7 +150,9 @@ fn changelog_locks(session: &BoundedSession, name: &Name) -> Vec<NativeLock> {
     let can_share = session.server().capabilities.shared;
     for schema in &session.search_path.earlier {
         let key = session.changelog_key_in(schema);
-        locks.push(if can_share { NativeLock::shared(key) } else { NativeLock::exclusive(key) });
+        if locks.iter().all(|lock| lock.key != key) {
+            locks.push(NativeLock { key, shared: can_share });
+        }
     }
     locks
 }

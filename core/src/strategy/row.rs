@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::attempt;
-use super::contract::{Acquisition, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work};
+use super::contract::{
+    Acquisition, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
+};
 use crate::adapter::{Fault, Server, log};
 use crate::model::clock::Moment;
 use crate::model::settings::Settings;
@@ -76,6 +78,17 @@ impl<K: RowKind> RowLock<K> {
             None => (bounded(limit, rows.are_there(session)).await?, Proof::Held),
         };
         Ok(if are_ours { proof } else { Proof::Gone(ROW_GONE.to_owned()) })
+    }
+
+    /// Clearing a row would prove it too, but not once that had to be tried twice.
+    async fn prove(&self, acquisition: &mut Acquisition) -> Proof {
+        let mut retries = Retries::new(&self.settings);
+        loop {
+            match self.renew(acquisition, Renewal::LookOnly).await {
+                Proof::Unknown(fault) if retries.pause_after(&fault).await => {}
+                proof => return proof,
+            }
+        }
     }
 
     async fn take_rows(
@@ -163,26 +176,23 @@ impl<K: RowKind> Strategy for RowLock<K> {
         self.touch(acquisition, fresh, limit).await.unwrap_or_else(Proof::Unknown)
     }
 
-    /// Clearing a row would prove it too, but not once that had to be tried twice.
-    async fn prove(&self, acquisition: &mut Acquisition, _: &Stamp, _: Work) -> Proof {
-        let mut retries = Retries::new(&self.settings);
-        loop {
-            match self.renew(acquisition, Renewal::LookOnly).await {
-                Proof::Unknown(fault) if retries.pause_after(&fault).await => {}
-                proof => return proof,
-            }
-        }
-    }
-
-    async fn release(
+    async fn finish(
         &self,
         acquisition: &mut Acquisition,
         stamp: &Stamp,
-        work: Work,
+        mut work: Work,
+        on_proof: OnProof<'_>,
     ) -> Result<(), Fault> {
+        if work != Work::Lost {
+            let proof = self.prove(acquisition).await;
+            if let Proof::Gone(_) = proof {
+                work = Work::Lost;
+            }
+            on_proof(proof);
+        }
         let session = acquisition.loan.current();
         let has_orphans = session.map_or(stamp.tagged, |it| orphans::may_exist(it, stamp));
-        if work == Work::Failed
+        if work != Work::Succeeded
             && has_orphans
             && let Orphans::Left(reason) = end_orphans(acquisition, stamp).await
         {

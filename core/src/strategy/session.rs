@@ -8,15 +8,17 @@ use async_trait::async_trait;
 
 use super::attempt;
 use super::contract::{
-    Acquisition, Blocked, Grant, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
+    Acquisition, Blocked, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
-use crate::adapter::{Fault, Server, log};
+use crate::adapter::{Answer, Call, Fault, FaultKind, Server, log};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
 use crate::rows::claim::{Claim, Obstacle};
 use crate::rows::orphans::{self, Orphans, Reach};
+use crate::rows::own::OwnRows;
+use crate::rows::shortcut::Shortcut;
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
 use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
@@ -24,6 +26,14 @@ use crate::session::safety;
 
 const UNPROTECTED: &str =
     "if this process is killed, the next holder cannot end a statement that it leaves running";
+
+/// How the writing of the rows ended.
+enum Report {
+    /// A ping has followed it.
+    Confirmed,
+    Written,
+    Blocked(usize, Obstacle),
+}
 
 pub(super) struct SessionLock {
     settings: Arc<Settings>,
@@ -41,18 +51,62 @@ impl SessionLock {
         session: &mut BoundedSession,
         plan: &Plan,
         slots: &[u32],
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+    ) -> Result<Report, Fault> {
         claim.start_afresh(session).await?;
-        for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
-            let store = Store::of(session, name);
-            let stamp = claim.stamp(writer(session, plan, name, slot));
-            match claim.take_row(session, &store, slot, stamp, None).await {
+        let stamps = stamps(claim, session, plan, slots);
+        let shortcut = claim.take_free_rows(session, slots, stamps).await.map_err(|fault| {
+            let table = Store::of(session, &plan.names[0]).table;
+            attempt::explain(session, &table, fault, |remedy| remedy)
+        })?;
+        let in_the_way = match shortcut {
+            Shortcut::Confirmed => return Ok(Report::Confirmed),
+            Shortcut::Written(crowded) => {
+                self.judge_neighbours(claim, session, plan, slots, crowded).await?
+            }
+            Shortcut::Missed => self.take_each_row(claim, session, plan, slots).await?,
+        };
+        let in_the_way = match in_the_way {
+            None => attempt::look_in_other_schemas(claim, session, plan, slots).await?,
+            found => found,
+        };
+        Ok(in_the_way.map_or(Report::Written, |(index, obstacle)| Report::Blocked(index, obstacle)))
+    }
+
+    async fn judge_neighbours(
+        &self,
+        claim: &mut Claim,
+        session: &mut BoundedSession,
+        plan: &Plan,
+        slots: &[u32],
+        crowded: Vec<usize>,
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        for index in crowded {
+            let store = Store::of(session, &plan.names[index]);
+            match claim.look_for_newcomers(session, &store, &claim.slot_text(slots[index])).await {
                 Ok(None) => {}
                 Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
                 Err(fault) => self.go_on_without_row(session, &store, fault)?,
             }
         }
-        attempt::look_in_other_schemas(claim, session, plan, slots).await
+        Ok(None)
+    }
+
+    async fn take_each_row(
+        &self,
+        claim: &mut Claim,
+        session: &mut BoundedSession,
+        plan: &Plan,
+        slots: &[u32],
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        for (index, stamp) in stamps(claim, session, plan, slots).into_iter().enumerate() {
+            let store = Store::of(session, &plan.names[index]);
+            match claim.take_row(session, &store, slots[index], stamp, None).await {
+                Ok(None) => {}
+                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
+                Err(fault) => self.go_on_without_row(session, &store, fault)?,
+            }
+        }
+        Ok(None)
     }
 
     fn go_on_without_row(
@@ -78,6 +132,11 @@ impl SessionLock {
         });
         Ok(())
     }
+}
+
+fn stamps(claim: &Claim, session: &BoundedSession, plan: &Plan, slots: &[u32]) -> Vec<Stamp> {
+    let stamp = |(name, &slot)| claim.stamp(writer(session, plan, name, slot));
+    plan.names.iter().zip(slots).map(stamp).collect()
 }
 
 fn writer(session: &BoundedSession, plan: &Plan, name: &Name, slot: u32) -> Writer {
@@ -127,21 +186,25 @@ impl Strategy for SessionLock {
             return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
         }
         let slots = std::mem::take(keys).slots;
-        if self.settings.reports()
-            && let Some((index, obstacle)) = self.report(claim, session, plan, &slots).await?
-        {
-            return attempt::step_back(claim, session, index, obstacle).await;
+        let mut is_confirmed = true;
+        if self.settings.reports() {
+            match self.report(claim, session, plan, &slots).await? {
+                Report::Confirmed => {}
+                Report::Written => is_confirmed = false,
+                Report::Blocked(index, obstacle) => {
+                    return attempt::step_back(claim, session, index, obstacle).await;
+                }
+            }
+        } else if plan.tags_sessions && session.server().capabilities.end_sessions {
+            let warning = format!("no-report leaves no row: {UNPROTECTED}");
+            self.warned_of_no_row.call_once(|| log::warn(warning));
         }
         let token = attempt::draw_token(session, plan).await?;
-        if self.settings.reports() {
-            // The lock must have outlasted the rows and the token.
-            session.ping().await?;
-        } else {
+        // The lock must have outlasted the rows and the token.
+        if is_confirmed && token.is_none() {
             session.ping_if_due().await?;
-            if plan.tags_sessions && session.server().capabilities.end_sessions {
-                let warning = format!("no-report leaves no row: {UNPROTECTED}");
-                self.warned_of_no_row.call_once(|| log::warn(warning));
-            }
+        } else {
+            session.ping().await?;
         }
         Ok(Step::Granted(Grant {
             confirmed: session.confirmed(),
@@ -168,38 +231,69 @@ impl Strategy for SessionLock {
         }
     }
 
-    async fn prove(&self, acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -> Proof {
-        let has_rows = !acquisition.claim.rows.is_empty();
-        let ask = async {
-            let session = acquisition.loan.current()?;
-            let has_orphans = work == Work::Failed && orphans::may_exist(session, stamp);
-            // With nothing to do before it, the unlock is its own proof.
-            if has_orphans || has_rows { session.ping().await } else { session.unlock_to(0).await }
-        };
-        ask.await.map_or_else(proof_from, |()| Proof::Held)
-    }
-
     /// The native locks go in any case. A row that is left is stale, and the next claimant removes it.
-    async fn release(
+    async fn finish(
         &self,
         acquisition: &mut Acquisition,
         stamp: &Stamp,
         work: Work,
+        on_proof: OnProof<'_>,
     ) -> Result<(), Fault> {
         let Acquisition { loan, claim, .. } = acquisition;
         let session = loan.current()?;
-        let clear = async {
-            if work == Work::Failed
-                && let Orphans::Left(reason) =
-                    orphans::end(session, stamp, Reach::WholeServer).await?
-            {
-                return Err(reason);
+        let cleared = if work != Work::Succeeded && orphans::may_exist(session, stamp) {
+            if work != Work::Lost {
+                on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
             }
-            claim.rows.vacate(session).await
+            clear_after_orphans(&mut claim.rows, session, stamp).await
+        } else {
+            give_back_at_once(&mut claim.rows, session, on_proof).await
         };
-        let cleared = clear.await;
         // If this fails the session is closed, which unlocks as well.
         let _ = session.unlock_to(0).await;
         cleared
     }
+}
+
+async fn clear_after_orphans(
+    rows: &mut OwnRows,
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+) -> Result<(), Fault> {
+    match orphans::end(session, stamp, Reach::WholeServer).await? {
+        Orphans::Gone => rows.vacate(session).await,
+        Orphans::Left(reason) => Err(reason),
+    }
+}
+
+/// The ping is answered first, so the verdict does not wait for a table that is blocked. With no row
+/// to clear, the unlock is its own proof.
+async fn give_back_at_once(
+    rows: &mut OwnRows,
+    session: &mut BoundedSession,
+    on_proof: OnProof<'_>,
+) -> Result<(), Fault> {
+    let writes = rows.vacate_statements(session);
+    let mut calls = Vec::from_iter((!writes.is_empty()).then_some(Call::Ping));
+    calls.extend(writes.into_iter().map(Call::Execute));
+    calls.push(Call::Unlock(session.held().to_vec()));
+    let mut is_proved = false;
+    let mut listen = |call: &Call, outcome: &Result<Answer, Fault>| {
+        let is_interrupted = matches!(call, Call::Ping)
+            && outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Contended);
+        if !is_proved && !is_interrupted && !matches!(call, Call::Execute(_)) {
+            is_proved = true;
+            on_proof(outcome.clone().map_or_else(proof_from, |_| Proof::Held));
+        }
+    };
+    let outcomes = session.send_together(&calls, &mut listen).await;
+    if !is_proved {
+        on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
+    }
+    for (call, outcome) in calls.iter().zip(outcomes) {
+        if let Call::Execute(_) = call {
+            rows.note_vacated(session, outcome.map(drop))?;
+        }
+    }
+    rows.vacate(session).await
 }

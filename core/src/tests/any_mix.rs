@@ -25,10 +25,12 @@ struct Shape {
     name: &'static str,
     lock: fn(&Client) -> Lock,
     ending: Ending,
+    /// The tables are there already, and calls are sent together.
+    is_usual: bool,
 }
 
 fn shape(name: &'static str, lock: fn(&Client) -> Lock) -> Shape {
-    Shape { name, lock, ending: Ending::Calm }
+    Shape { name, lock, ending: Ending::Calm, is_usual: false }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +94,10 @@ async fn play(config: &Config, shape: Shape, case: Case<'_>) -> usize {
     let server = FakeServer::new();
     let (client, rival) = (server.client(config.clone()), server.client(config.clone()));
     let rival_lock = rival.locker.named(shape.name);
+    if shape.is_usual {
+        rival_lock.run(async {}).await.unwrap();
+        client.send_together();
+    }
     let (leave, mishaps, leaves_at) =
         (Arc::new(Notify::new()), case.mishaps.to_vec(), case.leaves_at);
     let (signal, mut calls) = (leave.clone(), 0..);
@@ -226,4 +232,19 @@ async fn a_verdict_is_true_whatever_is_in_flight_or_gone() {
             play_every_mix(config.clone(), Shape { ending, ..shape("job", Client::job) }).await;
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_sent_together_leak_nothing_and_give_a_true_verdict() {
+    let shapes = [
+        shape("changelog", |client| client.locker.changelog()),
+        shape("b", |client| client.locker.all(["a", "b"])),
+        shape("job", |client| client.job().shared()),
+        Shape { ending: Ending::RenewalInFlight, ..shape("job", Client::job) },
+        Shape { ending: Ending::Robbed, ..shape("job", Client::job) },
+    ];
+    for shape in shapes {
+        play_every_mix(session(), Shape { is_usual: true, ..shape }).await;
+    }
+    play_every_pair(session(), Shape { is_usual: true, ..shape("job", Client::job) }).await;
 }

@@ -159,7 +159,7 @@ async fn a_grant_that_lapsed_before_the_caller_looked_is_not_handed_over() {
         suspend(TIMEOUT);
         if has_time_left {
             acquire.await.unwrap().check().unwrap();
-            assert_eq!(client.count("connect"), 2);
+            assert_eq!(client.count("lock"), 2);
         } else {
             failure(acquire.await, ErrorKind::Lost);
         }

@@ -5,6 +5,7 @@ mod log;
 
 mod any_mix;
 mod config;
+mod crowd;
 mod edges;
 mod formats;
 mod loss;
@@ -31,6 +32,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 thread_local! {
     static SUSPENDED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static DRAWS: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Stands in for the system's random numbers, so that a test's pauses are the same in every run.
+pub(crate) fn seeded_random() -> u32 {
+    DRAWS.set(DRAWS.get() + 1);
+    let [a, b, c, d, ..] = crate::adapter::digest(&DRAWS.get().to_string());
+    u32::from_be_bytes([a, b, c, d])
 }
 
 /// Stands in for the clock that counts suspend, so that no real time enters a test.

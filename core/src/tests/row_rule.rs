@@ -109,8 +109,15 @@ async fn a_reader_and_a_row_lock_that_race_never_both_win() {
         slow_client.next(&[("SELECT", Act::AnswerLate(SECOND / 2))]);
         let slow = acquire_in_background(slow.wait(Duration::ZERO));
         settle().await;
-        let guard = quick.try_acquire().await.unwrap().unwrap();
-        failure(slow.await.unwrap(), ErrorKind::Busy);
+        // A reader writes before it reads, so the slow one is ahead if it is the reader.
+        let guard = match (quick.try_acquire().await.unwrap(), slow.await.unwrap()) {
+            (None, Ok(guard)) if reader_is_slow => guard,
+            (Some(guard), refused) if !reader_is_slow => {
+                failure(refused, ErrorKind::Busy);
+                guard
+            }
+            outcomes => panic!("{outcomes:?}"),
+        };
         guard.release().await.unwrap();
         server.assert_nothing_held();
     }

@@ -23,6 +23,8 @@ pub enum Act {
     /// A lock call is refused, though the key may be free. Other calls are answered.
     Refuse,
     Fail(FaultKind),
+    /// The server is full.
+    PutOff,
     /// It takes effect, and then the connection breaks.
     FailAfter,
     /// It never reaches the server.
@@ -49,6 +51,7 @@ struct ClientState {
     /// The server hears nothing, not even that a connection was closed.
     is_unplugged: bool,
     facts: Server,
+    sends_together: bool,
 }
 
 /// One process: a locker, and the network between it and the server.
@@ -85,7 +88,13 @@ impl FakeServer {
         };
         let facts = Server { schema: Some("main".into()), capabilities, ..Server::default() };
         let script = Box::new(|_: &str| Act::Answer);
-        let state = ClientState { script, calls: Vec::new(), is_unplugged: false, facts };
+        let state = ClientState {
+            script,
+            calls: Vec::new(),
+            is_unplugged: false,
+            facts,
+            sends_together: false,
+        };
         let line = Line { server: self.clone(), state: Arc::new(Mutex::new(state)) };
         let adapter = Box::new(line.clone());
         let locker = Locker::on_thread(
@@ -129,6 +138,11 @@ impl Client {
 
     pub fn unplug(&self) {
         self.line.state().is_unplugged = true;
+    }
+
+    /// From now on the calls after one that fails are made too, as in a pipeline.
+    pub fn send_together(&self) {
+        self.line.state().sends_together = true;
     }
 
     /// Changes what later sessions learn of the server.

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use tokio::time::Instant;
 
 use super::sql;
-use crate::adapter::{Fault, NativeLock, Rows, Statement};
+use crate::adapter::{Fault, Key, NativeLock, Rows, Statement};
 
 #[derive(Clone)]
 pub struct FakeServer(Arc<Mutex<State>>);
@@ -18,6 +18,8 @@ pub struct State {
     started: Instant,
     last_id: u32,
     pub sessions: BTreeMap<u32, Backend>,
+    /// The sessions that wait for a key, oldest first.
+    pub waits: Vec<(u32, Key)>,
     pub strays: Vec<Statement>,
     /// How many sessions the idle limit has ended.
     pub expired: usize,
@@ -27,6 +29,7 @@ pub struct State {
 
 pub struct Backend {
     pub locks: Vec<NativeLock>,
+    pub seats: Vec<Key>,
     pub heard: Instant,
     pub tag: Option<String>,
     idle_limit: Duration,
@@ -40,6 +43,7 @@ impl FakeServer {
             started: Instant::now(),
             last_id: 0,
             sessions: BTreeMap::new(),
+            waits: Vec::new(),
             strays: Vec::new(),
             expired: 0,
             misuses: Vec::new(),
@@ -102,6 +106,7 @@ impl FakeServer {
     #[track_caller]
     pub fn assert_nothing_held(&self) {
         assert_eq!((self.locks_held(), self.rows()), (0, Vec::new()));
+        assert!(self.state().sessions.values().all(|backend| backend.seats.is_empty()));
         let misuses = self.state().misuses.clone();
         assert_eq!(misuses, [""; 0]);
     }
@@ -110,7 +115,8 @@ impl FakeServer {
 impl State {
     pub fn open(&mut self, idle_limit: Duration, tag: Option<String>) -> u32 {
         self.last_id += 1;
-        let backend = Backend { locks: Vec::new(), heard: Instant::now(), tag, idle_limit };
+        let (locks, seats) = Default::default();
+        let backend = Backend { locks, seats, heard: Instant::now(), tag, idle_limit };
         self.sessions.insert(self.last_id, backend);
         self.last_id
     }
@@ -124,6 +130,27 @@ impl State {
         if is_free {
             self.sessions.get_mut(&id).unwrap().locks.push(lock.clone());
         }
+        is_free
+    }
+
+    pub fn is_next_for(&self, key: &Key, id: u32) -> bool {
+        let mut waits = self.waits.iter().filter(|(waiter, _)| self.sessions.contains_key(waiter));
+        waits.find(|(_, wanted)| wanted == key).is_none_or(|(waiter, _)| *waiter == id)
+    }
+
+    /// By a session other than `id`.
+    pub fn is_in_use(&self, key: &Key, id: u32) -> bool {
+        self.sessions.iter().filter(|(other, _)| **other != id).any(|(_, backend)| {
+            backend.seats.contains(key) || backend.locks.iter().any(|lock| lock.key == *key)
+        })
+    }
+
+    pub fn try_seat(&mut self, id: u32, seat: &Key) -> bool {
+        if self.sessions[&id].seats.contains(seat) {
+            self.misuses.push(format!("took the seat {seat} twice"));
+        }
+        let is_free = !self.is_in_use(seat, id);
+        self.sessions.get_mut(&id).unwrap().seats.extend(is_free.then(|| seat.clone()));
         is_free
     }
 

@@ -10,8 +10,8 @@ use super::server::State;
 use super::sql::FakeDialect;
 use super::{Act, Line};
 use crate::adapter::{
-    Adapter, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server,
-    Session, Statement,
+    Adapter, Answer, Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer,
+    Peer, Rows, Server, Session, Statement,
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -26,6 +26,7 @@ struct FakeSession {
 async fn perform<T>(act: Act, effect: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let outcome = match act {
         Act::Fail(kind) => return Err(Fault::new(kind, "scripted fault")),
+        Act::PutOff => return Err(Fault::new(FaultKind::Disconnected, "it is full").not_yet()),
         Act::Hang | Act::Stray => pending().await,
         Act::Panic => panic!("scripted panic"),
         _ => effect.await,
@@ -71,6 +72,35 @@ impl FakeSession {
         Ok(effect(&mut state))
     }
 
+    /// As in a real server, a key that comes free goes to the session that has waited longest for it.
+    async fn wait_for(
+        &mut self,
+        what: &str,
+        key: &Key,
+        wait: Duration,
+        take: impl Fn(&mut State, u32) -> bool,
+    ) -> Result<bool, Fault> {
+        let (act, until, id) = (self.begin(what), Instant::now() + wait, self.id);
+        let outcome = perform(act, async {
+            self.on_server(|state| state.waits.push((id, key.clone())))?;
+            let mut is_granted;
+            loop {
+                is_granted = self.on_server(|state| {
+                    act != Act::Refuse && state.is_next_for(key, id) && take(state, id)
+                })?;
+                if is_granted || Instant::now() >= until {
+                    break;
+                }
+                sleep(POLL.min(until - Instant::now())).await;
+            }
+            self.on_server(|state| state.waits.retain(|(waiter, _)| *waiter != id))?;
+            Ok(is_granted)
+        })
+        .await;
+        self.in_doubt = outcome.is_err();
+        outcome
+    }
+
     async fn call<T>(
         &mut self,
         what: &str,
@@ -78,7 +108,8 @@ impl FakeSession {
     ) -> Result<T, Fault> {
         let outcome = perform(self.begin(what), async { self.on_server(effect)? }).await;
         self.in_doubt = outcome.as_ref().is_err_and(|fault| {
-            fault.kind == FaultKind::Disconnected || matches!(what, "ping" | "unlock")
+            fault.kind == FaultKind::Disconnected
+                || matches!(what, "ping" | "unlock" | "leave_seat")
         });
         outcome
     }
@@ -99,19 +130,7 @@ impl Session for FakeSession {
     }
 
     async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let (act, until) = (self.begin("lock"), Instant::now() + wait);
-        let outcome = perform(act, async {
-            while !self.on_server(|state| act != Act::Refuse && state.try_lock(self.id, lock))? {
-                if Instant::now() >= until {
-                    return Ok(false);
-                }
-                sleep(POLL.min(until - Instant::now())).await;
-            }
-            Ok(true)
-        })
-        .await;
-        self.in_doubt = outcome.is_err();
-        outcome
+        self.wait_for("lock", &lock.key, wait, |state, id| state.try_lock(id, lock)).await
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
@@ -147,6 +166,48 @@ impl Session for FakeSession {
                     .map(|lock| peer(*id, lock.shared))
             });
             Ok(Holders::new(holders.collect(), None))
+        })
+        .await
+    }
+
+    async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
+        let id = self.id;
+        self.call("keys_in_use", |state| {
+            Ok(keys.iter().map(|key| state.is_in_use(key, id)).collect())
+        })
+        .await
+    }
+
+    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+        if !self.line.state().sends_together {
+            return;
+        }
+        for call in calls {
+            let outcome = match call {
+                Call::Ping => self.ping().await.map(|()| Answer::Done),
+                Call::Execute(statement) => self.execute(statement).await.map(Answer::Matched),
+                Call::Query(statement) => self.query(statement).await.map(Answer::Rows),
+                Call::Unlock(locks) => self.unlock(locks).await.map(|()| Answer::Done),
+            };
+            if let (Call::Ping, Err(fault)) = (call, &outcome) {
+                self.in_doubt = fault.kind != FaultKind::Contended;
+            }
+            on_answer(outcome);
+            if self.in_doubt {
+                return;
+            }
+        }
+    }
+
+    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
+        self.wait_for("take_seat", seat, wait, |state, id| state.try_seat(id, seat)).await
+    }
+
+    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
+        let id = self.id;
+        self.call("leave_seat", |state| {
+            state.sessions.get_mut(&id).unwrap().seats.retain(|own| own != seat);
+            Ok(())
         })
         .await
     }

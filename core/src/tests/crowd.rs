@@ -1,0 +1,226 @@
+//! A crowd of waiters: how many keep a session, and in what order they go.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::task::JoinSet;
+
+use super::fake::{Act, Client, FakeServer};
+use super::*;
+use crate::Wait;
+use crate::adapter::FaultKind;
+
+const HOLD: Duration = Duration::from_millis(300);
+
+fn clients(server: &FakeServer, config: &Config, count: usize) -> Vec<Client> {
+    (0..count).map(|_| server.client(config.clone())).collect()
+}
+
+fn open(server: &FakeServer) -> usize {
+    server.state().sessions.len()
+}
+
+/// Each asks again as soon as it has released. Gives the longest wait, finished or not.
+async fn longest_wait(locks: Vec<Lock>, length: Duration) -> Duration {
+    let (end, mut contenders) = (Instant::now() + length, JoinSet::new());
+    for lock in locks {
+        contenders.spawn(async move {
+            let mut longest = Duration::ZERO;
+            while Instant::now() < end {
+                let asked = Instant::now();
+                let guard = lock.clone().wait(Wait::Forever).acquire().await.unwrap();
+                longest = longest.max(asked.elapsed());
+                sleep(HOLD).await;
+                guard.release().await.unwrap();
+            }
+            longest
+        });
+    }
+    contenders.join_all().await.into_iter().max().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn nobody_waits_three_times_as_long_as_in_arrival_order() {
+    for (config, slots) in [(session(), 1), (session(), 2), (table(), 1), (lease(), 1)] {
+        for count in [3, 12, 20] {
+            let server = FakeServer::new();
+            let clients = clients(&server, &config, count);
+            let lock = |client: &Client| match slots {
+                1 => client.job(),
+                _ => client.job().slots(slots),
+            };
+            let longest = longest_wait(clients.iter().map(lock).collect(), 90 * SECOND).await;
+            let in_order = HOLD * (count as u32).div_ceil(slots);
+            assert!(longest < 3 * in_order, "{longest:?}: {count} by {}", config.strategy);
+            server.assert_nothing_held();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_waiters_keep_a_session_and_the_rest_look_now_and_then() {
+    for config in every_strategy() {
+        let server = FakeServer::new();
+        let guard = server.client(config.clone()).job().acquire().await.unwrap();
+        let clients = clients(&server, &config, 50);
+        let waiters = clients
+            .iter()
+            .map(|client| client.job())
+            .map(|lock| tokio::spawn(async move { lock.run(sleep(HOLD)).await }));
+        let waiters = waiters.collect::<Vec<_>>();
+        for _ in 0..20 {
+            sleep(SECOND).await;
+            // One that has been pushed out of the line stays until its slice ends.
+            assert!(open(&server) <= 1 + 3 + 2);
+        }
+        assert_eq!(open(&server), 1 + 3);
+        assert!(clients.iter().all(|client| client.count("connect") < 60));
+        guard.release().await.unwrap();
+        for waiter in waiters {
+            waiter.await.unwrap().unwrap();
+        }
+        settle().await;
+        assert!(open(&server) <= 1 + 3, "their idle sessions add up");
+        server.assert_nothing_held();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_goes_before_all_that_have_waited_less_than_half_as_long() {
+    let server = FakeServer::new();
+    let guard = server.client(session()).job().acquire().await.unwrap();
+    let (order, mut waiters) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+    for (number, head_start) in [800, 300, 120, 50, 20, 8].into_iter().enumerate() {
+        let (lock, order) = (server.client(session()).job().wait(Wait::Forever), order.clone());
+        let turn = async move {
+            order.lock().unwrap().push(number);
+            sleep(3 * SECOND).await;
+        };
+        waiters.spawn(async move { lock.run(turn).await.unwrap() });
+        sleep(head_start * SECOND).await;
+    }
+    drop(guard);
+    waiters.join_all().await;
+    assert_eq!(*order.lock().unwrap(), [0, 1, 2, 3, 4, 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_login_is_made_less_often() {
+    let logins = async |login: Duration| {
+        let server = FakeServer::new();
+        let _guard = server.client(session()).job().acquire().await.unwrap();
+        let clients = clients(&server, &session(), 10);
+        for client in &clients {
+            client.always("connect", Act::AnswerLate(login));
+            acquire_in_background(client.job());
+        }
+        sleep(60 * SECOND).await;
+        clients.iter().map(|client| client.count("connect")).sum::<usize>()
+    };
+    assert!(2 * logins(100 * MILLI).await < logins(MILLI).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_finds_the_server_full_at_its_last_look_has_timed_out() {
+    let server = FakeServer::new();
+    let guard = server.client(session()).job().acquire().await.unwrap();
+    let ahead = clients(&server, &session(), 3);
+    let _ahead = Vec::from_iter(ahead.iter().map(|client| acquire_in_background(client.job())));
+    sleep(60 * SECOND).await;
+    let (client, end) = (server.client(session()), Instant::now() + 5 * SECOND);
+    client.script(move |_| if Instant::now() < end { Act::Answer } else { Act::PutOff });
+    let lock = client.job().wait(5 * SECOND).on_wait(|_| {});
+    assert_eq!(failure(lock.acquire().await, ErrorKind::TimedOut).holders()[0].tag, guard.tag());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_that_cannot_be_used_keeps_nobody_from_the_lock() {
+    for config in [session(), lease()] {
+        for call in ["keys_in_use", "take_seat"] {
+            let server = FakeServer::new();
+            let guard = server.client(config.clone()).job().acquire().await.unwrap();
+            let client = server.client(config.clone());
+            client.always(call, Act::Fail(FaultKind::Denied));
+            let waiter = acquire_in_background(client.job());
+            sleep(10 * SECOND).await;
+            guard.release().await.unwrap();
+            waiter.await.unwrap().unwrap().release().await.unwrap();
+            assert_eq!(client.count(call), 1, "each refusal is a line in the server's log");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_away_or_queued_hears_at_once_that_its_caller_has_left() {
+    let server = FakeServer::new();
+    let guard = server.client(session()).job().acquire().await.unwrap();
+    let clients = clients(&server, &session(), 6);
+    let locks = clients.iter().flat_map(|client| [client.job(), client.job()]);
+    let waiters = Vec::from_iter(locks.map(acquire_in_background));
+    sleep(20 * SECOND).await;
+    let left = Instant::now();
+    waiters.iter().for_each(JoinHandle::abort);
+    settle().await;
+    for client in &clients {
+        client.locker.close().await;
+    }
+    assert_elapsed(left, Duration::ZERO, SECOND + 2 * MILLI);
+    guard.release().await.unwrap();
+    server.assert_nothing_held();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lockers_tasks_go_in_order_on_two_sessions() {
+    for config in every_strategy() {
+        let client = FakeServer::new().client(config);
+        let (order, mut tasks) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+        for number in 0..500 {
+            let (lock, order) = (client.job(), order.clone());
+            let turn = async move {
+                order.lock().unwrap().push(number);
+                sleep(MILLI * (number % 30)).await;
+            };
+            tasks.spawn(async move { lock.run(turn).await.unwrap() });
+        }
+        tasks.join_all().await;
+        assert_eq!(*order.lock().unwrap(), Vec::from_iter(0..500));
+        assert_eq!(client.count("connect"), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lockers_tasks_let_another_process_in() {
+    for config in [session(), table()] {
+        let server = FakeServer::new();
+        let client = server.client(config.clone());
+        let _tasks = tokio::spawn(longest_wait(vec![client.job(); 50], 60 * SECOND));
+        sleep(SECOND).await;
+        server.client(config).job().wait(5 * SECOND).acquire().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_tasks_keep_to_their_own_limits_and_need_no_session_each() {
+    let server = FakeServer::new();
+    let _guard = server.client(session()).job().acquire().await.unwrap();
+    let (client, started) = (server.client(session()), Instant::now());
+    let _first = acquire_in_background(client.job());
+    let tasks = (0..200).map(|_| acquire_in_background(client.job().wait(2 * SECOND)));
+    for task in tasks.collect::<Vec<_>>() {
+        assert_eq!(failure(task.await.unwrap(), ErrorKind::TimedOut).holders().len(), 1);
+    }
+    assert_elapsed(started, 2 * SECOND, 2 * MILLI);
+    assert_eq!(client.count("connect"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_login_is_not_waited_for_by_each_task_in_turn() {
+    for (act, is_granted) in [(Act::AnswerLate(5 * SECOND), true), (Act::Hang, false)] {
+        let (client, started) = (FakeServer::new().client(session()), Instant::now());
+        client.always("connect", act);
+        let readers = (0..20).map(|_| acquire_in_background(client.job().shared()));
+        for reader in readers.collect::<Vec<_>>() {
+            assert_eq!(reader.await.unwrap().is_ok(), is_granted);
+        }
+        assert!(started.elapsed() < 21 * SECOND);
+    }
+}
