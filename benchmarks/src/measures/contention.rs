@@ -13,6 +13,7 @@ use crate::figures::heading;
 
 const CONTENDERS: usize = 64;
 const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
+const WARM_UP: Duration = Duration::from_secs(1);
 const LENGTH: Duration = Duration::from_secs(4);
 
 pub async fn run(url: &str) -> Result<()> {
@@ -76,10 +77,10 @@ async fn in_a_process(kind: Kind, url: &str, start: Duration) -> Result<u32> {
 /// Counts its turns.
 pub async fn contend(contender: &mut dyn Contestant, start: Duration) -> Result<u32> {
     sleep(start.saturating_sub(now()?)).await;
-    let mut turns = 0;
-    while now()? < start + LENGTH {
+    let (mut turns, counted) = (0, start + WARM_UP..start + WARM_UP + LENGTH);
+    while now()? < counted.end {
         contender.lock().await?;
-        turns += u32::from(now()? < start + LENGTH);
+        turns += u32::from(counted.contains(&now()?));
         contender.unlock().await?;
     }
     Ok(turns)

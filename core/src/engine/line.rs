@@ -20,8 +20,7 @@ const POOLED_LENGTH: usize = 1;
 /// A wait this long earns one more seat, and so does each doubling of it.
 const FIRST_PROMOTION: Duration = Duration::from_millis(250);
 
-const SHORTEST_ABSENCE: Duration = Duration::from_millis(250);
-const USUAL_ABSENCE: Duration = Duration::from_secs(2);
+const SHORTEST_ABSENCE: Duration = Duration::from_millis(500);
 const LONGEST_ABSENCE: Duration = Duration::from_secs(5);
 /// A crowd cannot be counted, but it makes logins slow. So an absence lasts many logins.
 const LOGINS_PER_ABSENCE: u32 = 50;
@@ -116,10 +115,15 @@ impl Line {
         }
     }
 
+    pub fn waited(&self) -> Duration {
+        self.arrived.elapsed()
+    }
+
     /// How long a waiter with no seat stays away.
     pub fn absence(&self) -> Duration {
-        let by_age = (self.arrived.elapsed() / 4).clamp(SHORTEST_ABSENCE, USUAL_ABSENCE);
-        jittered(by_age.max(self.login_time * LOGINS_PER_ABSENCE).min(LONGEST_ABSENCE))
+        let by_age = self.arrived.elapsed() / 2;
+        let by_load = self.login_time * LOGINS_PER_ABSENCE;
+        jittered(by_age.max(by_load).clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::model::plan::Plan;
 
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// A hold this short is over before a waiter could have taken a seat for it.
-const BRIEF_HOLD: Duration = Duration::from_millis(10);
+pub(super) const BRIEF_HOLD: Duration = Duration::from_millis(10);
 /// How long one task's "still busy" does for the others whose time is up.
 const REFUSAL_LASTS: Duration = Duration::from_millis(100);
 /// How long this locker may take a lock again and again without looking for other waiters.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::line::{self, Line, Place};
-use super::queue::Queue;
+use super::queue::{BRIEF_HOLD, Queue};
 use crate::adapter::{Fault, FaultKind, log};
 use crate::model::holder::Mode;
+use crate::model::name::Name;
+use crate::session::bounded::BoundedSession;
 use crate::session::safety;
 use crate::strategy::contract::{Acquisition, Blocked, Step, Strategy};
 
@@ -16,6 +18,8 @@ const FIRST_ROW_POLL: Duration = Duration::from_millis(5);
 const ROW_POLL: Duration = Duration::from_millis(50);
 /// How often a waiter with no seat tries the lock, in case all those ahead are frozen.
 const OUTSIDERS_TRY: Duration = Duration::from_secs(2);
+const NEW_FOR: Duration = Duration::from_secs(2);
+const NO_REAL_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) enum Round {
     Tried(Step),
@@ -31,7 +35,8 @@ pub(super) struct Rounds {
     in_the_way: Option<InTheWay>,
     /// The last round sent it away.
     is_back: bool,
-    count: u32,
+    is_first_round: bool,
+    has_skipped_line: bool,
     row_poll: Duration,
 }
 
@@ -52,7 +57,8 @@ impl Rounds {
             line,
             in_the_way: None,
             is_back: false,
-            count: 0,
+            is_first_round: true,
+            has_skipped_line: false,
             row_poll: FIRST_ROW_POLL,
         }
     }
@@ -63,7 +69,6 @@ impl Rounds {
         time_left: Duration,
     ) -> Result<Round, Fault> {
         let started = Instant::now();
-        self.count = self.count.saturating_add(1);
         let Acquisition { loan, plan, .. } = acquisition;
         // A session in doubt must fail the round: a new one would not hold the keys so far.
         if loan.current().is_err() {
@@ -73,8 +78,10 @@ impl Rounds {
         let settings = loan.pool.settings.clone();
         safety::check_tokens(loan.current()?.server(), &settings.config, plan)?;
 
-        let (in_the_way, is_back) = (self.in_the_way.take(), std::mem::take(&mut self.is_back));
-        let place = match self.wait_in_line(acquisition, in_the_way, time_left).await {
+        let in_the_way = self.in_the_way.take();
+        let place = self.wait_in_line(acquisition, in_the_way, time_left).await;
+        let is_back = std::mem::take(&mut self.is_back);
+        let place = match place {
             Err(fault) if !fault.is_passing() && !fault.is_of_a_replica() => {
                 log::info(format!("waiting without a place in line: {fault}"));
                 self.line.is_off = true;
@@ -86,6 +93,7 @@ impl Rounds {
             place => place?,
         };
         let is_try_due = !self.line.works_on(acquisition.loan.current()?)
+            || self.may_yet_skip_line()
             || in_the_way.is_none_or(|it| it.seen.elapsed() >= OUTSIDERS_TRY);
         let wait = match place {
             Place::First => time_left.saturating_sub(started.elapsed()),
@@ -128,25 +136,16 @@ impl Rounds {
         in_the_way: Option<InTheWay>,
         time_left: Duration,
     ) -> Result<Place, Fault> {
+        let is_first_round = std::mem::take(&mut self.is_first_round);
         let in_the_way = match in_the_way {
             _ if time_left.is_zero() => None,
-            None if self.count == 1 => self.give_way_after_streak(acquisition).await?,
+            None if is_first_round => self.give_way_after_streak(acquisition).await?,
             in_the_way => in_the_way,
         };
         let Some(InTheWay { index, is_row, .. }) = in_the_way else { return Ok(Place::First) };
         let Acquisition { loan, plan, .. } = acquisition;
         let (session, name) = (loan.current()?, &plan.names[index]);
-        // Among brief holders the server's own queue is fair, and the line costs more than a turn.
-        let tries_servers_queue = self.count == 2
-            && self.queue.last_hold_was_brief()
-            && plan.mode != Mode::Slot
-            && !session.server().pooled;
-        let place = match (self.line.works_on(session), is_row) {
-            (false, false) => Place::First,
-            (false, true) => Place::Outside,
-            (true, false) if tries_servers_queue => Place::First,
-            (true, _) => self.line.move_up(session, name).await?,
-        };
+        let place = self.find_place(session, name, is_row, plan.mode).await?;
         match place {
             Place::First if is_row => {
                 line::pause_in_seat(session, self.row_poll.min(time_left)).await?;
@@ -158,8 +157,39 @@ impl Rounds {
         // A whole fleet's idle sessions would fill the server. Behind a pooler, where seats do not
         // always show, even the first may be one of many.
         let may_be_many = session.server().pooled && !self.queue.last_hold_was_brief();
-        loan.keeps_no_session |= place != Place::First || may_be_many;
+        let was_held_back = place != Place::First && self.line.waited() > NO_REAL_WAIT;
+        loan.keeps_no_session |= may_be_many || was_held_back || place == Place::Outside;
         Ok(place)
+    }
+
+    async fn find_place(
+        &mut self,
+        session: &mut BoundedSession,
+        name: &Name,
+        is_row: bool,
+        mode: Mode,
+    ) -> Result<Place, Fault> {
+        if !self.line.works_on(session) {
+            return Ok(if is_row { Place::Outside } else { Place::First });
+        }
+        // Among brief holders the server's own queue is fair, and the line costs more than a turn. So
+        // a new waiter may have one slice there.
+        let is_queued_by_server = !is_row && mode != Mode::Slot && !session.server().pooled;
+        if !is_queued_by_server || self.is_back || !self.may_yet_skip_line() {
+            return self.line.move_up(session, name).await;
+        }
+        if !self.queue.last_hold_was_brief() {
+            let place = self.line.move_up(session, name).await?;
+            if place != Place::Outside || !changes_hands(session, name).await? {
+                return Ok(place);
+            }
+        }
+        self.has_skipped_line = true;
+        Ok(Place::First)
+    }
+
+    fn may_yet_skip_line(&self) -> bool {
+        !self.has_skipped_line && self.line.waited() < NEW_FOR
     }
 
     /// The server hands a key to a waiter, but not a row, or whichever slot comes free. There a holder
@@ -180,4 +210,12 @@ impl Rounds {
         }
         Ok(Some(InTheWay { index: 0, is_row: true, seen: Instant::now() }))
     }
+}
+
+/// Whether the lock has another holder a moment later.
+async fn changes_hands(session: &mut BoundedSession, name: &Name) -> Result<bool, Fault> {
+    let key = session.key(name, 1);
+    let before = session.holders(&key).await?.sessions;
+    sleep(BRIEF_HOLD / 2).await;
+    Ok(session.holders(&key).await?.sessions != before)
 }
