@@ -24,7 +24,7 @@ use crate::strategy::contract::Acquisition;
 type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
 
 /// A lock that can be taken, with the options for taking it. Locks are not re-entrant: two tasks
-/// of one process exclude each other.
+/// of one process exclude each other. Tasks that share a locker get a lock in the order of asking.
 #[derive(Clone)]
 #[must_use = "nothing is locked until `acquire` or `run` is awaited"]
 pub struct Lock {
@@ -46,7 +46,7 @@ impl Lock {
     }
 
     /// Calls `observer` with the holders when the lock turns out to be busy, and about once a second
-    /// after that. It runs in the task that awaits the acquire.
+    /// after that, or every few seconds in a crowd. It runs in the task that awaits the acquire.
     pub fn on_wait(mut self, observer: impl Fn(&[Holder]) + Send + Sync + 'static) -> Self {
         self.observer = Some(Arc::new(observer));
         self

@@ -18,7 +18,9 @@ const FIRST_ROW_POLL: Duration = Duration::from_millis(5);
 const ROW_POLL: Duration = Duration::from_millis(50);
 /// How often a waiter with no seat tries the lock, in case all those ahead are frozen.
 const OUTSIDERS_TRY: Duration = Duration::from_secs(2);
+/// How long a waiter counts as new.
 const NEW_FOR: Duration = Duration::from_secs(2);
+/// A place in line for less than this is no sign of a crowd.
 const NO_REAL_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) enum Round {
