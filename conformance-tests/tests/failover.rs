@@ -203,6 +203,23 @@ async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
     Ok(())
 }
 
+/// The server's list of sessions shows only the start of so long a statement.
+#[tokio::test]
+async fn nor_does_the_commit_of_a_large_set() -> Result<()> {
+    let server = Server::start_with("mariadb", Options::default().set("log-bin", "binlog")).await?;
+    let database = server.empty_database().await?;
+    let impatient =
+        locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
+    let set = impatient.all((0..250).map(|number| format!("n{number}"))).wait(Duration::ZERO);
+    set.run(async {}).await?;
+    database.admin_sql("SET GLOBAL rpl_semi_sync_master_timeout = 600000").await?;
+    database.admin_sql("SET GLOBAL rpl_semi_sync_master_enabled = ON").await?;
+    ensure!(kind(set.acquire().await) == Some(ErrorKind::Unavailable));
+    impatient.close().await;
+    let bare = locker(database.url(), |it| it.no_report = true)?;
+    Ok(bare.named("n0").wait(PATIENCE).run(async {}).await?)
+}
+
 /// A limit: MySQL's wait for a replica outlasts even `KILL`.
 #[tokio::test]
 async fn mysql_keeps_the_lock_for_as_long_as_a_commit_waits_for_a_replica() -> Result<()> {

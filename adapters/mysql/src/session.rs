@@ -17,6 +17,8 @@ use crate::together::Sender;
 use crate::user_lock::{UserLocks, get_lock_call, name, rows};
 use crate::wire::Wire;
 
+const START_OF_STATEMENT: usize = 4096;
+
 pub(crate) struct MySqlSession {
     wire: Wire,
     probe: Probe,
@@ -283,11 +285,13 @@ impl Session for MySqlSession {
             return;
         };
         let Ok(mut other) = Wire::open(&target).await else { return };
-        // After a restart the id is another session's, so it must be running this very statement.
+        // After a restart the id is another session's, so it must be running this very statement. The
+        // list cuts a long one short, and its start has the run's id.
+        let sql = inline(statement);
         let find = format!(
             "SELECT 1 FROM information_schema.processlist \
              WHERE id = {id} AND LOCATE({}, CONVERT(info USING utf8mb4)) > 0",
-            literal(&inline(statement))
+            literal(&sql[..sql.floor_char_boundary(START_OF_STATEMENT)])
         );
         if rows(&mut other.conn, &find).await.is_ok_and(|found| !found.is_empty()) {
             let _ = other.conn.query_drop(format!("KILL CONNECTION {id}")).await;

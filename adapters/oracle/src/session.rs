@@ -17,9 +17,6 @@ use crate::wire::{Answer, Dial, Wire};
 /// Overrides an instance that acknowledges commits before they are on disk.
 const DURABLE_COMMITS: &str = "ALTER SESSION SET COMMIT_WAIT = FORCE_WAIT";
 
-/// Enough for the seats of a line.
-const MOST_KEYS_TO_TEST: usize = 32;
-
 /// What lives on the connection's thread.
 struct Connection {
     wire: Box<dyn Wire>,
@@ -135,13 +132,12 @@ impl Session for OracleSession {
     }
 
     async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
-        // Each key costs a call or two, so a long list is no quicker than asking for its holders.
-        if keys.len() > MOST_KEYS_TO_TEST {
-            return Err(Fault::new(FaultKind::Unsupported, "too many keys to test"));
-        }
         let keys = keys.to_vec();
         self.call(self.limits.idle, move |c| {
-            let is_in_use = |key| Ok(!c.locks.is_open_to(&*c.wire, key, Mode::SubExclusive)?);
+            let is_in_use = |key| match c.locks.holds(key) {
+                Some(_) => Ok(false),
+                None => Ok(!c.locks.is_open_to(&*c.wire, key, Mode::SubExclusive)?),
+            };
             keys.iter().map(is_in_use).collect()
         })
         .await

@@ -14,7 +14,7 @@ use crate::model::strategy::Strategy;
 use crate::rows::holders;
 use crate::rows::layout::{Expect, Row};
 use crate::rows::orphans::{self, Orphans, Reach};
-use crate::rows::rule::{Outcome, RowRule};
+use crate::rows::rule::{Beats, Outcome, RowRule};
 use crate::rows::stamp::Stamp;
 use crate::rows::store::{self, Store};
 use crate::session::bounded::BoundedSession;
@@ -41,7 +41,7 @@ pub(crate) async fn clear(
     force: bool,
 ) -> Result<Cleared, Fault> {
     let mut sweep = Sweep {
-        rule: RowRule::new(settings.clone()),
+        rule: RowRule::new(settings.clone(), Beats::default()),
         reads_rows: settings.reports(),
         force,
         cleared: Cleared::default(),
@@ -123,7 +123,7 @@ impl Sweep {
         session: &mut BoundedSession,
         names: &[&Name],
     ) -> Result<Option<Vec<Vec<Holder>>>, Fault> {
-        if !self.reads_rows {
+        if !self.reads_rows || !session.works_in_bulk() {
             return Ok(None);
         }
         let mut rows = Vec::new();

@@ -141,7 +141,7 @@ impl Lock {
         let (caller, mut outcome) = oneshot::channel();
         let (limit, news) = (self.wait, self.observer.is_some().then_some(news));
         let queue = queues.of(&plan);
-        let acquisition = Acquisition::new(pool.clone(), plan)?;
+        let acquisition = Acquisition::new(pool.clone(), plan, queue.beats.clone())?;
         let serve = async move {
             Waiter::new(strategy, acquisition, queue, Deadline::after(limit, waited), news)
                 .serve(caller)

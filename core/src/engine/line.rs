@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep};
 use crate::adapter::{Fault, Key, NativeLock};
 use crate::model::clock::jittered;
 use crate::model::name::Name;
-use crate::session::bounded::{BoundedSession, SEATS};
+use crate::session::bounded::BoundedSession;
+use crate::session::seat::SEATS;
 
 /// How many waiters keep a connection.
 const LENGTH: usize = 3;
 /// The same behind a pooler, where each takes a server connection from the application.
 const POOLED_LENGTH: usize = 1;
-/// A wait this long earns one more seat, and so does each doubling of it.
+/// A wait this long earns a whole line of higher seats, and so does each doubling of it.
 const FIRST_PROMOTION: Duration = Duration::from_millis(250);
 
 const SHORTEST_ABSENCE: Duration = Duration::from_millis(500);
@@ -39,7 +40,7 @@ pub(super) struct Line {
     seats: Option<(Key, Vec<Key>)>,
     /// The server or the adapter cannot keep a line.
     pub is_off: bool,
-    /// How long the last login took.
+    /// How long the last login took, with any look that found no seat.
     pub login_time: Duration,
 }
 
@@ -144,5 +145,5 @@ pub(super) async fn pause_in_seat(
 fn best_seat(waited: Duration) -> usize {
     let periods = waited.as_millis() / FIRST_PROMOTION.as_millis();
     let promotions = periods.checked_ilog2().map_or(0, |doublings| doublings as usize + 1);
-    (LENGTH - 1 + promotions).min(SEATS - 1)
+    (LENGTH * (promotions + 1)).min(SEATS) - 1
 }

@@ -13,6 +13,7 @@ use super::deadline::{Deadline, OVERTIME, Refusal};
 use crate::model::holder::{Holder, Mode};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
+use crate::rows::rule::Beats;
 
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// A hold this short is over before a waiter could have taken a seat for it.
@@ -46,6 +47,8 @@ impl Queues {
 
 pub(crate) struct Queue {
     mode: Mode,
+    /// A task may come to the front with too little time left to watch a heartbeat by itself.
+    pub beats: Beats,
     /// Its one permit goes out in the order of asking.
     first: Arc<Semaphore>,
     /// For the last attempts of those whose time is up, which are made one at a time.
@@ -59,6 +62,8 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct Memory {
+    /// When a task last found the lock busy or took it, and which of the names that was.
+    last_busy: Option<(Instant, usize)>,
     last_sighting: Option<Instant>,
     last_refusal: Option<(Instant, Refusal)>,
     last_hold: Option<Duration>,
@@ -77,6 +82,7 @@ impl Queue {
     fn new(mode: Mode) -> Self {
         Self {
             mode,
+            beats: Beats::default(),
             first: Arc::new(Semaphore::new(1)),
             last_call: Arc::new(Semaphore::new(1)),
             dismissal: Notify::new(),
@@ -165,6 +171,15 @@ impl Queue {
         self.sightings.send_replace(holders);
     }
 
+    pub(super) fn note_busy(&self, index: usize) {
+        self.memory().last_busy = Some((Instant::now(), index));
+    }
+
+    /// Which of the names has been busy since then, if any has.
+    pub(super) fn busy_since(&self, then: Instant) -> Option<usize> {
+        self.memory().last_busy.filter(|(at, _)| *at > then).map(|(_, index)| index)
+    }
+
     pub(super) fn note_refusal(&self, refusal: Refusal) {
         self.memory().last_refusal = Some((Instant::now(), refusal));
     }
@@ -186,6 +201,8 @@ impl Queue {
         // Where one reader got in, so can the rest.
         if self.mode == Mode::Shared {
             self.dismiss();
+        } else {
+            self.note_busy(0);
         }
         self.memory().streak_began.get_or_insert_with(Instant::now);
         self.holds.send_modify(|count| *count += 1);

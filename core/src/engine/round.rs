@@ -102,6 +102,9 @@ impl Rounds {
             Place::Behind(_) => Duration::ZERO,
             Place::Outside if is_back && is_try_due => Duration::ZERO,
             Place::Outside => {
+                if is_back {
+                    self.line.login_time = started.elapsed();
+                }
                 (self.in_the_way, self.is_back) = (in_the_way, true);
                 return Ok(Round::SentAway(self.line.absence()));
             }
@@ -121,7 +124,7 @@ impl Rounds {
                 self.in_the_way = Some(InTheWay { index, is_row, seen: Instant::now() });
             }
             Step::Granted(grant) => {
-                acquisition.loan.current()?.leave_seat().await?;
+                self.leave_line(acquisition).await?;
                 if grant.term.is_some_and(|term| grant.confirmed.elapsed() >= term.give_up) {
                     let too_late = "the grant arrived too late to be trusted";
                     return Err(Fault::new(FaultKind::Contended, too_late));
@@ -129,6 +132,17 @@ impl Rounds {
             }
         }
         Ok(step)
+    }
+
+    /// If that fails, closing the session frees the seat. Only a lock that is a row outlives that.
+    async fn leave_line(&mut self, acquisition: &mut Acquisition) -> Result<(), Fault> {
+        let Err(fault) = acquisition.loan.current()?.leave_seat().await else { return Ok(()) };
+        self.line.is_off |= !fault.is_passing();
+        if self.strategy.rests_on_native_lock() {
+            return Err(Fault::new(FaultKind::Disconnected, fault.message));
+        }
+        acquisition.loan.discard();
+        Ok(())
     }
 
     /// All the waiting of a round, apart from the first in line's wait for a key.
@@ -214,10 +228,10 @@ impl Rounds {
     }
 }
 
-/// Whether the lock has another holder a moment later.
+/// Whether the lock has another holder a moment later. One that is seen free is only between two holds.
 async fn changes_hands(session: &mut BoundedSession, name: &Name) -> Result<bool, Fault> {
     let key = session.key(name, 1);
     let before = session.holders(&key).await?.sessions;
     sleep(BRIEF_HOLD / 2).await;
-    Ok(session.holders(&key).await?.sessions != before)
+    Ok(!before.is_empty() && session.holders(&key).await?.sessions != before)
 }

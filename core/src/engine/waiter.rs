@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::deadline::{Deadline, OVERTIME};
 use super::hold::{Handle, hold};
@@ -101,6 +101,7 @@ impl Waiter {
     }
 
     async fn queue_and_wait(&mut self, caller: &mut Caller) -> Result<Option<Grant>> {
+        let arrived = Instant::now();
         let turn = tokio::select! {
             biased;
             () = caller.closed() => return Ok(None),
@@ -109,6 +110,11 @@ impl Waiter {
         match turn {
             Turn::Go(turn) => self.turn = turn,
             Turn::Refused(refusal) => return Err(self.deadline.missed_for(refusal)),
+        }
+        // It has been a waiter for as long as those ahead of it were.
+        if let Some(index) = self.queue.busy_since(arrived) {
+            self.is_waiting = true;
+            self.blocked = Some(Blocked { index, row: None });
         }
         self.wait(caller).await
     }
@@ -141,9 +147,8 @@ impl Waiter {
                     continue;
                 }
                 Ok(Round::SentAway(absence)) => {
-                    self.is_waiting = true;
-                    self.reconnect().await;
-                    absence
+                    self.stay_away(absence, caller).await?;
+                    continue;
                 }
                 // What an idle session knows of the server may be out of date.
                 Err(fault) if was_reused && fault.kind != FaultKind::Contended => {
@@ -173,6 +178,21 @@ impl Waiter {
         }
     }
 
+    /// Fails if the time is up, and a login is too slow for one more look.
+    async fn stay_away(&mut self, absence: Duration, caller: &mut Caller) -> Result<()> {
+        self.is_waiting = true;
+        self.reconnect().await;
+        let time_left = self.deadline.time_left();
+        let next_login = 2 * self.rounds.line.login_time;
+        let is_last = next_login > time_left.saturating_sub(absence).saturating_add(OVERTIME);
+        let pause = if is_last { time_left } else { absence.min(time_left) };
+        let is_wanted = timeout(pause, caller.closed()).await.is_err();
+        match self.blocked.take_if(|_| is_last && is_wanted) {
+            Some(blocked) => Err(self.still_busy(blocked).await),
+            None => Ok(()),
+        }
+    }
+
     /// Fails if the time is up.
     async fn note_blocked(&mut self, blocked: Blocked) -> Result<()> {
         if self.deadline.has_passed() {
@@ -180,6 +200,7 @@ impl Waiter {
         }
         self.is_waiting = true;
         self.held_up_by = None;
+        self.queue.note_busy(blocked.index);
         self.lookout.tell_observers(&mut self.acquisition, &blocked).await;
         self.blocked = Some(blocked);
         Ok(())

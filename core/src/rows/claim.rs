@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::layout::{self, Expect, Freshness, NewRow, Row};
 use super::own::{OwnRow, OwnRows};
-use super::rule::{Outcome, RowRule};
+use super::rule::{Beats, Outcome, RowRule};
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
 use super::{holders, sql};
@@ -55,9 +55,9 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub fn new(settings: Arc<Settings>, plan: Arc<Plan>) -> Result<Self, Fault> {
+    pub fn new(settings: Arc<Settings>, plan: Arc<Plan>, beats: Beats) -> Result<Self, Fault> {
         Ok(Self {
-            rule: RowRule::new(settings.clone()),
+            rule: RowRule::new(settings.clone(), beats),
             settings,
             plan,
             run: RunId::new()?,

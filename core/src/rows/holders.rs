@@ -79,7 +79,7 @@ fn judge(session: &BoundedSession, name: &Name, row: &Row, natives: &Natives) ->
 
 async fn natives_of(session: &mut BoundedSession, keys: Vec<Key>) -> Result<Natives, Fault> {
     let mut in_use = vec![true; keys.len()];
-    if keys.len() > FEW_KEYS {
+    if keys.len() > FEW_KEYS && session.works_in_bulk() {
         match session.keys_in_use(&keys).await {
             Ok(answers) => in_use = answers,
             Err(fault) if fault.is_passing() => return Err(fault),

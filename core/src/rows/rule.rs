@@ -1,7 +1,7 @@
 //! The row rule: what wrote a row decides when anyone, on any strategy, may replace it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -38,11 +38,16 @@ struct Stamped<'a> {
     stamp: &'a Stamp,
 }
 
+/// The last heartbeat seen of each schema and name, and since when. Its clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Beats(Arc<Mutex<HashMap<Place, (String, Instant)>>>);
+
+type Place = (String, String);
+
 /// Judges rows for one claimant, and remembers how long each heartbeat has stood still.
 pub(crate) struct RowRule {
     settings: Arc<Settings>,
-    /// By schema and name.
-    beats: HashMap<(String, String), (String, Instant)>,
+    beats: Beats,
     pub saw_new_beat: bool,
     /// A dead run whose sessions this account may not end, and the server's refusal.
     refused: Option<(RunId, Fault)>,
@@ -51,14 +56,8 @@ pub(crate) struct RowRule {
 }
 
 impl RowRule {
-    pub fn new(settings: Arc<Settings>) -> Self {
-        Self {
-            settings,
-            beats: HashMap::new(),
-            saw_new_beat: false,
-            refused: None,
-            warned_of: None,
-        }
+    pub fn new(settings: Arc<Settings>, beats: Beats) -> Self {
+        Self { settings, beats, saw_new_beat: false, refused: None, warned_of: None }
     }
 
     pub async fn remove_if_dead(
@@ -264,10 +263,11 @@ impl RowRule {
 
     fn still_for(&mut self, store: &Store, beat: &str) -> Duration {
         let place = (store.table.schema.clone(), store.name.as_str().to_owned());
-        match self.beats.get(&place) {
+        let mut beats = self.beats.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match beats.get(&place) {
             Some((seen, since)) if seen == beat => since.elapsed(),
             _ => {
-                self.beats.insert(place, (beat.to_owned(), Instant::now()));
+                beats.insert(place, (beat.to_owned(), Instant::now()));
                 self.saw_new_beat = true;
                 Duration::ZERO
             }

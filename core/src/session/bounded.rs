@@ -14,7 +14,6 @@ use crate::model::clock::Moment;
 use crate::model::name::Name;
 use crate::model::settings::{Settings, Timing};
 
-pub(crate) const SEATS: usize = 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const SUBSECOND_POLL: Duration = Duration::from_millis(10);
 const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
@@ -27,7 +26,7 @@ pub(crate) struct BoundedSession {
     pub(super) timing: Timing,
     pub(super) held: Vec<NativeLock>,
     /// A waiter's place in line.
-    seat: Option<Key>,
+    pub(super) seat: Option<Key>,
     pub(super) calls: Calls,
     /// When the last answered lock call or ping was sent.
     pub(super) confirmed: Moment,
@@ -89,10 +88,9 @@ impl BoundedSession {
         dialect.changelog_key(&Scope::new(&scope.database, dialect.cut_short(schema), table))
     }
 
-    /// The seats of the line for `key`, from the lowest. A name has no NUL, so none is a lock's key.
-    pub fn seats_for(&self, key: &Key) -> Vec<Key> {
-        let seat = |number| self.dialect.named_key(&self.scope, &format!("{key}\0seat {number}"));
-        (0..SEATS).map(seat).collect()
+    /// Whether many rows and keys are better dealt with at once than one by one.
+    pub fn works_in_bulk(&self) -> bool {
+        self.dialect.rows_per_statement() > 1
     }
 
     pub fn held(&self) -> &[NativeLock] {
@@ -117,7 +115,7 @@ impl BoundedSession {
     }
 
     /// How much of `wait` is to be spent in the server. Where it cannot be, a little is spent here.
-    async fn slice_of(&mut self, wait: Duration) -> Duration {
+    pub(super) async fn slice_of(&mut self, wait: Duration) -> Duration {
         let capabilities = self.server().capabilities;
         let wait = wait.min(capabilities.longest_wait.unwrap_or(LONGEST_WAIT));
         if capabilities.whole_second_waits && !wait.is_zero() && wait < LONGEST_WAIT {
@@ -153,43 +151,6 @@ impl BoundedSession {
         }
         self.held.extend_from_slice(taken);
         Ok(taken.len())
-    }
-
-    pub fn seat(&self) -> Option<&Key> {
-        self.seat.as_ref()
-    }
-
-    /// Waits for at most one slice for `seat`. If it is granted, the last seat is left.
-    pub async fn move_to_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        let is_granted = self.take_seat(seat, wait).await?;
-        if is_granted && let Some(last) = self.seat.replace(seat.clone()) {
-            self.free_seat(&last).await?;
-        }
-        Ok(is_granted)
-    }
-
-    /// Waits for at most one slice for another waiter to leave `seat`.
-    pub async fn wait_behind(&mut self, seat: &Key, wait: Duration) -> Result<(), Fault> {
-        if self.take_seat(seat, wait).await? {
-            self.free_seat(seat).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn leave_seat(&mut self) -> Result<(), Fault> {
-        match self.seat.take() {
-            Some(seat) => self.free_seat(&seat).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        let wait = self.slice_of(wait).await;
-        self.calls.on_locks(wait + self.timing.patience(), self.session.take_seat(seat, wait)).await
-    }
-
-    async fn free_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        self.calls.on_locks(self.timing.patience(), self.session.leave_seat(seat)).await
     }
 
     /// Frees all but the first `keep` locks.

@@ -9,5 +9,6 @@ pub(crate) mod login;
 pub(crate) mod pool;
 pub(crate) mod safety;
 pub(crate) mod scope;
+pub(crate) mod seat;
 pub(crate) mod thread;
 mod together;

@@ -11,6 +11,7 @@ use crate::model::clock::Moment;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::rule::Beats;
 use crate::rows::stamp::Stamp;
 use crate::session::loan::Loan;
 use crate::session::pool::Pool;
@@ -76,9 +77,9 @@ pub(crate) struct Acquisition {
 }
 
 impl Acquisition {
-    pub fn new(pool: Arc<Pool>, plan: Plan) -> Result<Self, Fault> {
+    pub fn new(pool: Arc<Pool>, plan: Plan, beats: Beats) -> Result<Self, Fault> {
         let plan = Arc::new(plan);
-        let claim = Claim::new(pool.settings.clone(), plan.clone())?;
+        let claim = Claim::new(pool.settings.clone(), plan.clone(), beats)?;
         Ok(Self { plan, loan: Loan::new(pool), keys: HeldKeys::default(), claim, beats: 0 })
     }
 }

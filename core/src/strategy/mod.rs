@@ -6,6 +6,7 @@ pub(crate) mod contract;
 pub(crate) mod heartbeat;
 pub(crate) mod keys;
 pub(crate) mod lease;
+mod release;
 pub(crate) mod row;
 pub(crate) mod session;
 pub(crate) mod table;

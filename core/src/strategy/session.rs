@@ -10,14 +10,13 @@ use super::attempt;
 use super::contract::{
     Acquisition, Blocked, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
-use crate::adapter::{Answer, Call, Fault, FaultKind, Server, log};
+use super::release::{self, proof_from};
+use crate::adapter::{Fault, Server, log};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
 use crate::rows::claim::{Claim, Obstacle};
-use crate::rows::orphans::{self, Orphans, Reach};
-use crate::rows::own::OwnRows;
 use crate::rows::shortcut::Shortcut;
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
 use crate::rows::store::Store;
@@ -144,11 +143,6 @@ fn writer(session: &BoundedSession, plan: &Plan, name: &Name, slot: u32) -> Writ
     Writer::Session { mode: plan.mode, session: session.id(), key }
 }
 
-/// Whatever the server or the connection says but yes, the lock can no longer be relied on.
-fn proof_from(fault: Fault) -> Proof {
-    if fault.is_silence { Proof::Unknown(fault) } else { Proof::Gone(fault.message) }
-}
-
 #[async_trait]
 impl Strategy for SessionLock {
     fn term(&self, server: &Server) -> Option<Term> {
@@ -231,7 +225,6 @@ impl Strategy for SessionLock {
         }
     }
 
-    /// The native locks go in any case. A row that is left is stale, and the next claimant removes it.
     async fn finish(
         &self,
         acquisition: &mut Acquisition,
@@ -239,61 +232,6 @@ impl Strategy for SessionLock {
         work: Work,
         on_proof: OnProof<'_>,
     ) -> Result<(), Fault> {
-        let Acquisition { loan, claim, .. } = acquisition;
-        let session = loan.current()?;
-        let cleared = if work != Work::Succeeded && orphans::may_exist(session, stamp) {
-            if work != Work::Lost {
-                on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
-            }
-            clear_after_orphans(&mut claim.rows, session, stamp).await
-        } else {
-            give_back_at_once(&mut claim.rows, session, on_proof).await
-        };
-        // If this fails the session is closed, which unlocks as well.
-        let _ = session.unlock_to(0).await;
-        cleared
+        release::finish(acquisition, stamp, work, on_proof).await
     }
-}
-
-async fn clear_after_orphans(
-    rows: &mut OwnRows,
-    session: &mut BoundedSession,
-    stamp: &Stamp,
-) -> Result<(), Fault> {
-    match orphans::end(session, stamp, Reach::WholeServer).await? {
-        Orphans::Gone => rows.vacate(session).await,
-        Orphans::Left(reason) => Err(reason),
-    }
-}
-
-/// The ping is answered first, so the verdict does not wait for a table that is blocked. With no row
-/// to clear, the unlock is its own proof.
-async fn give_back_at_once(
-    rows: &mut OwnRows,
-    session: &mut BoundedSession,
-    on_proof: OnProof<'_>,
-) -> Result<(), Fault> {
-    let writes = rows.vacate_statements(session);
-    let mut calls = Vec::from_iter((!writes.is_empty()).then_some(Call::Ping));
-    calls.extend(writes.into_iter().map(Call::Execute));
-    calls.push(Call::Unlock(session.held().to_vec()));
-    let mut is_proved = false;
-    let mut listen = |call: &Call, outcome: &Result<Answer, Fault>| {
-        let is_interrupted = matches!(call, Call::Ping)
-            && outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Contended);
-        if !is_proved && !is_interrupted && !matches!(call, Call::Execute(_)) {
-            is_proved = true;
-            on_proof(outcome.clone().map_or_else(proof_from, |_| Proof::Held));
-        }
-    };
-    let outcomes = session.send_together(&calls, &mut listen).await;
-    if !is_proved {
-        on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
-    }
-    for (call, outcome) in calls.iter().zip(outcomes) {
-        if let Call::Execute(_) = call {
-            rows.note_vacated(session, outcome.map(drop))?;
-        }
-    }
-    rows.vacate(session).await
 }

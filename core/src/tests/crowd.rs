@@ -70,7 +70,7 @@ async fn three_waiters_keep_a_session_and_the_rest_look_now_and_then() {
         for _ in 0..20 {
             sleep(SECOND).await;
             // One that has been pushed out of the line stays until its slice ends.
-            assert!(open(&server) <= 1 + 3 + 2);
+            assert!(open(&server) <= 1 + 3 * 3);
         }
         assert_eq!(open(&server), 1 + 3);
         assert!(clients.iter().all(|client| client.count("connect") < 60));
@@ -113,7 +113,7 @@ async fn a_slow_login_is_made_less_often() {
             client.always("connect", Act::AnswerLate(login));
             acquire_in_background(client.job());
         }
-        sleep(60 * SECOND).await;
+        sleep(10 * SECOND).await;
         clients.iter().map(|client| client.count("connect")).sum::<usize>()
     };
     assert!(2 * logins(100 * MILLI).await < logins(MILLI).await);
@@ -194,7 +194,7 @@ async fn a_lockers_tasks_let_another_process_in() {
         let client = server.client(config.clone());
         let _tasks = tokio::spawn(longest_wait(vec![client.job(); 50], 60 * SECOND));
         sleep(SECOND).await;
-        server.client(config).job().wait(5 * SECOND).acquire().await.unwrap();
+        server.client(config).job().wait(5 * SECOND).run(async {}).await.unwrap();
     }
 }
 
@@ -222,5 +222,86 @@ async fn a_slow_login_is_not_waited_for_by_each_task_in_turn() {
             assert_eq!(reader.await.unwrap().is_ok(), is_granted);
         }
         assert!(started.elapsed() < 21 * SECOND);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_tasks_watch_a_dead_holders_heartbeat_together() {
+    let server = FakeServer::new();
+    let (holder, client) = (server.client(heartbeat()), server.client(heartbeat()));
+    let _guard = holder.job().acquire().await.unwrap();
+    let mut tasks = Vec::new();
+    for number in 0..40 {
+        if number == 15 {
+            holder.unplug();
+        }
+        let lock = client.job().wait(60 * SECOND);
+        tasks.push(tokio::spawn(async move { lock.run(async {}).await }));
+        sleep(5 * SECOND).await;
+    }
+    tasks.remove(15).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_tasks_outlast_an_outage_that_the_first_does_not() {
+    let server = FakeServer::new();
+    let _guard = server.client(session()).job().acquire().await.unwrap();
+    let client = server.client(session());
+    let first = acquire_in_background(client.job().wait(10 * SECOND));
+    let second = acquire_in_background(client.job().wait(Wait::Forever));
+    sleep(5 * SECOND).await;
+    client.always("connect", Act::Fail(FaultKind::Disconnected));
+    server.restart();
+    failure(first.await.unwrap(), ErrorKind::Unavailable);
+    sleep(60 * SECOND).await;
+    client.heal();
+    second.await.unwrap().unwrap().release().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_task_keeps_to_its_limit_when_the_server_is_silent_or_full() {
+    for (call, act, kind) in
+        [("", Act::Hang, ErrorKind::Unavailable), ("connect", Act::PutOff, ErrorKind::TimedOut)]
+    {
+        let server = FakeServer::new();
+        let _guard = server.client(session()).job().acquire().await.unwrap();
+        let (client, started) = (server.client(session()), Instant::now());
+        let _first = acquire_in_background(client.job());
+        let tasks = [(); 3].map(|()| acquire_in_background(client.job().wait(5 * SECOND)));
+        sleep(2 * SECOND).await;
+        client.always(call, act);
+        for task in tasks {
+            failure(task.await.unwrap(), kind);
+        }
+        assert_elapsed(started, 5 * SECOND, 9 * SECOND);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seat_that_cannot_be_left_does_not_end_the_acquire() {
+    for config in [session(), lease()] {
+        let server = FakeServer::new();
+        let guard = server.client(config.clone()).job().acquire().await.unwrap();
+        let client = server.client(config);
+        let waiter = acquire_in_background(client.job());
+        sleep(10 * SECOND).await;
+        client.always("leave_seat", Act::Fail(FaultKind::Other));
+        guard.release().await.unwrap();
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+        server.assert_nothing_held();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_whose_login_is_too_slow_for_a_last_look_has_timed_out() {
+    let server = FakeServer::new();
+    let _guard = server.client(session()).job().acquire().await.unwrap();
+    let ahead = clients(&server, &session(), 3);
+    let _ahead = Vec::from_iter(ahead.iter().map(|client| acquire_in_background(client.job())));
+    sleep(200 * SECOND).await;
+    for limit in 20..30 {
+        let client = server.client(session());
+        client.always("connect", Act::AnswerLate(4 * SECOND));
+        failure(client.job().wait(limit * SECOND / 3).acquire().await, ErrorKind::TimedOut);
     }
 }

@@ -131,3 +131,25 @@ async fn row_statements_are_bounded_and_counted_by_the_server() {
     assert_fault(session.execute(&update).await, Other, "@@ROWCOUNT");
     assert_fault(session.execute(&update).await, Contended, "error 1222");
 }
+
+#[tokio::test]
+async fn a_key_is_free_only_if_the_server_says_that_it_would_be_granted() {
+    let keys = ["a", "b", "c"].map(Key::new);
+    let (mut on_sql_server, script) = session(SQL_SERVER, [rows("1,0,NULL")]).await;
+    assert_eq!(on_sql_server.keys_in_use(&keys).await.unwrap(), [false, true, true]);
+    script.assert_last(&["APPLOCK_TEST('public', @P3, 'Exclusive', 'Session')"]);
+    let (mut on_babelfish, _) = session(BABELFISH, []).await;
+    assert_eq!(on_babelfish.keys_in_use(&keys).await.unwrap_err().kind(), Unsupported);
+}
+
+#[tokio::test]
+async fn a_seat_is_left_while_a_later_lock_is_kept() {
+    let answers = [rows("0"), rows("0"), rows("1"), rows("Exclusive,READ_WRITE")];
+    let ((mut session, script), seat) = (session(SQL_SERVER, answers).await, Key::new("seat"));
+    assert!(session.take_seat(&seat, NOW).await.unwrap());
+    assert!(session.lock(&exclusive("k"), NOW).await.unwrap());
+    session.leave_seat(&seat).await.unwrap();
+    script.assert_last(&["sp_releaseapplock", r#"["seat"]"#]);
+    session.ping().await.unwrap();
+    script.assert_last(&[r#"["k"]"#]);
+}

@@ -170,3 +170,13 @@ async fn no_answer_from_a_session_that_failover_swapped_in_is_believed() {
         assert!(fault.kind() == FaultKind::Disconnected && fault.to_string().contains("failover"));
     }
 }
+
+#[tokio::test]
+async fn a_waiter_sees_the_seats_of_others_and_does_not_test_its_own() {
+    let (fake, seats) = (Fake::default(), ["own", "taken", "free"].map(Key::new));
+    let mut session = fake.session().await;
+    assert!(session.take_seat(&seats[0], NOW).await.unwrap());
+    fake.next("lockmode => 3", Reply::Answer("1"));
+    assert_eq!(session.keys_in_use(&seats).await.unwrap(), [false, true, false]);
+    assert_eq!(fake.calls("lockmode => 3").len(), 2);
+}

@@ -1,0 +1,78 @@
+//! The end of a `session` lock.
+
+use super::contract::{Acquisition, OnProof, Proof, Work};
+use crate::adapter::{Answer, Call, Fault, FaultKind};
+use crate::rows::orphans::{self, Orphans, Reach};
+use crate::rows::own::OwnRows;
+use crate::rows::stamp::Stamp;
+use crate::session::bounded::BoundedSession;
+
+/// Whatever the server or the connection says but yes, the lock can no longer be relied on.
+pub(super) fn proof_from(fault: Fault) -> Proof {
+    if fault.is_silence { Proof::Unknown(fault) } else { Proof::Gone(fault.message) }
+}
+
+/// The native locks go in any case. A row that is left is stale, and the next claimant removes it.
+pub(super) async fn finish(
+    acquisition: &mut Acquisition,
+    stamp: &Stamp,
+    work: Work,
+    on_proof: OnProof<'_>,
+) -> Result<(), Fault> {
+    let Acquisition { loan, claim, .. } = acquisition;
+    let session = loan.current()?;
+    let cleared = if work != Work::Succeeded && orphans::may_exist(session, stamp) {
+        if work != Work::Lost {
+            on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
+        }
+        clear_after_orphans(&mut claim.rows, session, stamp).await
+    } else {
+        give_back_at_once(&mut claim.rows, session, on_proof).await
+    };
+    // If this fails the session is closed, which unlocks as well.
+    let _ = session.unlock_to(0).await;
+    cleared
+}
+
+async fn clear_after_orphans(
+    rows: &mut OwnRows,
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+) -> Result<(), Fault> {
+    match orphans::end(session, stamp, Reach::WholeServer).await? {
+        Orphans::Gone => rows.vacate(session).await,
+        Orphans::Left(reason) => Err(reason),
+    }
+}
+
+/// The ping is answered first, so the verdict does not wait for a table that is blocked. With no row
+/// to clear, the unlock is its own proof.
+async fn give_back_at_once(
+    rows: &mut OwnRows,
+    session: &mut BoundedSession,
+    on_proof: OnProof<'_>,
+) -> Result<(), Fault> {
+    let writes = rows.vacate_statements(session);
+    let mut calls = Vec::from_iter((!writes.is_empty()).then_some(Call::Ping));
+    calls.extend(writes.into_iter().map(Call::Execute));
+    calls.push(Call::Unlock(session.held().to_vec()));
+    let mut is_proved = false;
+    let mut listen = |call: &Call, outcome: &Result<Answer, Fault>| {
+        let is_interrupted = matches!(call, Call::Ping)
+            && outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Contended);
+        if !is_proved && !is_interrupted && !matches!(call, Call::Execute(_)) {
+            is_proved = true;
+            on_proof(outcome.clone().map_or_else(proof_from, |_| Proof::Held));
+        }
+    };
+    let outcomes = session.send_together(&calls, &mut listen).await;
+    if !is_proved {
+        on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
+    }
+    for (call, outcome) in calls.iter().zip(outcomes) {
+        if let Call::Execute(_) = call {
+            rows.note_vacated(session, outcome.map(drop))?;
+        }
+    }
+    rows.vacate(session).await
+}
