@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use crate::harness::{Contender, Context, Process, QUICK, SOON, Turns, Way, alone};
 
 cases![
+    a_row_keeps_everyone_out_of_a_table_that_has_lost_its_primary_key,
     a_live_holder_keeps_out_every_strategy,
     a_dead_holder_is_replaced_as_its_row_allows,
     strategies_take_turns_with_each_other,
@@ -80,4 +81,25 @@ async fn strategies_take_turns_with_each_other(cx: &Context) -> Result<()> {
     Turns::of(ways.repeat(2).into_iter().map(|way| cx.changelog().by(way))).keep_to(alone).await?;
     let named = Way::ALL.repeat(2).into_iter().map(|way| cx.named("job").by(way));
     Turns::of(named).keep_to(alone).await.map(drop)
+}
+
+/// As a copy made with `CREATE TABLE AS` has.
+async fn a_row_keeps_everyone_out_of_a_table_that_has_lost_its_primary_key(
+    cx: &Context,
+) -> Result<()> {
+    let (job, mut sql) = (cx.named("job"), cx.sql().await?);
+    let columns = "lock_id VARCHAR(64), slot VARCHAR(32), lock_name VARCHAR(200), \
+                   lockedby VARCHAR(255), heartbeat VARCHAR(255)";
+    let bigint = sql.dialect.bigint_type();
+    sql.execute(&format!("CREATE TABLE {{locks}} ({columns}, expires_ms {bigint})"), &[]).await?;
+    for holder in Way::ALL {
+        let guard = job.by(holder).acquire().await?;
+        for claimant in Way::ALL {
+            job.by(claimant).finds_it_busy().await?;
+        }
+        cx.all(["a", "job"]).finds_it_busy().await?;
+        ensure!(sql.rows().await?.len() == 1);
+        guard.release().await?;
+    }
+    Ok(())
 }

@@ -173,7 +173,7 @@ impl Claim {
         slot: &str,
     ) -> Result<Option<Obstacle>, Fault> {
         let mut others = store.read(session).await?;
-        others.retain(|row| row.slot != slot);
+        others.retain(|row| !row.is_own(slot, &self.run));
         match self.clear_the_way(session, store, slot, &others).await? {
             Way::Clear | Way::ClearButTaken => {}
             Way::Changed => return Ok(Some(Obstacle::Live)),

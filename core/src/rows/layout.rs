@@ -34,6 +34,12 @@ impl Row {
         self.stamp().is_some_and(|stamp| stamp.run == *run)
     }
 
+    /// Whether it is the one that `run` wrote in `slot`. A table that has lost its primary key can
+    /// have another's there too.
+    pub fn is_own(&self, slot: &str, run: &RunId) -> bool {
+        self.slot == slot && self.text.as_ref().is_some_and(|text| text.contains(&run.to_string()))
+    }
+
     /// Whether it cannot stand beside a row in `slot`. Readers share the first slot's key.
     pub fn conflicts_with(&self, slot: &str) -> bool {
         self.slot == slot

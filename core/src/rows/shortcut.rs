@@ -105,7 +105,8 @@ impl Claim {
                 |row: &Row| row.conflicts_with(&own.slot) || layout::is_readers(&row.slot);
             let mut rows = found.get(&own.store.name.row_id()).into_iter().flatten();
             own.store.has_slots()
-                && (!is_complete || rows.any(|row| row.slot != own.slot && matters(row)))
+                && (!is_complete
+                    || rows.any(|row| !row.is_own(&own.slot, &self.run) && matters(row)))
         };
         Ok((0..self.rows.0.len()).filter(|&index| has_neighbour(&self.rows.0[index])).collect())
     }
