@@ -34,7 +34,7 @@ pub(crate) struct PostgresSession {
 
 enum Way {
     Direct(Direct),
-    Pooled(Pooled),
+    Pooled(Box<Pooled>),
 }
 
 impl PostgresSession {
@@ -97,7 +97,7 @@ impl PostgresSession {
         server.capabilities.idle_limit =
             server.pooled || wire.version >= limits::IDLE_LIMIT_VERSION;
         let way = if server.pooled && !probe.is_look_alike {
-            Way::Pooled(Pooled::new(target.clone(), endpoint, limits))
+            Way::Pooled(Box::new(Pooled::new(target.clone(), endpoint, limits)))
         } else {
             Way::Direct(Direct::default())
         };
