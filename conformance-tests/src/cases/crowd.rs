@@ -116,7 +116,8 @@ async fn the_tasks_of_one_locker_share_a_connection_and_go_in_order(cx: &Context
     let tasks = async { Ok(try_join_all((0..30).map(task)).await?) };
     tokio::try_join!(tasks, release)?;
     ensure!(order.into_inner()? == Vec::from_iter(0..30));
-    ensure!(tally.count(Call::Connect) <= 2);
+    // The holder's, the next one's, and any whose release is still being answered.
+    ensure!(tally.count(Call::Connect) <= 2 + FEW);
     Ok(())
 }
 

@@ -152,6 +152,11 @@ impl Queue {
         }
     }
 
+    /// Whether any task is first, or about to be.
+    pub(super) fn has_tasks(&self) -> bool {
+        self.first.available_permits() == 0
+    }
+
     /// Sends all that are queued to the server, each on its own.
     pub(super) fn dismiss(&self) {
         self.dismissal.notify_waiters();

@@ -83,8 +83,11 @@ impl Waiter {
         }
         match outcome {
             Ok(Some(grant)) => {
-                let _counted = self.queue.note_grant();
                 drop(self.turn);
+                if self.queue.has_tasks() {
+                    self.acquisition.loan.keeps_no_session = false;
+                }
+                let _counted = self.queue.note_grant();
                 hold(self.strategy, self.acquisition, grant, caller).await;
             }
             Ok(None) => self.leave().await,

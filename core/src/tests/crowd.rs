@@ -170,8 +170,10 @@ async fn a_waiter_that_is_away_or_queued_hears_at_once_that_its_caller_has_left(
 
 #[tokio::test(start_paused = true)]
 async fn a_lockers_tasks_go_in_order_on_two_sessions() {
-    for config in every_strategy() {
+    let direct = every_strategy().map(|config| (config, false));
+    for (config, is_pooled) in direct.into_iter().chain([(session(), true)]) {
         let client = FakeServer::new().client(config);
+        client.learn(|server| server.pooled = is_pooled);
         let (order, mut tasks) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
         for number in 0..500 {
             let (lock, order) = (client.job(), order.clone());

@@ -1,4 +1,4 @@
-//! A waiter gets the lock within the promised bound. Arrival order is not promised, so the bound is
+//! A waiter gets the lock within the promised bound. Strict order is not promised, so the bound is
 //! on how long the lock lies unused.
 
 use super::timeline::{Blow, Timeline};
