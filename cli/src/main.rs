@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::ArgMatches;
 use clap_complete::Shell;
 
-use crate::commands::{arguments, clear, doctor, run, status};
+use crate::commands::{arguments, clear, doctor, history, run, status};
 use crate::output::failure::{self, Failure, Outcome};
 use crate::output::{log, stderr, text};
 use crate::process::limits;
@@ -44,13 +44,27 @@ fn dispatch(subcommand: &str, flags: &ArgMatches) -> Outcome {
 }
 
 fn with_settings(subcommand: &str, flags: &ArgMatches) -> Outcome {
+    log::use_json(Settings::asks_for_json(flags));
     limits::require_descriptors()?;
     let settings = Settings::resolve(flags)?;
+    log::use_json(settings.logs_json);
     log::start(settings.quiet, settings.verbose);
+    settings::warn_of_mistyped_variables();
     match subcommand {
         "run" => run::run(&settings),
         "status" => block_on(status::status(&settings, flags.get_flag("json"))),
-        "clear" => block_on(clear::clear(&settings, flags.get_flag("force"))),
+        "history" => {
+            let limit = flags.get_one::<u32>("limit").map(|&limit| limit as usize);
+            block_on(history::history(&settings, flags.get_flag("json"), limit))
+        }
+        "clear" => {
+            let request = clear::Request {
+                force: flags.get_flag("force"),
+                session: flags.get_one::<String>("session").map(|id| id.trim()),
+                dry_run: flags.get_flag("dry-run"),
+            };
+            block_on(clear::clear(&settings, request))
+        }
         _ => block_on(doctor::doctor(&settings, flags.get_flag("json"))),
     }
 }

@@ -21,14 +21,18 @@ pub use admin::clear::Cleared;
 pub use api::caller::{CallerLock, Refused};
 pub use api::guard::Guard;
 pub use api::held::Held;
+pub use api::job::Job;
 pub use api::lock::Lock;
+#[doc(hidden)]
+pub use api::lock::Turn;
 pub use api::locker::Locker;
 pub use model::callback::PasswordCallback;
 pub use model::config::{Config, Wait};
 #[doc(hidden)]
 pub use model::duration::parse_duration;
 pub use model::error::{Error, ErrorKind, Result};
-pub use model::holder::{Holder, Mode, State};
+pub use model::holder::{Activity, Holder, Mode, State};
 pub use model::remedy::{Remedy, RemedyPart};
+pub use model::run::{Outcome, Run};
 pub use model::strategy::Strategy;
 pub use secrecy::{ExposeSecret, SecretString};

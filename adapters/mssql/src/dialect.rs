@@ -56,6 +56,21 @@ impl Dialect for MsSql {
         format!("nvarchar({})", length * 2)
     }
 
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        Some("DATEDIFF_BIG(second, LOCKGRANTED, GETDATE())")
+    }
+
+    fn activity(&self, sessions: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT c.session_id, c.client_net_address, CAST(LEFT(t.text, 1000) AS nvarchar(2000)) \
+             FROM sys.dm_exec_connections c LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id \
+             OUTER APPLY sys.dm_exec_sql_text(r.sql_handle) t \
+             WHERE CAST(c.session_id AS nvarchar(10)) IN ({})",
+            self.placeholders(sessions.len())
+        );
+        Some(Statement::new(sql, sessions))
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new("SELECT 1 WHERE OBJECT_ID(@P1) IS NOT NULL", &[&self.qualify(table)])
     }

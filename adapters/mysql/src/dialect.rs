@@ -54,6 +54,23 @@ impl Dialect for MySql {
         250
     }
 
+    fn first_rows(&self, count: usize) -> String {
+        format!("LIMIT {count}")
+    }
+
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        Some("TIMESTAMPDIFF(SECOND, LOCKGRANTED, NOW())")
+    }
+
+    fn activity(&self, sessions: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT id, host, LEFT(info, 1000) FROM information_schema.processlist \
+             WHERE CAST(id AS CHAR) COLLATE utf8mb4_bin IN ({})",
+            self.placeholders(sessions.len())
+        );
+        Some(Statement::new(sql, sessions))
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         let sql = format!(
             "SELECT 1 FROM information_schema.tables WHERE table_schema = {MARKER} AND table_name = {MARKER}"

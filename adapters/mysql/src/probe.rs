@@ -87,7 +87,6 @@ impl Probe {
         (server.schema, server.database) = (database.clone(), database);
         let capabilities = &mut server.capabilities;
         (capabilities.idle_limit, capabilities.end_sessions) = (true, true);
-        capabilities.late_tags = true;
         capabilities.whole_second_waits = !is_mariadb;
         let no_kill_because = if server.unsafe_because.as_deref() == Some(TIDB) {
             Some(TIDB)

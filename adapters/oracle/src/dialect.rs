@@ -66,6 +66,21 @@ impl Dialect for Oracle {
         "NUMBER(19)"
     }
 
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        Some("ROUND((CAST(SYSTIMESTAMP AS DATE) - CAST(LOCKGRANTED AS DATE)) * 86400)")
+    }
+
+    /// The server lists the client's machine, and not its address.
+    fn activity(&self, sessions: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT s.sid || '.' || s.inst_id, s.machine, (SELECT MAX(q.sql_text) FROM gv$sql q \
+             WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id) \
+             FROM gv$session s WHERE s.sid || '.' || s.inst_id IN ({})",
+            self.placeholders(sessions.len())
+        );
+        Some(Statement::new(sql, sessions))
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new(
             "SELECT 1 FROM all_tables WHERE owner = :1 AND table_name = :2",

@@ -61,6 +61,20 @@ impl Dialect for Postgres {
         " ON CONFLICT DO NOTHING"
     }
 
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        Some("FLOOR(EXTRACT(EPOCH FROM NOW() - LOCKGRANTED) + 0.5)::int8")
+    }
+
+    fn activity(&self, sessions: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT pid, CASE WHEN client_port = -1 THEN 'local' ELSE host(client_addr) END, \
+             CASE WHEN state = 'active' THEN query END \
+             FROM pg_catalog.pg_stat_activity WHERE pid::text IN ({})",
+            self.placeholders(sessions.len())
+        );
+        Some(Statement::new(sql, sessions))
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new(
             "SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \

@@ -112,7 +112,6 @@ impl Probe {
         let capabilities = &mut server.capabilities;
         (capabilities.shared, capabilities.end_sessions, capabilities.reports_end) =
             (true, true, true);
-        capabilities.late_tags = true;
         capabilities.longest_wait = Some(LONGEST_WAIT);
         let (is_standby, is_read_only) = (is(0, "t"), is(1, "on"));
         Ok(Self { server, pid, is_look_alike: look_alike.is_some(), is_standby, is_read_only })

@@ -44,6 +44,14 @@ impl Dialect for Sqlite {
         250
     }
 
+    fn first_rows(&self, count: usize) -> String {
+        format!("LIMIT {count}")
+    }
+
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        Some("unixepoch() - unixepoch(LOCKGRANTED)")
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         let sql = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?1 COLLATE NOCASE";
         Statement::new(sql, &[&table.name])

@@ -3,37 +3,52 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::error::{ContextKind, ContextValue};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::settings::{KEYS, Key, Reach};
+use super::mistakes;
+use crate::settings::{GROUPS, Key, Reach};
 
 const SETTINGS: &str = "An option can also be set as a variable (--heartbeat-timeout is \
-DBLOCK_HEARTBEAT_TIMEOUT) or in dblock.toml. But --lock, --force and --json are flags only, --token \
+DBLOCK_HEARTBEAT_TIMEOUT) or in dblock.toml. But --lock, --json, --limit, --force, \
+--session and --dry-run are flags only, --token \
 has no variable, and --config has no key. The password comes from the URL, DBLOCK_PASSWORD, \
 --password-file or --password-command, or else from ~/.pgpass or ~/.my.cnf.";
 
 const EXIT_CODES: &str = "Exits with COMMAND's status (128+N for a signal; 126 or 127 if it cannot \
 start), or with 2 usage, 69 server unreachable or unsafe, 71 system error, 74 lock lost, 75 busy or \
-timed out, 77 permission denied, 78 bad settings.";
+timed out, 77 permission denied, 78 bad settings, 124 held past --max-hold.";
+
+const RUN_EXAMPLES: &str = "Examples:
+  dblock run -- liquibase update
+  dblock run --url postgres://app@db/shop --lock migrate -- ./migrate
+  dblock run --once \"$VERSION\" --max-hold 30m -- liquibase update
+  dblock run --lock report --min-interval 23h -- ./nightly-report";
+
+const STATUS_EXAMPLES: &str = "Examples:
+  dblock status
+  dblock status --lock migrate --json";
+
+const HISTORY_EXAMPLES: &str = "Examples:
+  dblock history
+  dblock history --lock report --limit 1 --json";
+
+const CLEAR_EXAMPLES: &str = "Examples:
+  dblock clear
+  dblock clear --force --dry-run
+  dblock clear --force --session 911";
+
+const DOCTOR_EXAMPLES: &str = "Examples:
+  dblock doctor --liquibase
+  dblock doctor --lock report --history";
 
 /// Exits for bad usage, `--help` and `--version`.
 pub fn parse() -> ArgMatches {
-    command().try_get_matches().unwrap_or_else(|mut error| {
-        // A word that is out of place may be a URL with its password.
-        for kind in
-            [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue]
-        {
-            if let Some(ContextValue::String(word)) = error.get(kind)
-                && let Some(end) = word.find([':', '='])
-            {
-                error.insert(kind, ContextValue::String(format!("{}...", &word[..=end])));
-                error.remove(ContextKind::Suggested);
-            }
-        }
-        error.exit()
+    command().try_get_matches().unwrap_or_else(|error| {
+        let subcommand = std::env::args_os().nth(1).unwrap_or_default();
+        mistakes::explain(error, subcommand.to_str()).exit()
     })
 }
 
@@ -46,54 +61,69 @@ pub fn command() -> Command {
         .num_args(1..)
         .required(true)
         .last(true);
-    let run = with_settings("run", "Run COMMAND while holding the lock")
-        .arg(switch("no-wait", "Fail at once if the lock is busy").conflicts_with("wait"))
+    let run = with_settings("run", "Run COMMAND while holding the lock", RUN_EXAMPLES)
         .arg(child)
-        .after_help(format!("{SETTINGS}\n\n{EXIT_CODES}"));
+        .after_help(format!("{RUN_EXAMPLES}\n\n{SETTINGS}\n\n{EXIT_CODES}"));
+    let limit = Arg::new("limit")
+        .long("limit")
+        .value_name("N")
+        .value_parser(value_parser!(u32).range(1..))
+        .help("Only the newest N runs [default: 50; with --json, all]");
+    let session = Arg::new("session")
+        .long("session")
+        .value_name("ID")
+        .value_parser(NonEmptyStringValueParser::new())
+        .requires("force")
+        .help("Act only on this holder, as `dblock status` names it, and never on its successor");
+    let clear = with_settings("clear", "Remove the rows that dead holders left", CLEAR_EXAMPLES)
+        .arg(switch("force", "Also end a live holder, and remove a foreign row"))
+        .arg(session)
+        .arg(switch("dry-run", "Say what would be cleared, and change nothing"));
+    let history =
+        with_settings("history", "List the recorded runs, newest first", HISTORY_EXAMPLES);
+    let doctor = "Show the settings, and prove that locking works here";
     Command::new("dblock")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Locks held by a database session, so that a killed process never leaves one stuck")
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(run)
-        .subcommand(with_settings("status", "Show who holds what").arg(&json))
-        .subcommand(
-            with_settings("clear", "Remove the rows that dead holders left")
-                .arg(switch("force", "Also end a live holder, and remove a foreign row")),
-        )
-        .subcommand(
-            with_settings(
-                "doctor",
-                "Show the resolved settings, and prove that locking works here",
-            )
-            .arg(&json),
-        )
+        .subcommand(with_settings("status", "Show who holds what", STATUS_EXAMPLES).arg(&json))
+        .subcommand(history.arg(&json).arg(limit))
+        .subcommand(clear)
+        .subcommand(with_settings("doctor", doctor, DOCTOR_EXAMPLES).arg(&json))
         .subcommand(Command::new("completions").about("Print a completion script").arg(
             Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell)),
         ))
         .subcommand(Command::new("man").about("Print the man page"))
 }
 
-fn with_settings(name: &'static str, about: &'static str) -> Command {
+fn with_settings(name: &'static str, about: &'static str, examples: &str) -> Command {
     let lock = Arg::new("lock").long("lock").value_name("NAME").action(ArgAction::Append);
     let lock = lock.help(match name {
         "run" => "The lock; repeat it to take several, all or none [default: changelog]",
-        "status" => "Only this lock [default: all]",
-        "clear" => "Only this lock [default: all; with --force, changelog]",
+        "status" | "history" => "Only this lock [default: all]",
+        "clear" => "Only this lock [default: all; with --force alone, changelog]",
         _ => "Show this lock's key [default: changelog]",
     });
-    let is_offered = |key: &&Key| match key.reach {
-        Reach::Everywhere => true,
-        Reach::Run => matches!(name, "run" | "doctor"),
-        Reach::NoFlag => false,
-    };
-    let options = KEYS.iter().filter(is_offered).map(option);
-    Command::new(name)
-        .about(about)
-        .args_override_self(true)
-        .arg(lock)
-        .args(options)
-        .after_help(SETTINGS)
+    let takes_lock = matches!(name, "run" | "doctor");
+    let mut command = Command::new(name).about(about).args_override_self(true).arg(lock);
+    for &(heading, keys) in GROUPS {
+        for key in keys {
+            let option = option(key).help_heading(heading);
+            command = match key.reach {
+                Reach::Everywhere => command.arg(option),
+                Reach::Holder => command.arg(option.hide(!takes_lock)),
+                Reach::Run if takes_lock => command.arg(option),
+                Reach::Run | Reach::NoFlag => command,
+            };
+            if (name, key.name) == ("run", "wait") {
+                let no_wait = switch("no-wait", "Fail at once if the lock is busy");
+                command = command.arg(no_wait.conflicts_with("wait").help_heading(heading));
+            }
+        }
+    }
+    command.after_help(format!("{examples}\n\n{SETTINGS}"))
 }
 
 fn option(key: &Key) -> Arg {

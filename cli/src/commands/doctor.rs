@@ -1,11 +1,16 @@
+use std::io;
+
 use dblock::adapter::{Login, Url};
 use dblock::{Check, Config, Verdict};
 use serde_json::json;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::output::failure::{Failure, Outcome, UNAVAILABLE};
+use crate::output::table::{Row, Table, coloured};
 use crate::output::text;
-use crate::settings::{KEYS, Settings};
+use crate::settings::{Settings, keys};
+
+const DEFAULT: &str = "default";
 
 pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
     // The settings are shown even if they lead nowhere: that is when they are wanted most.
@@ -23,14 +28,8 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
             "checks": checks.iter().map(check).collect::<Vec<_>>(),
         }))?;
     } else {
-        text::print_table(["SETTING", "VALUE", "FROM"], rows)?;
-        if !checks.is_empty() {
-            text::print("")?;
-            let row = |check: &Check| {
-                [check.subject.to_owned(), check.verdict.to_string(), check.detail.clone()]
-            };
-            text::print_table(["CHECK", "RESULT", "DETAIL"], checks.iter().map(row))?;
-        }
+        print_settings(rows, settings.verbose)?;
+        print_checks(checks)?;
     }
     diagnosis?;
     match failure {
@@ -40,6 +39,38 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
         }
         None => Ok(0),
     }
+}
+
+fn print_settings(mut rows: Vec<[String; 3]>, with_defaults: bool) -> io::Result<()> {
+    rows.retain(|[_, _, source]| with_defaults || source != DEFAULT);
+    if rows.is_empty() {
+        return text::print("Nothing is set.");
+    }
+    let rows = rows.into_iter().map(|row| Row::from(row.map(Some))).collect();
+    Table { header: ["SETTING", "VALUE", "FROM"], optional: &["FROM"], rows }.print()
+}
+
+fn print_checks(checks: &[Check]) -> io::Result<()> {
+    if checks.is_empty() {
+        return Ok(());
+    }
+    let row = |Check { subject, verdict, detail, .. }: &Check| {
+        Row::from([subject.to_string(), verdict.to_string(), detail.clone()].map(Some))
+    };
+    text::print("")?;
+    let rows = checks.iter().map(row).collect();
+    Table { header: ["CHECK", "RESULT", "DETAIL"], optional: &[], rows }.print()?;
+    let count = |verdict| checks.iter().filter(|check| check.verdict == verdict).count();
+    let (word, meaning) = match count(Verdict::Warning) {
+        _ if count(Verdict::Unsafe) > 0 => {
+            ("unsafe", "two holders at once are possible".to_owned())
+        }
+        _ if count(Verdict::Failed) > 0 => ("failed", "a run could not take the lock".to_owned()),
+        0 => ("ok", "locking is safe here".to_owned()),
+        1 => ("ok", "locking is safe here, with 1 warning".to_owned()),
+        warnings => ("ok", format!("locking is safe here, with {warnings} warnings")),
+    };
+    text::print(&format!("\nVerdict: {}; {meaning}.", coloured(word)))
 }
 
 async fn diagnose(settings: &Settings) -> Result<Vec<Check>, Failure> {
@@ -59,11 +90,11 @@ fn describe(settings: &Settings) -> Vec<[String; 3]> {
             }
             (_, Some(given)) => (given.value.clone(), given.source.to_string()),
             (_, None) if key.default.is_empty() => return None,
-            (_, None) => (key.default.to_owned(), "default".to_owned()),
+            (_, None) => (key.default.to_owned(), DEFAULT.to_owned()),
         };
         Some([key.name.to_owned(), value, source])
     };
-    KEYS.iter().filter_map(row).collect()
+    keys().filter_map(row).collect()
 }
 
 /// Puts the URL together again from the parts that are known to be no secret.

@@ -3,5 +3,7 @@
 pub mod arguments;
 pub mod clear;
 pub mod doctor;
+pub mod history;
+mod mistakes;
 pub mod run;
 pub mod status;

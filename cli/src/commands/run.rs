@@ -14,6 +14,7 @@ use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::keeper::driver;
 use crate::output::failure::{Failure, Outcome, SYSTEM};
+use crate::output::log;
 use crate::settings::Settings;
 use crate::settings::layers::Source;
 use crate::supervise::events::{Events, Keeper};
@@ -24,6 +25,7 @@ use crate::wrap::exposure;
 use crate::wrap::plugin::refuse_plugin;
 
 pub fn run(settings: &Settings) -> Outcome {
+    log::about(settings.first_lock());
     if let Some(liquibase) =
         settings.liquibase.as_ref().filter(|_| settings.config.strategy != Strategy::None)
     {

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use dblock::adapter::Password;
-use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy};
+use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy, Turn};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -15,8 +15,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::machine::{Action, Event, Facts, Machine};
-use super::protocol::{Ending, Order, Report, Sighting, line};
-use crate::output::failure::{Failure, LOST};
+use super::protocol::{Ending, Order, Report, line};
+use super::sighting::Sighting;
+use crate::output::failure::{Failure, OVERDUE};
 use crate::output::{advice, stderr};
 use crate::process::group::Group;
 use crate::process::limits;
@@ -53,9 +54,17 @@ fn send(mut channel: &UnixStream, report: &Report) {
 type Call = Pin<Box<dyn Future<Output = Answer>>>;
 
 enum Answer {
-    Acquired(Result<Guard, Error>),
+    Acquired(Result<Turn, Error>),
     Released(Result<(), Error>),
     Closed,
+}
+
+/// What the journal is to say of the run.
+#[derive(Clone, Copy)]
+enum Record {
+    Ended(Option<u8>),
+    /// COMMAND was never started.
+    Nothing,
 }
 
 struct Keeper<'a> {
@@ -68,9 +77,12 @@ struct Keeper<'a> {
     locker: Locker,
     lock: Lock,
     call: Option<Call>,
+    orders_to_acquire: u32,
     sightings: watch::Receiver<Vec<Holder>>,
     is_sighting_unseen: bool,
     guard: Option<Guard>,
+    /// The first that is known. With none, the supervisor has died.
+    record: Option<Record>,
     has_heard_of_loss: bool,
     has_admitted: bool,
     time_to_close: Duration,
@@ -105,9 +117,11 @@ impl<'a> Keeper<'a> {
             locker,
             lock,
             call: None,
+            orders_to_acquire: 0,
             sightings,
             is_sighting_unseen: false,
             guard: None,
+            record: None,
             has_heard_of_loss: false,
             has_admitted: false,
             time_to_close: TIME_TO_CLOSE,
@@ -137,9 +151,12 @@ impl<'a> Keeper<'a> {
     }
 
     fn facts(&self) -> Facts {
+        let stop = self.guard.as_ref().and_then(|guard| guard.check().err());
+        let is_overdue = stop.as_ref().is_some_and(|stop| stop.kind() == ErrorKind::Overdue);
         Facts {
             now: self.started.elapsed(),
-            is_lost: self.guard.as_ref().is_some_and(|guard| guard.check().is_err()),
+            is_lost: stop.is_some() && !is_overdue,
+            is_overdue,
             safe_for: self.guard.as_ref().and_then(Guard::safe_for),
         }
     }
@@ -172,14 +189,30 @@ impl<'a> Keeper<'a> {
             self.orders = None;
             return Some(Event::SupervisorGone);
         };
+        if let Order::Pause | Order::Admit(_) | Order::Release(..) | Order::Say(_) = order {
+            stderr::note_live_line(false);
+        }
         match order {
-            Order::Acquire => return Some(Event::Acquire),
+            Order::Acquire => {
+                self.orders_to_acquire += 1;
+                return Some(Event::Acquire);
+            }
             Order::Pause => return Some(Event::Pause),
             Order::Check => return Some(Event::Check),
             Order::Admit(leader) => return Some(Event::Admit(Group::led_by(leader))),
-            Order::Release(ending) => return Some(Event::Release(ending)),
-            Order::Seen => self.is_sighting_unseen = false,
-            Order::Say(line) => stderr::say(&line),
+            Order::Release(ending, code) => {
+                self.record.get_or_insert(if code.is_some() {
+                    Record::Ended(code)
+                } else {
+                    Record::Nothing
+                });
+                return Some(Event::Release(ending));
+            }
+            Order::Seen { is_shown_live } => {
+                self.is_sighting_unseen = false;
+                stderr::note_live_line(is_shown_live);
+            }
+            Order::Say(line) => line.say(),
             Order::Remove(path) => self.files.extend(TempPath::try_from_path(path)),
         }
         None
@@ -208,7 +241,16 @@ impl<'a> Keeper<'a> {
     fn on_answer(&mut self, answer: Answer) -> Event {
         self.call = None;
         match answer {
-            Answer::Acquired(Ok(guard)) => {
+            Answer::Acquired(Ok(Turn::Skipped)) => {
+                self.send(Report::Skipped);
+                Event::WaitFailed
+            }
+            Answer::Acquired(Ok(Turn::Passed(rest))) => {
+                self.lock = *rest;
+                self.send(Report::Passed(self.orders_to_acquire));
+                Event::Pause
+            }
+            Answer::Acquired(Ok(Turn::Granted(guard))) => {
                 self.send(Report::Granted(Grant::of(&guard)));
                 self.guard = Some(guard);
                 Event::Granted
@@ -223,9 +265,13 @@ impl<'a> Keeper<'a> {
                 Event::Released { was_lost: true }
             }
             Answer::Released(outcome) => {
-                if let Err(unconfirmed) = outcome {
-                    tracing::warn!("{}", advice::explain(&unconfirmed));
-                    self.time_to_close = self.time_to_close_in_silence();
+                match outcome {
+                    Ok(()) => {}
+                    Err(overdue) if overdue.kind() == ErrorKind::Overdue => self.fail(&overdue),
+                    Err(unconfirmed) => {
+                        tracing::warn!("{}", advice::explain(&unconfirmed));
+                        self.time_to_close = self.time_to_close_in_silence();
+                    }
                 }
                 self.send(Report::Released);
                 Event::Released { was_lost: false }
@@ -249,7 +295,7 @@ impl<'a> Keeper<'a> {
         match action {
             Action::StartWait => {
                 let lock = self.lock.clone();
-                self.call = Some(Box::pin(async move { Answer::Acquired(lock.acquire().await) }));
+                self.call = Some(Box::pin(async move { Answer::Acquired(lock.take_turn().await) }));
             }
             Action::StopWait => self.call = None,
             Action::Answer(safe_for) => self.send(Report::SafeFor(safe_for)),
@@ -257,14 +303,15 @@ impl<'a> Keeper<'a> {
                 self.has_admitted = true;
                 self.send(Report::Admitted);
             }
-            Action::ReportLoss => {
-                if let Some(Err(loss)) = self.guard.as_ref().map(Guard::check) {
-                    self.fail(&loss);
-                }
+            Action::ReportLoss => self.report_failed_check(),
+            Action::ReportOverdue => {
+                self.record = Some(Record::Ended(Some(OVERDUE)));
+                self.report_failed_check();
             }
             Action::ReportIdle => {
                 let why = "the lock was given up: dblock was stopped, and COMMAND was not running";
-                self.send(Report::Failed(Failure::new(LOST, why)));
+                self.record = Some(Record::Ended(None));
+                self.send(Report::Failed(Failure::lost(why)));
             }
             Action::Term(group) => group.signal_and_wake(SIGTERM),
             Action::Kill(group) => group.signal(SIGKILL),
@@ -291,11 +338,22 @@ impl<'a> Keeper<'a> {
         }
     }
 
+    fn report_failed_check(&self) {
+        if let Some(Err(reason)) = self.guard.as_ref().map(Guard::check) {
+            self.fail(&reason);
+        }
+    }
+
     fn release(&mut self, ending: Ending) {
         if ending == Ending::Killed && self.has_admitted {
             exposure::warn_after_kill(self.settings);
         }
-        let guard = self.guard.take();
+        let guard = self.guard.take().map(|guard| match self.record {
+            Some(Record::Ended(Some(code))) => guard.with_exit_code(code.into()),
+            Some(Record::Ended(None)) => guard,
+            Some(Record::Nothing) => guard.unused(),
+            None => guard.orphaned(),
+        });
         self.call = Some(Box::pin(async move {
             Answer::Released(match guard {
                 Some(guard) if ending == Ending::Succeeded => guard.release().await,

@@ -22,7 +22,7 @@ pub enum Event {
     SupervisorGone,
     Granted,
     WaitFailed,
-    /// [`Facts::is_lost`] has become true.
+    /// [`Facts::is_lost`] or [`Facts::is_overdue`] has become true.
     Lost,
     /// What was found of each group, at the time that [`Machine::next_look`] gave.
     Looked(Vec<(Group, Presence)>),
@@ -38,6 +38,8 @@ pub struct Facts {
     /// Counted from any fixed moment.
     pub now: Duration,
     pub is_lost: bool,
+    /// The lock is still held, but past its limit.
+    pub is_overdue: bool,
     /// How long nobody else can have the lock.
     pub safe_for: Option<Duration>,
 }
@@ -49,6 +51,7 @@ pub enum Action {
     Answer(Option<Duration>),
     Admit,
     ReportLoss,
+    ReportOverdue,
     /// The supervisor is stopped, and nothing runs under the lock.
     ReportIdle,
     Term(Group),
@@ -173,6 +176,10 @@ impl Machine {
         if facts.is_lost {
             actions.push(Action::ReportLoss);
             return self.start_stopping(Duration::MAX, Some(Ending::Killed), facts, actions);
+        }
+        if facts.is_overdue {
+            actions.push(Action::ReportOverdue);
+            return self.start_stopping(GRACE, Some(Ending::Killed), facts, actions);
         }
         match event {
             Event::Admit(group) => {

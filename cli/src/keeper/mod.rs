@@ -3,6 +3,7 @@
 pub mod driver;
 pub mod machine;
 pub mod protocol;
+pub mod sighting;
 
 #[cfg(test)]
 mod tests;

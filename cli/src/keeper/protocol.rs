@@ -6,10 +6,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dblock::Holder;
 use serde::{Deserialize, Serialize};
 
+use super::sighting::Sighting;
 use crate::output::failure::Failure;
+use crate::output::log::Line;
 use crate::wrap::grant::Grant;
 
 #[derive(Serialize, Deserialize)]
@@ -18,16 +19,19 @@ pub enum Order {
     /// Stop waiting until the next [`Order::Acquire`]. Ignored once the lock is granted.
     Pause,
     /// Answers a [`Report::Waiting`], and allows the next.
-    Seen,
+    Seen {
+        is_shown_live: bool,
+    },
     /// A line for standard error, which may block and so is not the supervisor's to write.
-    Say(String),
+    Say(Line),
     /// Asks for a [`Report::SafeFor`], which comes in every state.
     Check,
     /// A file to remove when the run is over, however it ends.
     Remove(PathBuf),
     /// This process group wants to start. It may, on a [`Report::Admitted`].
     Admit(i32),
-    Release(Ending),
+    /// With COMMAND's exit code, unless it was never started.
+    Release(Ending, Option<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +48,11 @@ pub enum Report {
     Ready,
     Waiting(Sighting),
     Granted(Grant),
+    /// The journal says that there is nothing to do.
+    Skipped,
+    /// The lock came free and was given back, which ends the wait that this many
+    /// [`Order::Acquire`] have led to.
+    Passed(u32),
     /// How long nobody else can have the lock, if there is a limit to that.
     SafeFor(Option<Duration>),
     Admitted,
@@ -51,26 +60,6 @@ pub enum Report {
     Released,
     /// The first of these is the run's outcome.
     Failed(Failure),
-}
-
-/// Who is in the way.
-#[derive(Serialize, Deserialize)]
-pub struct Sighting {
-    pub line: String,
-    pub is_named: bool,
-}
-
-impl Sighting {
-    pub fn of(holders: &[Holder]) -> Self {
-        let line = match holders {
-            [] => "waiting for the lock".to_owned(),
-            [only] => format!("waiting for lock {:?}: {only}", only.lock),
-            [first, rest @ ..] => {
-                format!("waiting for lock {:?}: {first}, and {} more", first.lock, rest.len())
-            }
-        };
-        Self { line, is_named: holders.first().is_some_and(|holder| holder.owner.is_some()) }
-    }
 }
 
 pub fn line(message: &impl Serialize) -> Vec<u8> {

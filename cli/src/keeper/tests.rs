@@ -27,6 +27,7 @@ enum Nature {
 enum Lock {
     NotHeld,
     Held,
+    Overdue,
     Lapsed { at: Duration },
     Gone,
     Released,
@@ -71,11 +72,11 @@ impl World {
     fn facts(&self) -> Facts {
         let (is_lost, safe_for) = match self.lock {
             Lock::NotHeld | Lock::Released => (false, None),
-            Lock::Held => (false, Some(TIMEOUT)),
+            Lock::Held | Lock::Overdue => (false, Some(TIMEOUT)),
             Lock::Lapsed { at } => (true, Some((at + LAST_THIRD).saturating_sub(self.now))),
             Lock::Gone => (true, Some(Duration::ZERO)),
         };
-        Facts { now: self.now, is_lost, safe_for }
+        Facts { now: self.now, is_lost, is_overdue: self.lock == Lock::Overdue, safe_for }
     }
 
     fn is_work_alive(&self) -> bool {
@@ -134,6 +135,7 @@ impl World {
             Action::Exit => self.has_exited = true,
             Action::ReportIdle => assert!(!self.groups.contains(&Presence::Led), "{self:?}"),
             Action::ReportLoss => assert!(self.facts().is_lost, "{self:?}"),
+            Action::ReportOverdue => assert_eq!(self.lock, Lock::Overdue, "{self:?}"),
             Action::Answer(_) | Action::WarnOfSurvivor => {}
         }
     }
@@ -200,7 +202,8 @@ impl World {
             all.extend([false, true].map(|is_bad| self.with(|world| world.answer(call, is_bad))));
         }
         let losses = match self.lock {
-            Lock::Held => vec![Lock::Lapsed { at: self.now }, Lock::Gone],
+            Lock::Held => vec![Lock::Overdue, Lock::Lapsed { at: self.now }, Lock::Gone],
+            Lock::Overdue => vec![Lock::Lapsed { at: self.now }, Lock::Gone],
             Lock::Lapsed { .. } => vec![Lock::Gone],
             _ => Vec::new(),
         };
@@ -270,6 +273,7 @@ fn a_lapse_and_a_failure_ask_first_and_a_lock_that_is_gone_does_not() {
     for (lock, event, first) in [
         (Lock::Lapsed { at: Duration::ZERO }, Event::Lost, Action::Term(group)),
         (Lock::Held, Event::Release(Ending::Failed), Action::Term(group)),
+        (Lock::Overdue, Event::Lost, Action::Term(group)),
         (Lock::Gone, Event::Lost, Action::Kill(group)),
         (Lock::Held, Event::SupervisorGone, Action::Kill(group)),
     ] {

@@ -19,8 +19,13 @@ fn in_flags(part: &RemedyPart) -> String {
         RemedyPart::SettingWith(name, value) => format!("--{name} {value}"),
         RemedyPart::Status(lock) => format!("`dblock status{}`", lock_option(lock)),
         RemedyPart::ForceClear(lock) => format!("`dblock clear{} --force`", lock_option(lock)),
+        RemedyPart::ForceClearHolder(lock, id) => clear_holder(lock, id),
         other => other.to_string(),
     }
+}
+
+pub fn clear_holder(lock: &str, id: &str) -> String {
+    format!("`dblock clear{} --force --session {id}`", lock_option(lock))
 }
 
 /// The option that picks this lock in a shell, with a leading space.

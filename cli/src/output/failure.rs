@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use super::stderr;
+use super::log::{Level, Line};
 
 pub const USAGE: u8 = 2;
 pub const UNAVAILABLE: u8 = 69;
@@ -13,6 +13,7 @@ pub const LOST: u8 = 74;
 pub const BUSY: u8 = 75;
 pub const DENIED: u8 = 77;
 pub const BAD_SETTINGS: u8 = 78;
+pub const OVERDUE: u8 = 124;
 pub const CANNOT_START: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
@@ -22,16 +23,26 @@ pub type Outcome = Result<u8, Failure>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub code: u8,
-    message: String,
+    line: Line,
 }
 
 impl Failure {
     pub fn new(code: u8, message: impl Display) -> Self {
-        Self { code, message: message.to_string() }
+        Self { code, line: Line { level: Level::Error, event: None, message: message.to_string() } }
+    }
+
+    pub fn lost(message: impl Display) -> Self {
+        Self::new(LOST, message).named("lost")
+    }
+
+    /// Gives it a name in the log.
+    pub fn named(mut self, event: &str) -> Self {
+        self.line.event = Some(event.to_owned());
+        self
     }
 
     pub fn report(self) -> u8 {
-        stderr::say(&format!("error: {}", self.message));
+        self.line.say();
         self.code
     }
 }

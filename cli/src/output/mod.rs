@@ -4,4 +4,5 @@ pub mod advice;
 pub mod failure;
 pub mod log;
 pub mod stderr;
+pub mod table;
 pub mod text;

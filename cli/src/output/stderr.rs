@@ -1,33 +1,40 @@
 //! Standard error. One that is closed or full must not stop the work of keeping a lock.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
-
-use super::text::printable;
 
 /// Past this many unwritten messages, further ones are dropped.
 const MAX_BACKLOG: usize = 1024;
 const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 
 static WRITER: OnceLock<mpsc::SyncSender<Job>> = OnceLock::new();
+static HAS_LIVE_LINE: AtomicBool = AtomicBool::new(false);
 
 enum Job {
     Write(String),
     Flush(mpsc::Sender<()>),
 }
 
-pub fn say(message: &str) {
-    let lines = message.lines().map(|line| printable(line) + "\n").collect::<String>();
+/// While the supervisor shows a live line, whatever is written takes its place, and it moves down.
+pub fn note_live_line(is_shown: bool) {
+    HAS_LIVE_LINE.store(is_shown, Ordering::Relaxed);
+}
+
+pub(super) fn write(mut lines: String) {
+    if HAS_LIVE_LINE.load(Ordering::Relaxed) {
+        lines.insert_str(0, "\r\x1b[2K");
+    }
     match WRITER.get() {
         Some(writer) => {
             let _ = writer.try_send(Job::Write(lines));
         }
-        None => write(&lines),
+        None => write_now(&lines),
     }
 }
 
-fn write(lines: &str) {
+fn write_now(lines: &str) {
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 
@@ -37,7 +44,7 @@ pub fn stop_blocking() -> io::Result<()> {
     let serve = move || {
         for job in jobs {
             match job {
-                Job::Write(lines) => write(&lines),
+                Job::Write(lines) => write_now(&lines),
                 Job::Flush(done) => drop(done),
             }
         }

@@ -2,8 +2,10 @@
 //! terminal.
 
 use std::io::{self, ErrorKind, Write};
+use std::time::Duration;
 
-use comfy_table::{Table, presets};
+use console::measure_text_width;
+use serde::Serialize;
 
 fn is_hazard(c: char) -> bool {
     let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -12,33 +14,63 @@ fn is_hazard(c: char) -> bool {
 
 /// `text` on one line, with control characters spelled out.
 pub fn printable(text: &str) -> String {
-    let spell = |c: char| if is_hazard(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(spell).collect()
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_hazard(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// JSON itself escapes only the controls below the space.
+pub fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c > ' ' && is_hazard(c) {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// `text` in at most `width` columns. The middle goes, since a pod's name differs from the next at its end.
+pub fn shortened(text: &str, width: usize) -> String {
+    if measure_text_width(text) <= width {
+        return text.to_owned();
+    }
+    let chars = text.chars().collect::<Vec<_>>();
+    let keeping = |count: usize| {
+        let (start, end) = (&chars[..count / 2], &chars[chars.len() - count.div_ceil(2)..]);
+        format!("{}...{}", String::from_iter(start), String::from_iter(end))
+    };
+    let mut tries = (0..chars.len().min(width)).rev().map(keeping);
+    tries.find(|short| measure_text_width(short) <= width).unwrap_or_default()
+}
+
+/// Its two largest units, as in `3h 12m` or `1s 250ms`.
+pub fn roughly(duration: Duration) -> String {
+    let millis = Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000);
+    let units =
+        if duration.as_secs() < 10 { millis } else { Duration::from_secs(millis.as_secs()) };
+    humantime::format_duration(units).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// The start of a command line. The rest may hold a password.
+pub fn first_word(line: &str) -> &str {
+    line.trim_start()
+        .split(|c: char| c.is_whitespace() || "=:".contains(c))
+        .next()
+        .unwrap_or_default()
 }
 
 pub fn print(text: &str) -> io::Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
+    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
         _ => Ok(()),
     }
 }
 
-pub fn print_table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    print(&table.trim_fmt())
-}
-
-pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
-    // JSON itself escapes only the controls below the space.
-    let escape = |c: char| match c {
-        c if c > ' ' && is_hazard(c) => format!("\\u{:04x}", u32::from(c)),
-        c => c.to_string(),
-    };
-    print(&format!("{value:#}").chars().map(escape).collect::<String>())
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(&printable_json(&serde_json::to_string_pretty(value)?))
 }

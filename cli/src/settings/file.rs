@@ -8,7 +8,7 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use toml::Value;
 
-use super::keys::KEYS;
+use super::keys::keys;
 use super::layers::{Given, Layer, no_wait};
 use crate::output::failure::{BAD_SETTINGS, Failure};
 
@@ -59,6 +59,8 @@ pub fn layer(named: Option<String>) -> Result<Layer, Failure> {
                 path.parent().unwrap_or(path).join(file).display().to_string()
             }
             Value::String(text) => text,
+            // As numbers, versions 1.1 and 1.10 would be one id.
+            _ if name == "once" => return Err(bad_file(path, "once must be a text, in quotes")),
             Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
             _ => {
                 return Err(bad_file(
@@ -74,7 +76,7 @@ pub fn layer(named: Option<String>) -> Result<Layer, Failure> {
 }
 
 fn known(path: &Path, name: &str) -> Result<&'static str, Failure> {
-    let names = KEYS.iter().map(|key| key.name).filter(|name| *name != "config").chain(["no-wait"]);
+    let names = keys().map(|key| key.name).filter(|name| *name != "config").chain(["no-wait"]);
     let start = name.chars().take(40).collect::<String>();
     let folded = start.to_lowercase();
     match names.min_by_key(|known| strsim::damerau_levenshtein(known, &folded)) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 
-use super::keys::KEYS;
+use super::keys::keys;
 use crate::output::failure::{BAD_SETTINGS, Failure, USAGE};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub fn of_flags(flags: &ArgMatches) -> Layer {
         Some((key.name, Given { value, source: Source::Flag(key.name) }))
     };
     let no_wait = Given { value: "0s".to_owned(), source: Source::Flag("no-wait") };
-    KEYS.iter().filter_map(given).chain(is_on("no-wait").then_some(("wait", no_wait))).collect()
+    keys().filter_map(given).chain(is_on("no-wait").then_some(("wait", no_wait))).collect()
 }
 
 pub fn of_variables(
@@ -68,12 +68,35 @@ pub fn of_variables(
     if let Some(given) = variable("DBLOCK_NO_WAIT")? {
         layer.extend(no_wait(given)?);
     }
-    for key in KEYS {
+    for key in keys() {
         if let Some(name) = key.variable() {
             layer.extend(variable(&name)?.map(|given| (key.name, given)));
         }
     }
     Ok(layer)
+}
+
+/// Only near misses draw a warning, since other programs may have variables that start this way.
+pub fn warn_of_mistyped_variables() {
+    let known = keys().filter_map(|key| key.variable()).chain(["DBLOCK_NO_WAIT".to_owned()]);
+    let known = known.collect::<Vec<_>>();
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        let folded = name.to_uppercase();
+        if !folded.starts_with("DBLOCK_") || known.contains(&name.to_string()) {
+            continue;
+        }
+        let distance = |known: &&String| strsim::damerau_levenshtein(known, &folded);
+        let meant = match &*folded {
+            // These are what a run gives its COMMAND.
+            "DBLOCK_TAG" | "DBLOCK_TOKEN" => None,
+            "DBLOCK_TIMEOUT" => Some("DBLOCK_WAIT"),
+            _ => known.iter().min_by_key(distance).filter(|it| distance(it) <= 2).map(|it| &**it),
+        };
+        if let Some(meant) = meant {
+            tracing::warn!("{name} is no setting, and is ignored; did you mean {meant}?");
+        }
+    }
 }
 
 /// An empty variable counts as not set. A file of variables saved on Windows leaves a CR on each.

@@ -1,4 +1,4 @@
-//! Where each setting comes from. Flags, variables, file keys and help all derive from [`KEYS`].
+//! Where each setting comes from. Flags, variables, file keys and help all derive from [`GROUPS`].
 
 mod env_file;
 mod file;
@@ -9,5 +9,6 @@ mod password_command;
 mod precedence;
 mod resolved;
 
-pub use self::keys::{KEYS, Key, Reach};
+pub use self::keys::{GROUPS, Key, Reach, keys};
+pub use self::layers::warn_of_mistyped_variables;
 pub use self::resolved::Settings;

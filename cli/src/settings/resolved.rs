@@ -1,18 +1,20 @@
 //! Gathers the settings from all their sources, and turns them into the library's.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use clap::ArgMatches;
 use dblock::adapter::Login;
 use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy, Wait};
 
-use super::layers::{Layers, Source};
+use super::layers::{self, Layers, Source};
 use super::liquibase::Liquibase;
 use super::password_command;
 use super::precedence::{self, Gathered};
 use crate::output::advice;
 use crate::output::failure::{self, Failure};
+use crate::output::text::first_word;
 
 const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,7 +30,12 @@ pub struct Settings {
     pub slots: Option<u32>,
     pub token: bool,
     pub unless: Option<String>,
+    once: Option<String>,
+    min_interval: Option<Duration>,
+    history: bool,
+    max_hold: Option<Wait>,
     pub conflict_exit_code: u8,
+    pub logs_json: bool,
     pub quiet: bool,
     pub verbose: bool,
 }
@@ -52,6 +59,11 @@ impl Settings {
             token: layers.switch("token")?,
             // An empty script succeeds, so COMMAND would never run.
             unless: layers.script("unless")?,
+            once: layers.text("once"),
+            min_interval: layers.duration("min-interval")?,
+            history: layers.switch("history")?,
+            max_hold: layers.checked("max-hold", |text| time_limit("max-hold", text))?,
+            logs_json: layers.get("log-format").map_or(Ok(false), is_json)?,
             conflict_exit_code: layers
                 .parsed("conflict-exit-code", "a number from 0 to 255")?
                 .unwrap_or(failure::BUSY),
@@ -65,6 +77,26 @@ impl Settings {
             settings.read_password_file()?;
         }
         Ok(settings)
+    }
+
+    /// For an error in the other settings.
+    pub fn asks_for_json(flags: &ArgMatches) -> bool {
+        let flag = layers::of_flags(flags).into_iter().find(|(name, _)| *name == "log-format");
+        let given =
+            flag.map(|(_, given)| given).or_else(|| layers::variable("DBLOCK_LOG_FORMAT").ok()?);
+        given.is_some_and(|given| is_json(&given).unwrap_or(false))
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.history || self.once.is_some() || self.min_interval.is_some()
+    }
+
+    /// COMMAND's name. What is no file may be a whole command line in quotes.
+    fn program(&self) -> Option<String> {
+        let given = self.command.first()?.to_string_lossy();
+        let path =
+            Path::new(if Path::new(&*given).is_file() { &*given } else { first_word(&given) });
+        Some(path.file_name()?.to_string_lossy().into_owned())
     }
 
     /// It may be standard input, which the keeper does not have.
@@ -100,7 +132,11 @@ impl Settings {
         dblock::locker(&config).map_err(|error| self.blame(&error))
     }
 
-    pub fn lock_on(&self, locker: &Locker) -> Lock {
+    pub fn first_lock(&self) -> &str {
+        self.locks.first().map_or("changelog", String::as_str)
+    }
+
+    fn lock_on(&self, locker: &Locker) -> Lock {
         if self.locks.is_empty() { locker.changelog() } else { locker.all(&self.locks) }
     }
 
@@ -116,6 +152,24 @@ impl Settings {
         if self.token {
             lock = lock.with_token();
         }
+        if let Some(program) = self.program() {
+            lock = lock.program(program);
+        }
+        if let Some(Wait::For(limit)) = self.max_hold {
+            lock = lock.max_hold(limit);
+        }
+        if self.unless.is_some() {
+            lock = lock.with_passes();
+        }
+        if self.history {
+            lock = lock.recorded().into_lock();
+        }
+        if let Some(id) = &self.once {
+            lock = lock.once(id).into_lock();
+        }
+        if let Some(interval) = self.min_interval {
+            lock = lock.min_interval(interval).into_lock();
+        }
         match &self.liquibase {
             Some(liquibase) if liquibase.makes_its_own_table(&self.command) => {
                 lock.for_liquibase().table_left_to_liquibase()
@@ -130,6 +184,7 @@ impl Settings {
             ErrorKind::Busy | ErrorKind::TimedOut => self.conflict_exit_code,
             ErrorKind::System => failure::SYSTEM,
             ErrorKind::Lost => failure::LOST,
+            ErrorKind::Overdue => failure::OVERDUE,
             ErrorKind::PermissionDenied => failure::DENIED,
             ErrorKind::Config | ErrorKind::Unsupported => failure::BAD_SETTINGS,
             _ => failure::UNAVAILABLE,
@@ -149,7 +204,13 @@ impl Settings {
             kind => self.exit_code(kind),
         };
         let origin = source.map(|source| format!("\n  set by {source}")).unwrap_or_default();
-        Failure::new(code, format!("{}{origin}", advice::explain(error)))
+        let failure = Failure::new(code, format!("{}{origin}", advice::explain(error)));
+        match error.kind() {
+            ErrorKind::Lost => failure.named("lost"),
+            ErrorKind::Overdue => failure.named("overdue"),
+            ErrorKind::Busy | ErrorKind::TimedOut => failure.named("busy"),
+            _ => failure,
+        }
     }
 }
 
@@ -160,7 +221,8 @@ fn config(layers: &Layers) -> Result<Config, Failure> {
     config.password = layers.text("password").map(Into::into);
     config.password_file = layers.text("password-file").map(Into::into);
     config.password_callback = layers.script("password-command")?.map(password_command::callback);
-    config.wait_for_server = layers.checked("wait-for-server", wait_for_server)?;
+    config.wait_for_server =
+        layers.checked("wait-for-server", |text| time_limit("wait-for-server", text))?;
     config.connect_timeout = layers.duration("connect-timeout")?;
     config.strategy =
         layers.parsed("strategy", "session, table, lease or none")?.unwrap_or_default();
@@ -180,6 +242,14 @@ fn config(layers: &Layers) -> Result<Config, Failure> {
     Ok(config)
 }
 
-fn wait_for_server(text: &str) -> dblock::Result<Wait> {
-    text.parse().or_else(|_| dblock::parse_duration("wait-for-server", text).map(Wait::For))
+fn time_limit(setting: &'static str, text: &str) -> dblock::Result<Wait> {
+    text.parse().or_else(|_| dblock::parse_duration(setting, text).map(Wait::For))
+}
+
+fn is_json(format: &layers::Given) -> Result<bool, Failure> {
+    match format.value.trim().to_lowercase().as_str() {
+        "json" => Ok(true),
+        "text" => Ok(false),
+        _ => Err(layers::bad_value("log-format", format, "text or json")),
+    }
 }

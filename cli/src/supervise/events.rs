@@ -18,7 +18,7 @@ use super::job::Job;
 use super::signals::{FATAL, Signals};
 use super::watchdog::{Action, Watchdog};
 use crate::keeper::protocol::{Order, Report, line};
-use crate::output::failure::{Failure, LOST};
+use crate::output::failure::Failure;
 use crate::process::group::Group;
 
 pub enum Event {
@@ -45,6 +45,7 @@ pub struct Keeper {
     /// The watchdog killed it.
     pub was_frozen: bool,
     pub has_released: bool,
+    pub has_skipped: bool,
     /// The first that it reported.
     pub failure: Option<Failure>,
 }
@@ -52,12 +53,20 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(pid: Pid, channel: UnixStream) -> Self {
         let channel = Some(BufReader::new(channel));
-        Self { pid, channel, is_gone: false, was_frozen: false, has_released: false, failure: None }
+        Self {
+            pid,
+            channel,
+            is_gone: false,
+            was_frozen: false,
+            has_released: false,
+            has_skipped: false,
+            failure: None,
+        }
     }
 }
 
 pub fn keeper_lost() -> Failure {
-    Failure::new(LOST, "the lock was lost: the process that held it was killed or frozen")
+    Failure::lost("the lock was lost: the process that held it was killed or frozen")
 }
 
 pub struct Events {
@@ -215,6 +224,7 @@ impl Events {
                 return Some(Report::SafeFor(left));
             }
             Ok(Report::Released) => self.keeper.has_released = true,
+            Ok(Report::Skipped) => self.keeper.has_skipped = true,
             Ok(Report::Failed(failure)) => {
                 self.keeper.failure.get_or_insert(failure);
             }

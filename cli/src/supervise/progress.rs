@@ -7,8 +7,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use crate::keeper::protocol::Sighting;
-use crate::output::text::printable;
+use crate::keeper::sighting::Sighting;
+use crate::output::log::{self, Line};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -20,19 +20,24 @@ pub struct WaitDisplay {
 }
 
 impl WaitDisplay {
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
+    }
+
     /// Gives a line for the log, if one is due.
-    pub fn show(&mut self, Sighting { line, is_named }: &Sighting) -> Option<String> {
-        let can_redraw = std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+    pub fn show(&mut self, Sighting { line, live_line, is_named }: Sighting) -> Option<Line> {
+        let can_redraw =
+            !log::is_json() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         // A holder that has only just come has not written its row yet.
-        let is_news = *is_named && !std::mem::replace(&mut self.has_named, true);
+        let is_news = is_named && !std::mem::replace(&mut self.has_named, true);
         // From the background, a live line would be drawn over the shell's prompt.
         if can_redraw && tcgetpgrp(std::io::stderr()) == Ok(getpgrp()) {
             if has_room() {
-                self.live.get_or_insert_with(spinner).set_message(printable(line));
+                self.live.get_or_insert_with(spinner).set_message(live_line);
             }
         } else if is_news || self.logged.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
             self.logged = Some(Instant::now());
-            return Some(format!("dblock: {line}"));
+            return Some(Line::event("waiting", line));
         }
         None
     }

@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal::{SIGINT, SIGTSTP};
@@ -17,15 +17,25 @@ use super::signals::{CtrlC, die_of_ctrl_c, stop_own_job};
 use super::terminal::Terminal;
 use crate::keeper::protocol::{Ending, Order, Report};
 use crate::output::failure::{CANNOT_START, Failure, NOT_FOUND, Outcome, SYSTEM};
+use crate::output::log::{Level, Line};
 use crate::output::stderr;
+use crate::output::text::{first_word, roughly};
 use crate::settings::Settings;
 use crate::wrap::grant::Grant;
 use crate::wrap::launch::{self, Launch};
 
+/// An acquire that takes this long has waited, even if it saw no holder.
+const SLOW_ACQUIRE: Duration = Duration::from_secs(2);
+
 pub struct Supervisor<'a> {
     settings: &'a Settings,
     events: Events,
+    orders_to_acquire: u32,
+    /// When the first wait for a holder began.
+    waiting_since: Option<Instant>,
     is_locked: bool,
+    has_warned_of_check: bool,
+    has_reached_command: bool,
     ctrl_c: Option<CtrlC>,
 }
 
@@ -52,17 +62,28 @@ impl<E: Into<Failure>> From<E> for Early {
 
 impl<'a> Supervisor<'a> {
     pub fn new(settings: &'a Settings, events: Events) -> Self {
-        Self { settings, events, is_locked: false, ctrl_c: None }
+        Self {
+            settings,
+            events,
+            orders_to_acquire: 0,
+            waiting_since: None,
+            is_locked: false,
+            has_warned_of_check: false,
+            has_reached_command: false,
+            ctrl_c: None,
+        }
     }
 
     pub fn run(mut self) -> Outcome {
         let (outcome, ending) = match self.work() {
             Ok(exit) | Err(Early::Exit(exit)) => (Ok(exit.code), exit.ending()),
             Err(Early::Failed(failure)) => (Err(failure), Ending::Failed),
+            Err(Early::KeeperGone) if self.events.keeper.has_skipped => (Ok(0), Ending::Succeeded),
             Err(Early::KeeperGone) => (Err(keeper_lost()), Ending::Killed),
         };
         let was_in_term = self.events.watchdog.vouches_for(Instant::now());
-        let released = self.release(ending);
+        let code = outcome.as_ref().map_or_else(|failure| failure.code, |&code| code);
+        let released = self.release(ending, self.has_reached_command.then_some(code));
         let failure = self.keepers_failure(was_in_term);
         let is_unconfirmed = self.is_locked && !self.events.keeper.has_released;
         if is_unconfirmed && (ending != Ending::Succeeded || failure.is_some()) {
@@ -88,12 +109,12 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when the keeper has ended, whatever signal comes: if this is process 1 of a container,
     /// the keeper would die with it.
-    fn release(&mut self, ending: Ending) -> io::Result<()> {
+    fn release(&mut self, ending: Ending, code: Option<u8>) -> io::Result<()> {
         if self.events.keeper.is_gone {
             return Ok(());
         }
         self.events.finish_job(true);
-        self.events.send(&Order::Release(ending));
+        self.events.send(&Order::Release(ending, code));
         self.events.watchdog.wake(Instant::now());
         loop {
             match self.events.next()? {
@@ -118,10 +139,14 @@ impl<'a> Supervisor<'a> {
     fn work(&mut self) -> Result<Exit, Early> {
         let unless = self.settings.unless.as_deref();
         self.await_report(|report| matches!(report, Report::Ready))?;
-        if let Some(script) = unless {
-            self.skip_if(launch::check(script))?;
-        }
-        let grant = self.acquire()?;
+        let grant = loop {
+            if let Some(script) = unless {
+                self.skip_if(script, launch::check(script))?;
+            }
+            if let Some(grant) = self.acquire()? {
+                break grant;
+            }
+        };
         self.is_locked = true;
         // No program starts before the watchdog knows how long the lock is safe.
         self.events.watchdog.wake(Instant::now());
@@ -131,26 +156,38 @@ impl<'a> Supervisor<'a> {
             self.events.send(&Order::Remove(file.path().to_owned()));
         }
         if let Some(script) = unless {
-            self.skip_if(launch.check(script))?;
+            self.skip_if(script, launch.check(script))?;
         }
+        self.has_reached_command = true;
         self.supervise(launch.program())
     }
 
-    fn acquire(&mut self) -> Result<Grant, Early> {
+    /// `None` if the lock came free after a wait, and was given back so that the waiters can check
+    /// side by side.
+    fn acquire(&mut self) -> Result<Option<Grant>, Early> {
         loop {
+            let started = Instant::now();
+            self.orders_to_acquire += 1;
             self.events.send(&Order::Acquire);
-            self.events.watchdog.wake(Instant::now());
+            self.events.watchdog.wake(started);
             let mut display = WaitDisplay::default();
             while let Some(report) = self.next_report()? {
                 match report {
-                    Report::Granted(grant) => return Ok(grant),
+                    Report::Granted(grant) => {
+                        drop(display);
+                        self.tell_of_wait(started);
+                        return Ok(Some(grant));
+                    }
+                    // One from before a Ctrl-Z says nothing of this wait.
+                    Report::Passed(count) if count == self.orders_to_acquire => return Ok(None),
                     Report::Waiting(sighting) => {
+                        self.waiting_since.get_or_insert(started);
                         if !self.settings.quiet
-                            && let Some(line) = display.show(&sighting)
+                            && let Some(line) = display.show(sighting)
                         {
-                            self.events.send(&Order::Say(line));
+                            self.say(line);
                         }
-                        self.events.send(&Order::Seen);
+                        self.events.send(&Order::Seen { is_shown_live: display.is_live() });
                     }
                     _ => {}
                 }
@@ -159,6 +196,20 @@ impl<'a> Supervisor<'a> {
             self.events.send(&Order::Pause);
             drop(display);
             stop_own_job(SIGTSTP);
+        }
+    }
+
+    fn tell_of_wait(&mut self, started: Instant) {
+        let slow = Some(started).filter(|started| started.elapsed() >= SLOW_ACQUIRE);
+        if let Some(since) = self.waiting_since.or(slow) {
+            let (lock, waited) = (self.settings.first_lock(), roughly(since.elapsed()));
+            self.say(Line::event("acquired", format!("acquired lock {lock:?} after {waited}")));
+        }
+    }
+
+    fn say(&mut self, line: Line) {
+        if self.settings.verbose || !self.settings.quiet {
+            self.events.send(&Order::Say(line));
         }
     }
 
@@ -185,11 +236,20 @@ impl<'a> Supervisor<'a> {
         Exit { code: (128 + signal) as u8, was_signalled: true }
     }
 
-    fn skip_if(&mut self, check: Command) -> Result<(), Early> {
+    fn skip_if(&mut self, script: &str, check: Command) -> Result<(), Early> {
         let exit = self.supervise(check)?;
-        if exit.code == 0 && self.settings.verbose {
-            let line = "dblock: nothing to do: the --unless command succeeded";
-            self.events.send(&Order::Say(line.to_owned()));
+        if exit.code == 0 && !exit.was_signalled {
+            self.say(Line::event("skipped", "skipped: the --unless command succeeded".to_owned()));
+        }
+        if [CANNOT_START, NOT_FOUND].contains(&exit.code) && !self.has_warned_of_check {
+            self.has_warned_of_check = true;
+            let message = format!(
+                "the --unless command {:?} exited {}, as when a program cannot be found or started; \
+                 that counts as \"not done\"",
+                first_word(script),
+                exit.code
+            );
+            self.say(Line { level: Level::Warning, event: None, message });
         }
         if exit.code == 0 || exit.was_signalled { Err(Early::Exit(exit)) } else { Ok(()) }
     }
@@ -254,5 +314,11 @@ fn cannot_start(name: &str, error: &io::Error) -> Failure {
         _ if error.kind() == ErrorKind::NotFound => NOT_FOUND,
         _ => CANNOT_START,
     };
-    Failure::new(code, format!("cannot start {name:?}: {error}"))
+    let is_a_line = code == NOT_FOUND && (name.ends_with(" ...") || name.contains(['&', '|', ';']));
+    let help =
+        "\n  help: COMMAND is a program and its arguments; for a shell line, write -- sh -c 'LINE'";
+    Failure::new(
+        code,
+        format!("cannot start {name:?}: {error}{}", if is_a_line { help } else { "" }),
+    )
 }

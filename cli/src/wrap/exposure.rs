@@ -31,7 +31,7 @@ pub fn warn_before_run(settings: &Settings) {
 pub fn warn_after_kill(settings: &Settings) {
     if is_exposed(settings) {
         tracing::warn!(
-            "COMMAND was killed, and its database sessions have no tag: a statement of its own may \
+            "COMMAND was killed. If its database sessions have no tag, a statement of its own may \
              still be running"
         );
     }

@@ -9,6 +9,8 @@ pub struct Grant {
     pub session: Option<String>,
     pub host_description: Option<String>,
     pub token: Option<u64>,
+    /// How the last recorded run ended.
+    pub previous: Option<String>,
 }
 
 impl Grant {
@@ -18,6 +20,7 @@ impl Grant {
             session: guard.session().map(str::to_owned),
             host_description: guard.host_description(),
             token: guard.token(),
+            previous: guard.previous().map(|outcome| outcome.to_string()),
         }
     }
 }

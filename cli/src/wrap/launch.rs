@@ -10,6 +10,9 @@ use super::grant::Grant;
 use super::{libpq, nesting};
 use crate::settings::Settings;
 
+/// An enclosing run's would speak of another lock, so it is never passed on.
+const PREVIOUS: &str = "DBLOCK_PREVIOUS";
+
 pub struct Launch {
     environment: Environment,
     pub file: Option<NamedTempFile>,
@@ -23,6 +26,10 @@ impl Launch {
             return Ok(Self { environment, file: None });
         };
         environment.set(nesting::VARIABLE, nesting::with(grant));
+        environment.set("DBLOCK_TAG", tag);
+        if settings.is_recorded() {
+            environment.set(PREVIOUS, grant.previous.as_deref().unwrap_or("none"));
+        }
         if let Some(token) = grant.token {
             environment.set("DBLOCK_TOKEN", token.to_string());
         }
@@ -41,7 +48,7 @@ impl Launch {
     pub fn program(&self) -> Command {
         let mut words = self.environment.command.iter();
         let mut program = Command::new(words.next().cloned().unwrap_or_default());
-        program.args(words).envs(self.environment.variables.clone());
+        program.args(words).env_remove(PREVIOUS).envs(self.environment.variables.clone());
         program
     }
 
@@ -56,5 +63,6 @@ impl Launch {
 pub fn check(script: &str) -> Command {
     let mut check = Command::new("/bin/sh");
     check.args(["-c", "--", script]).stdin(std::process::Stdio::null()).stdout(io::stderr());
+    check.env_remove(PREVIOUS);
     check
 }

@@ -1,6 +1,6 @@
 //! Marks the child's row and its database sessions as this run's.
 
-use std::fs::File;
+use std::fs;
 use std::io::{self, Write};
 
 use dblock::adapter::tag_markers;
@@ -107,21 +107,24 @@ impl Liquibase {
                 folder.to_str().is_some_and(|text| !text.contains(char::is_whitespace))
             })
             .unwrap_or_else(|| "/tmp".into());
-        let made =
-            tempfile::Builder::new().prefix("dblock-").suffix(".properties").tempfile_in(folder);
-        let mut file = made.map_err(|error| {
-            io::Error::other(format!(
-                "cannot make a driver properties file: {error}\n  help: set TMPDIR to a writable folder"
-            ))
-        })?;
         // The user's bytes go in as they are, and Java takes the last line for a key.
+        let mut contents = Vec::new();
         if let Some(own) = self.sources.of_command(DRIVER_FILE) {
-            io::copy(&mut File::open(&own.given.value)?, &mut file)?;
-            file.write_all(b"\n\n")?;
+            contents = fs::read(&own.given.value)?;
+            contents.extend(b"\n\n");
         }
-        let mut writer = PropertiesWriter::new(file.as_file());
+        let mut writer = PropertiesWriter::new(&mut contents);
         writer.write(name, &value).and_then(|()| writer.finish()).map_err(io::Error::other)?;
-        Ok(file)
+        let made =
+            tempfile::Builder::new().prefix("dblock-").suffix(".properties").tempfile_in(&folder);
+        let written = made.and_then(|file| file.as_file().write_all(&contents).map(|()| file));
+        written.map_err(|error| {
+            io::Error::other(format!(
+                "cannot make a driver properties file in {}: {error}\n  \
+                 help: set TMPDIR to a writable folder with room in it",
+                folder.display()
+            ))
+        })
     }
 }
 

@@ -47,6 +47,11 @@ pub trait Dialect: Send + Sync {
     /// The marker of a statement's parameter, counted from 1.
     fn placeholder(&self, position: usize) -> String;
 
+    /// The markers of that many parameters, with commas between.
+    fn placeholders(&self, count: usize) -> String {
+        (1..=count).map(|position| self.placeholder(position)).collect::<Vec<_>>().join(", ")
+    }
+
     /// A value for the `LOCKED` column.
     fn boolean(&self, value: bool) -> &'static str {
         if value { "1" } else { "0" }
@@ -91,6 +96,22 @@ pub trait Dialect: Send + Sync {
     /// for a duplicate needs nothing.
     fn skip_duplicates(&self) -> &'static str {
         ""
+    }
+
+    /// What follows `ORDER BY` in a query that is to give at most `count` rows.
+    fn first_rows(&self, count: usize) -> String {
+        format!("OFFSET 0 ROWS FETCH NEXT {count} ROWS ONLY")
+    }
+
+    /// An expression for the whole seconds since `LOCKGRANTED`, which [`now`](Self::now) wrote.
+    fn seconds_since_granted(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A query that gives the id, the client's address and the running statement of each of these
+    /// sessions.
+    fn activity(&self, _sessions: &[&str]) -> Option<Statement> {
+        None
     }
 
     /// A query that gives a row if the table exists, and no error if it does not.

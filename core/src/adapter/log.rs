@@ -98,6 +98,11 @@ pub(crate) fn notice(message: String) {
     defer(Level::INFO, move || tracing::info!(target: "dblock::notice", "{message}"));
 }
 
+/// A notice with a name, which programs that read the log can rely on.
+pub(crate) fn event(event: &'static str, message: String) {
+    defer(Level::INFO, move || tracing::info!(target: "dblock::notice", event, "{message}"));
+}
+
 pub(crate) fn info(message: String) {
     defer(Level::INFO, move || tracing::info!("{message}"));
 }

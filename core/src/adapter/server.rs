@@ -70,8 +70,6 @@ pub struct Capabilities {
     pub idle_limit: bool,
     /// One session can end another.
     pub end_sessions: bool,
-    /// A session can take a tag after it has logged in, and looking for one needs no grant.
-    pub late_tags: bool,
     /// [`Session::ended`](super::Session::ended) resolves without a ping.
     pub reports_end: bool,
     /// It waits only for whole seconds. The core then polls through shorter waits.

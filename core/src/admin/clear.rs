@@ -34,16 +34,26 @@ pub struct Cleared {
     pub remaining: Vec<Holder>,
 }
 
+/// Whose lock is taken away although it is not known to be dead.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Force {
+    Nobody,
+    Everyone,
+    /// The holder that goes by this id. Nothing of any other is touched.
+    Holder(String),
+}
+
 pub(crate) async fn clear(
     session: &mut BoundedSession,
     settings: Arc<Settings>,
     names: &[Name],
-    force: bool,
+    force: Force,
 ) -> Result<Cleared, Fault> {
     let mut sweep = Sweep {
         rule: RowRule::new(settings.clone(), Beats::default()),
         reads_rows: settings.reports(),
-        force,
+        force: force != Force::Nobody,
+        only: if let Force::Holder(id) = force { Some(id) } else { None },
         cleared: Cleared::default(),
         refusals: Vec::new(),
     };
@@ -66,6 +76,7 @@ struct Sweep {
     rule: RowRule,
     reads_rows: bool,
     force: bool,
+    only: Option<String>,
     cleared: Cleared,
     /// What the account may not do, at most one for each lock.
     refusals: Vec<Fault>,
@@ -123,7 +134,7 @@ impl Sweep {
         session: &mut BoundedSession,
         names: &[&Name],
     ) -> Result<Option<Vec<Vec<Holder>>>, Fault> {
-        if !self.reads_rows || !session.works_in_bulk() {
+        if !self.reads_rows || self.only.is_some() || !session.works_in_bulk() {
             return Ok(None);
         }
         let mut rows = Vec::new();
@@ -147,8 +158,12 @@ impl Sweep {
         refusal: &mut Option<Fault>,
     ) -> Result<(), Fault> {
         let store = Store::of(session, name);
-        let before = holders::of_lock(session, name, self.reads_rows).await?;
-        let rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
+        let mut before = holders::of_lock(session, name, self.reads_rows).await?;
+        let mut rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
+        if let Some(id) = &self.only {
+            before.retain(|holder| holder.goes_by(id));
+            rows.retain(|row| holders::describe(name, row).goes_by(id));
+        }
         if self.force {
             *refusal = end_holders(session, name, &rows, &before).await?;
         }
@@ -277,7 +292,7 @@ async fn remove(
         Outcome::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
         Outcome::Live | Outcome::Foreign => match &stamp {
             Some(stamp) => orphans::end(session, stamp, Reach::ThisDatabase).await?,
-            None => Orphans::Gone,
+            None => Orphans::Gone(Vec::new()),
         },
     };
     if let (Orphans::Left(reason), Some(stamp)) = (orphans, &stamp) {

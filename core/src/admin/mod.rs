@@ -1,7 +1,9 @@
-//! Looking at locks from outside: status, clear and doctor.
+//! Looking at locks from outside: status, history, clear and doctor.
 
+mod activity;
 pub(crate) mod check;
 pub(crate) mod clear;
 pub(crate) mod doctor;
+pub(crate) mod history;
 pub(crate) mod status;
 mod tables;

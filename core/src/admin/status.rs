@@ -1,6 +1,7 @@
 //! Who holds what. Nothing here takes a lock or writes a row.
 
-use crate::adapter::Fault;
+use super::activity;
+use crate::adapter::{Fault, FaultKind, log};
 use crate::model::holder::Holder;
 use crate::model::name::Name;
 use crate::rows::{holders, named};
@@ -18,14 +19,46 @@ pub(crate) async fn every_name(
     Ok(names)
 }
 
+pub(crate) async fn of_every_lock(
+    session: &mut BoundedSession,
+    reads_rows: bool,
+) -> Result<Vec<Holder>, Fault> {
+    let names = match every_name(session, reads_rows).await {
+        Err(fault) if fault.kind == FaultKind::Denied => {
+            log::warn(format!("named locks show only when asked for by name: {}", fault.message));
+            vec![Name::changelog()]
+        }
+        names => names?,
+    };
+    of_locks(session, &names, reads_rows).await
+}
+
 pub(crate) async fn of_locks(
     session: &mut BoundedSession,
     names: &[Name],
     reads_rows: bool,
 ) -> Result<Vec<Holder>, Fault> {
-    let mut locks = holders::of_locks(session, &Vec::from_iter(names), reads_rows).await?;
-    for (name, holders) in names.iter().zip(&mut locks) {
-        holders::count_those_in_line(session, name, holders).await;
+    let mut all = Vec::new();
+    // The account may have the right to read one of the two tables and not the other.
+    for names in names.chunk_by(|a, b| a.is_changelog() == b.is_changelog()) {
+        let names = Vec::from_iter(names);
+        let locks = match holders::of_locks(session, &names, reads_rows).await {
+            Err(fault) if fault.kind == FaultKind::Denied && reads_rows => {
+                log::warn(format!(
+                    "only session locks are shown, with no owner, and no row: {}",
+                    fault.message
+                ));
+                holders::of_locks(session, &names, false).await?
+            }
+            locks => locks?,
+        };
+        for (name, mut holders) in names.into_iter().zip(locks) {
+            holders::count_those_in_line(session, name, &mut holders).await;
+            all.extend(holders);
+        }
     }
-    Ok(locks.concat())
+    if let Err(fault) = activity::add(session, &mut all).await {
+        log::info(format!("cannot see what the holders are doing: {fault}"));
+    }
+    Ok(all)
 }

@@ -4,7 +4,7 @@ use super::check::{Check, Verdict, check, failed};
 use crate::adapter::{Fault, FaultKind, Statement, Table};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
-use crate::rows::{named, sql, tokens};
+use crate::rows::{named, runs, sql, tokens};
 use crate::session::bounded::BoundedSession;
 use crate::strategy::contract::Strategy;
 
@@ -15,6 +15,7 @@ enum Kind {
     Changelog,
     Named,
     Tokens,
+    Runs,
 }
 
 /// What one table is to the lock under diagnosis.
@@ -42,15 +43,20 @@ pub(super) async fn check_all(
 ) -> Result<Vec<Check>, Fault> {
     let name = &plan.names[0];
     let own_kind = if name.is_changelog() { Kind::Changelog } else { Kind::Named };
-    let tables = [
+    let mut tables = vec![
         (Kind::Changelog, session.scope.table.clone()),
         (Kind::Named, sql::own_table(session, named::TABLE)),
         (Kind::Tokens, sql::own_table(session, tokens::TABLE)),
     ];
+    if plan.journal.is_some() {
+        let found = runs::find(session).await?;
+        tables.push((Kind::Runs, found.unwrap_or_else(|| sql::own_table(session, runs::TABLE))));
+    }
     let mut checks = Vec::new();
     for (kind, table) in tables {
         let is_own = kind == own_kind && settings.reports();
-        let role = if (kind == Kind::Tokens && plan.token) || (is_own && strategy.needs_row(name)) {
+        let is_asked_for = kind == Kind::Runs || (kind == Kind::Tokens && plan.token);
+        let role = if is_asked_for || (is_own && strategy.needs_row(name)) {
             Role::Needed
         } else if is_own {
             Role::Report
@@ -60,7 +66,7 @@ pub(super) async fn check_all(
         let may_create_schema = match kind {
             Kind::Changelog => false,
             Kind::Named => plan.may_create_schema || settings.config.table_schema.is_some(),
-            Kind::Tokens => true,
+            Kind::Tokens | Kind::Runs => true,
         };
         let is_refreshed = !strategy.rests_on_native_lock() && settings.config.heartbeat;
         let usage = Usage { kind, table, role, may_create_schema, is_refreshed };
@@ -140,11 +146,14 @@ impl Usage {
                 writes.extend([insert(NAMED_COLUMNS), format!("DELETE FROM {name} WHERE 1 = 0")]);
             }
             Kind::Tokens => writes.extend([insert("lock_id, token"), update("token")]),
+            Kind::Runs => {
+                writes.extend([insert(runs::COLUMNS), update("outcome, ended_ms, exit_code")])
+            }
         }
         for write in writes {
             session.execute(&Statement::new(write, &[])).await?;
         }
-        if !self.is_refreshed || self.kind == Kind::Tokens {
+        if !self.is_refreshed || matches!(self.kind, Kind::Tokens | Kind::Runs) {
             return Ok(());
         }
         match session.execute(&Statement::new(update("heartbeat"), &[])).await {

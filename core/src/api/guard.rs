@@ -3,8 +3,10 @@ use std::time::Duration;
 
 use super::held::Held;
 use crate::engine::hold::{Handle, not_a_lease};
+use crate::engine::journal::Closing;
 use crate::engine::verdict::Verdict;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::run::Outcome;
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
 use crate::strategy::contract::Work;
@@ -21,6 +23,37 @@ pub struct Guard {
 impl Guard {
     pub(super) fn new(hold: Option<(Handle, LockTask)>) -> Self {
         Self { held: Held::of(hold.as_ref().map(|(handle, _)| handle)), hold }
+            .closing(Closing::End(None))
+    }
+
+    fn closing(mut self, closing: Closing) -> Self {
+        if let Some((handle, _)) = &mut self.hold {
+            handle.closing = closing;
+        }
+        self
+    }
+
+    /// Gives the journal this code with the run's end. It has no bearing on the outcome.
+    pub fn with_exit_code(self, code: i32) -> Self {
+        self.closing(Closing::End(Some(code)))
+    }
+
+    /// There turned out to be no work, so the journal is to have no entry.
+    #[doc(hidden)]
+    pub fn unused(self) -> Self {
+        self.closing(Closing::Withdraw)
+    }
+
+    /// The process that this guard stands in for was killed, so the journal is to say `died`.
+    #[doc(hidden)]
+    pub fn orphaned(self) -> Self {
+        self.closing(Closing::Abandon)
+    }
+
+    /// For a [`Job`](crate::Job): how the lock's last recorded run ended, if there was one. That run
+    /// has the lock no longer, so this is never `Running`.
+    pub fn previous(&self) -> Option<Outcome> {
+        self.held.previous()
     }
 
     /// A view of this lock that can be cloned, and moved to other tasks.
@@ -28,13 +61,13 @@ impl Guard {
         self.held.clone()
     }
 
-    /// Fails if the lock is lost. It reads the clock and asks no server, so it is cheap enough to
+    /// Fails if the lock is lost or [overdue](crate::Lock::max_hold). It reads the clock and asks no server, so it is cheap enough to
     /// call before each step of the work, and right even straight after a freeze or a suspend.
     pub fn check(&self) -> Result<()> {
         self.held.check()
     }
 
-    /// Resolves when the lock is lost. Stop the work, and only then drop the guard.
+    /// Resolves when the lock is lost or overdue. Stop the work, and only then drop the guard.
     ///
     /// Cancel safe.
     pub async fn lost(&self) -> Error {
@@ -87,11 +120,46 @@ impl Guard {
     /// - `Ok`: the server has confirmed that it did. A row that could not be cleared is logged.
     /// - `Lost`: it is known to be gone, or [`check`](Self::check) would have failed.
     /// - `Unavailable`: `check` would have passed, but the server did not confirm it. This comes
-    ///   after 3 seconds of silence, and the release goes on in the background.
+    ///   after 3 seconds of silence, and the release goes on in the background. Or the run's end could
+    ///   not be written to the journal.
+    /// - `Overdue`: it was held past its [limit](crate::Lock::max_hold), so the run counts as failed.
     ///
     /// Cancel safe: the release goes on in the background.
     pub async fn release(self) -> Result<()> {
-        self.let_go(Work::Succeeded).await
+        let tenure = self.hold.as_ref().map(|(handle, _)| handle.tenure.clone());
+        match self.let_go(Work::Succeeded).await {
+            Err(loss) if loss.kind() == ErrorKind::Lost => Err(loss),
+            outcome => tenure.and_then(|tenure| tenure.overdue()).map_or(outcome, Err),
+        }
+    }
+
+    /// Runs `work` until it ends or has to stop, and lets go.
+    pub(super) async fn run<W: Future>(
+        self,
+        work: impl FnOnce(Held) -> W,
+        is_success: fn(&W::Output) -> bool,
+    ) -> Result<W::Output> {
+        let output = tokio::select! {
+            biased;
+            stop = self.lost() => Err(stop),
+            output = work(self.held()) => Ok(output),
+        };
+        let released = match &output {
+            // The server may be silent, and the caller is not to wait for it.
+            Err(loss) if loss.kind() == ErrorKind::Lost => return output,
+            Ok(output) if is_success(output) => self.release().await,
+            _ => self.abort().await,
+        };
+        match released {
+            Err(error) if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Overdue) => {
+                Err(error)
+            }
+            Err(error) => {
+                tracing::warn!("{error}");
+                output
+            }
+            Ok(()) => output,
+        }
     }
 
     /// Releases the lock after work that failed: any tagged sessions are ended first, so that no

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::engine::hold::Handle;
 use crate::engine::tenure::Tenure;
 use crate::model::error::{Error, Result};
+use crate::model::run::Outcome;
 use crate::rows::stamp::Stamp;
 
 /// A view of a held lock, for the work that runs under it: its token, its tag, and the signal that
@@ -25,13 +26,19 @@ struct Granted {
     tenure: Arc<Tenure>,
     stamp: Stamp,
     token: Option<u64>,
+    previous: Option<Outcome>,
 }
 
 impl Held {
     /// Strategy `none` has no handle.
     pub(super) fn of(handle: Option<&Handle>) -> Self {
-        Self(handle.map(|Handle { tenure, stamp, token, .. }| {
-            Arc::new(Granted { tenure: tenure.clone(), stamp: stamp.clone(), token: *token })
+        Self(handle.map(|Handle { tenure, stamp, token, previous, .. }| {
+            Arc::new(Granted {
+                tenure: tenure.clone(),
+                stamp: stamp.clone(),
+                token: *token,
+                previous: *previous,
+            })
         }))
     }
 
@@ -44,7 +51,7 @@ impl Held {
         self.0.as_ref().map_or(Ok(()), |granted| granted.tenure.check())
     }
 
-    /// Resolves when the lock is lost or released.
+    /// Resolves when the lock is lost, overdue or released.
     ///
     /// Cancel safe.
     pub async fn lost(&self) -> Error {
@@ -63,6 +70,11 @@ impl Held {
     /// As [`Guard::token`](crate::Guard::token).
     pub fn token(&self) -> Option<u64> {
         self.0.as_ref()?.token
+    }
+
+    /// As [`Guard::previous`](crate::Guard::previous).
+    pub fn previous(&self) -> Option<Outcome> {
+        self.0.as_ref()?.previous
     }
 
     /// As [`Guard::tag`](crate::Guard::tag).

@@ -8,20 +8,34 @@ use super::database::{Access, Database};
 use super::guard::Guard;
 use super::held::Held;
 use crate::admin::check::{Check, Verdict, check};
-use crate::admin::clear::{self, Cleared};
-use crate::admin::{doctor, status};
+use crate::admin::clear::{self, Cleared, Force};
+use crate::admin::{doctor, history, status};
 use crate::engine::deadline::Deadline;
-use crate::engine::waiter::Waiter;
+use crate::engine::waiter::{Waited, Waiter};
 use crate::model::clock::Moment;
 use crate::model::config::Wait;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::model::plan::LockOptions;
+use crate::model::run::Run;
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
 use crate::strategy::contract::Acquisition;
 
 type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
+
+/// Each pass gives up a place in line, so a waiter must soon keep the lock.
+const MOST_PASSES: u8 = 3;
+
+/// What [`Lock::take_turn`] has come to.
+#[doc(hidden)]
+pub enum Turn {
+    Granted(Guard),
+    /// The journal says that there is nothing to do.
+    Skipped,
+    /// The lock came free after a wait, and was given back. Go on with this, if there is still work.
+    Passed(Box<Lock>),
+}
 
 /// A lock that can be taken, with the options for taking it. Locks are not re-entrant: two tasks
 /// of one process exclude each other. Tasks that share a locker get a lock in the order of asking.
@@ -29,14 +43,17 @@ type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
 #[must_use = "nothing is locked until `acquire` or `run` is awaited"]
 pub struct Lock {
     database: Database,
-    options: LockOptions,
+    pub(super) options: LockOptions,
     wait: Wait,
+    /// How much of that has gone in earlier turns.
+    waited: Duration,
     observer: Option<Observer>,
 }
 
 impl Lock {
     pub(super) fn new(database: Database, options: LockOptions) -> Self {
-        Self { wait: database.settings.config.wait, database, options, observer: None }
+        let wait = database.settings.config.wait;
+        Self { database, options, wait, waited: Duration::ZERO, observer: None }
     }
 
     /// Waits this long, in place of the locker's limit.
@@ -70,6 +87,27 @@ impl Lock {
     /// the one before. The acquire fails if the token cannot be made durable.
     pub fn with_token(mut self) -> Self {
         self.options.token = true;
+        self
+    }
+
+    /// Limits how long the lock may be held; the wait does not count. After that the guard reports
+    /// `Overdue` as it would a loss, and the run has failed. The lock is kept until the guard lets go,
+    /// since nothing else shows that the work has stopped.
+    pub fn max_hold(mut self, limit: Duration) -> Self {
+        self.options.max_hold = Some(limit);
+        self
+    }
+
+    /// Names the work in the lock's status and in the journal. It is cut to 64 characters.
+    pub fn program(mut self, name: impl Into<String>) -> Self {
+        self.options.program = Some(name.into());
+        self
+    }
+
+    /// Lets [`take_turn`](Self::take_turn) pass, for a caller that can check for work without the lock.
+    #[doc(hidden)]
+    pub fn with_passes(mut self) -> Self {
+        self.options.passes = MOST_PASSES;
         self
     }
 
@@ -112,29 +150,50 @@ impl Lock {
     ///
     /// Cancel safe: whatever had been taken is given back in the background.
     pub async fn acquire(&self) -> Result<Guard> {
-        let started = Moment::now();
-        loop {
-            let guard = self.await_grant(started.elapsed()).await?;
-            // The caller may have been frozen, or the session ended, since the grant. No work has
-            // begun, so it is still a waiter.
-            match guard.check() {
-                Ok(()) => return Ok(guard),
-                Err(loss) if Deadline::after(self.wait, started.elapsed()).has_passed() => {
-                    return Err(loss);
-                }
-                Err(_) => {}
+        match self.take_turn().await? {
+            Turn::Granted(guard) => Ok(guard),
+            Turn::Skipped | Turn::Passed(_) => {
+                Err(Error::new(ErrorKind::Unsupported, "this lock is taken with `take_turn`"))
             }
         }
     }
 
-    async fn await_grant(&self, waited: Duration) -> Result<Guard> {
+    /// As [`acquire`](Self::acquire), for a wait that can end without the lock.
+    #[doc(hidden)]
+    pub async fn take_turn(&self) -> Result<Turn> {
+        let started = Moment::now();
+        let waited = || self.waited + started.elapsed();
+        loop {
+            let guard = match self.await_grant(waited()).await? {
+                Waited::Granted(guard) => guard,
+                Waited::Skipped => return Ok(Turn::Skipped),
+                Waited::Passed => {
+                    let mut rest = Self { waited: waited(), ..self.clone() };
+                    rest.options.passes -= 1;
+                    return Ok(Turn::Passed(Box::new(rest)));
+                }
+            };
+            // The caller may have been frozen, or the session ended, since the grant. No work has
+            // begun, so it is still a waiter.
+            match guard.check() {
+                Err(loss) if loss.kind() == ErrorKind::Lost => {
+                    if Deadline::after(self.wait, waited()).has_passed() {
+                        return Err(loss);
+                    }
+                }
+                _ => return Ok(Turn::Granted(guard)),
+            }
+        }
+    }
+
+    async fn await_grant(&self, waited: Duration) -> Result<Waited<Guard>> {
         let plan = self.options.plan(&self.database.settings)?;
         let Some(Access { pool, strategy, queues }) = self.database.access.clone() else {
             tracing::warn!(
                 "strategy none: {} is not taken, and nothing keeps others out",
                 plan.label()
             );
-            return Ok(Guard::new(None));
+            return Ok(Waited::Granted(Guard::new(None)));
         };
         let span = tracing::info_span!("acquire", lock = plan.names[0].as_str(), strategy = %pool.settings.config.strategy);
         let (news, mut holders) = watch::channel(Vec::new());
@@ -152,8 +211,11 @@ impl Lock {
             tokio::select! {
                 biased;
                 outcome = &mut outcome => {
-                    let handle = outcome.unwrap_or_else(|_| Err(task_died()))?;
-                    return Ok(Guard::new(Some((handle, task))));
+                    return Ok(match outcome.unwrap_or_else(|_| Err(task_died()))? {
+                        Waited::Granted(handle) => Waited::Granted(Guard::new(Some((handle, task)))),
+                        Waited::Skipped => Waited::Skipped,
+                        Waited::Passed => Waited::Passed,
+                    });
                 }
                 Ok(()) = holders.changed() => {
                     let holders = holders.borrow_and_update().clone();
@@ -191,23 +253,12 @@ impl Lock {
     /// # }
     /// ```
     pub async fn run_with<W: Future>(&self, work: impl FnOnce(Held) -> W) -> Result<W::Output> {
-        let guard = self.acquire().await?;
-        let output = tokio::select! {
-            biased;
-            loss = guard.lost() => return Err(loss),
-            output = work(guard.held()) => output,
-        };
-        match guard.release().await {
-            Err(error) if error.kind() == ErrorKind::Lost => return Err(error),
-            Err(error) => tracing::warn!("{error}"),
-            Ok(()) => {}
-        }
-        Ok(output)
+        self.acquire().await?.run(work, |_| true).await
     }
 
     /// Double-checked locking: runs `work` under the lock unless `is_done` says that there is nothing
-    /// to do. It is asked before locking, so that idle instances never queue, and again under the
-    /// lock. `None` means that `work` was skipped.
+    /// to do. It is asked before locking, so that idle instances never queue; after a wait, without
+    /// the lock, so that waiters ask side by side; and under the lock before `work`. `None` means that `work` was skipped.
     ///
     /// Cancel safe, as [`run`](Self::run) is.
     pub async fn run_unless<T, E, F>(
@@ -234,13 +285,21 @@ impl Lock {
         E: From<Error>,
     {
         self.validate()?;
-        if is_done().await? {
-            return Ok(None);
-        }
+        let mut lock = self.clone().with_passes();
+        let guard = loop {
+            if is_done().await? {
+                return Ok(None);
+            }
+            match lock.take_turn().await? {
+                Turn::Granted(guard) => break guard,
+                Turn::Skipped => return Ok(None),
+                Turn::Passed(rest) => lock = *rest,
+            }
+        };
         let check_and_work = |held| async move {
             if is_done().await? { Ok(None) } else { work(held).await.map(Some) }
         };
-        self.run_with(check_and_work).await?
+        guard.run(check_and_work, |_| true).await?
     }
 
     /// This lock's holders and leftover rows, including a holder that reports in no table.
@@ -255,11 +314,22 @@ impl Lock {
         holders.await
     }
 
+    /// This lock's newest runs in the journal, up to `limit`, newest first.
+    ///
+    /// Cancel safe.
+    pub async fn history(&self, limit: usize) -> Result<Vec<Run>> {
+        let names = self.options.checked_names()?;
+        let runs = self.database.inspect(move |session| {
+            Box::pin(async move { history::newest(session, Some(&names), limit).await })
+        });
+        runs.await
+    }
+
     /// Removes this lock's stale rows.
     ///
     /// If the future is dropped, the clear still runs to its end.
     pub async fn clear(&self) -> Result<Cleared> {
-        self.clear_rows(false).await
+        self.clear_rows(Force::Nobody).await
     }
 
     /// Ends this lock's holders and removes its rows, foreign ones too. A holder that is alive can
@@ -267,10 +337,16 @@ impl Lock {
     ///
     /// If the future is dropped, the clear still runs to its end.
     pub async fn force_clear(&self) -> Result<Cleared> {
-        self.clear_rows(true).await
+        self.clear_rows(Force::Everyone).await
     }
 
-    async fn clear_rows(&self, force: bool) -> Result<Cleared> {
+    /// As [`force_clear`](Self::force_clear), for only the holder that [goes by](Holder::goes_by)
+    /// `id`. If that has left, its successor is not touched.
+    pub async fn force_clear_holder(&self, id: impl Into<String>) -> Result<Cleared> {
+        self.clear_rows(Force::Holder(id.into())).await
+    }
+
+    async fn clear_rows(&self, force: Force) -> Result<Cleared> {
         let names = self.options.checked_names()?;
         let settings = self.database.settings.clone();
         let cleared = self.database.inspect(move |session| {

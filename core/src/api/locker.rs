@@ -4,13 +4,14 @@ use std::sync::Arc;
 use super::database::{Access, Database};
 use super::lock::Lock;
 use crate::adapter::{Adapter, Capabilities};
-use crate::admin::clear::{self, Cleared};
-use crate::admin::status;
+use crate::admin::clear::{self, Cleared, Force};
+use crate::admin::{history, status};
 use crate::model::config::Config;
 use crate::model::error::Result;
 use crate::model::holder::Holder;
 use crate::model::name::CHANGELOG;
 use crate::model::plan::LockOptions;
+use crate::model::run::Run;
 use crate::model::settings::Settings;
 use crate::session::pool::Pool;
 use crate::session::thread::LockThread;
@@ -86,12 +87,16 @@ impl Locker {
     pub async fn status(&self) -> Result<Vec<Holder>> {
         let reads_rows = self.0.settings.reports();
         let holders = self.0.inspect(move |session| {
-            Box::pin(async move {
-                let names = status::every_name(session, reads_rows).await?;
-                status::of_locks(session, &names, reads_rows).await
-            })
+            Box::pin(async move { status::of_every_lock(session, reads_rows).await })
         });
         holders.await
+    }
+
+    /// The newest runs of every lock in the journal, up to `limit`, newest first.
+    ///
+    /// Cancel safe.
+    pub async fn history(&self, limit: usize) -> Result<Vec<Run>> {
+        self.0.inspect(move |session| Box::pin(history::newest(session, None, limit))).await
     }
 
     /// Removes the stale rows of every lock.
@@ -102,7 +107,7 @@ impl Locker {
         let cleared = self.0.inspect(move |session| {
             Box::pin(async move {
                 let names = status::every_name(session, settings.reports()).await?;
-                clear::clear(session, settings, &names, false).await
+                clear::clear(session, settings, &names, Force::Nobody).await
             })
         });
         cleared.await

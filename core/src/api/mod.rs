@@ -4,5 +4,6 @@ pub(crate) mod caller;
 pub(crate) mod database;
 pub(crate) mod guard;
 pub(crate) mod held;
+pub(crate) mod job;
 pub(crate) mod lock;
 pub(crate) mod locker;

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tracing::Level;
 
+use super::journal::{self, Closing};
 use super::tag_watch;
 use super::tenure::Tenure;
 use super::verdict::{self, Progress, Verdict};
@@ -17,6 +18,7 @@ use crate::adapter::{Fault, log};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
+use crate::model::run::Outcome;
 use crate::rows::stamp::Stamp;
 use crate::session::calls::{bounded, no_answer};
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Work};
@@ -26,6 +28,8 @@ pub(crate) struct Handle {
     pub tenure: Arc<Tenure>,
     pub stamp: Stamp,
     pub token: Option<u64>,
+    pub previous: Option<Outcome>,
+    pub closing: Closing,
     extensions: mpsc::UnboundedSender<Extension>,
     release: Option<oneshot::Sender<Release>>,
 }
@@ -34,6 +38,7 @@ type Extension = oneshot::Sender<Result<()>>;
 
 struct Release {
     work: Work,
+    closing: Closing,
     reply: oneshot::Sender<Verdict>,
 }
 
@@ -49,7 +54,9 @@ impl Handle {
         let (reply, verdict) = oneshot::channel();
         if let Some(release) = self.release.take() {
             self.tenure.let_go();
-            let _ = release.send(Release { work, reply });
+            // The work may have stopped early because `check` failed.
+            let work = if self.tenure.overdue().is_some() { Work::Failed } else { work };
+            let _ = release.send(Release { work, closing: self.closing, reply });
         }
         verdict
     }
@@ -66,7 +73,7 @@ struct EndOnDrop(Arc<Tenure>);
 
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        if self.0.check().is_ok() {
+        if self.0.loss().is_none() && !self.0.is_let_go() {
             self.0.end("the task that kept it has stopped");
         }
     }
@@ -76,29 +83,33 @@ pub(super) async fn hold(
     strategy: Arc<dyn Strategy>,
     acquisition: Acquisition,
     grant: Grant,
-    caller: oneshot::Sender<Result<Handle>>,
+    hand_over: impl FnOnce(Handle),
 ) {
-    let Grant { confirmed, term, stamp, token } = grant;
-    let tenure = Arc::new(Tenure::new(acquisition.plan.label(), term, confirmed));
+    let Grant { confirmed, term, stamp, token, previous } = grant;
+    let (pool, plan) = (acquisition.loan.pool.clone(), acquisition.plan.clone());
+    let tenure = Arc::new(Tenure::new(plan.label(), term, confirmed, plan.max_hold));
     let _end_on_drop = EndOnDrop(tenure.clone());
     let (extension_sender, extensions) = mpsc::unbounded_channel();
     let (release_sender, release) = oneshot::channel::<Release>();
     log_in_hold(&stamp, || tracing::debug!("acquired"), Level::DEBUG);
     // If the caller has left, this drops the handle, which releases the lock.
-    let _ = caller.send(Ok(Handle {
+    hand_over(Handle {
         tenure: tenure.clone(),
         stamp: stamp.clone(),
         token,
+        previous,
+        closing: Closing::Withdraw,
         extensions: extension_sender,
         release: Some(release_sender),
-    }));
+    });
 
-    let (pool, plan) = (acquisition.loan.pool.clone(), acquisition.plan.clone());
     let (work_sender, work) = oneshot::channel();
     let (proved_sender, proved) = oneshot::channel();
     let (released_sender, released) = oneshot::channel();
+    let (recorded_sender, recorded) = oneshot::channel();
     let progress = Progress {
         proved,
+        recorded: acquisition.entry.is_some().then_some(recorded),
         released,
         last_answer: acquisition.loan.last_answer.clone(),
         statement_limit: pool.settings.timing.statement_limit(),
@@ -107,16 +118,17 @@ pub(super) async fn hold(
     let mut holder = Holder { strategy, acquisition, tenure: &tenure, stamp: &stamp, extensions };
     let talk_to_server = async {
         holder.keep(confirmed.elapsed()).await;
-        let work = work.await.unwrap_or(Work::Failed);
-        let _ = released_sender.send(holder.finish(work, proved_sender).await);
+        let (work, closing) = work.await.unwrap_or((Work::Failed, Closing::Abandon));
+        let outcome = holder.finish(work, closing, proved_sender, recorded_sender).await;
+        let _ = released_sender.send(outcome);
     };
     let answer_guard = async {
         tenure.watch_clock().await;
         if let Some(loss) = tenure.loss() {
             log_in_hold(&stamp, move || tracing::info!("{loss}"), Level::INFO);
         }
-        let Ok(Release { work, reply }) = release.await else { return };
-        let _ = work_sender.send(work);
+        let Ok(Release { work, closing, reply }) = release.await else { return };
+        let _ = work_sender.send((work, closing));
         if let Err(unheard) = reply.send(verdict::judge(&tenure, progress).await)
             && let Verdict::Held { leftover: Some(error) } | Verdict::Unconfirmed(error) = unheard
         {
@@ -200,7 +212,9 @@ impl Holder<'_> {
     async fn finish(
         mut self,
         work: Work,
+        closing: Closing,
         proved: oneshot::Sender<Result<(), Fault>>,
+        recorded: oneshot::Sender<Result<(), Fault>>,
     ) -> Result<(), Fault> {
         let (tenure, loan) = (self.tenure, &self.acquisition.loan);
         let limit = verdict::silence_while_clearing(loan.pool.settings.timing.statement_limit());
@@ -212,7 +226,7 @@ impl Holder<'_> {
                 is_clearing.notify_one();
             }
         };
-        let work = if tenure.loss().is_some() { Work::Lost } else { work };
+        let mut work = if tenure.loss().is_some() { Work::Lost } else { work };
         if work == Work::Lost {
             // The verdict is known, and this only lets it out.
             on_proof(Proof::Held);
@@ -221,12 +235,28 @@ impl Holder<'_> {
             is_clearing.notified().await;
             last_answer.silent_for(limit).await;
         };
-        let finish = self.strategy.finish(&mut self.acquisition, self.stamp, work, &mut on_proof);
+        let (strategy, acquisition) = (&*self.strategy, &mut self.acquisition);
+        let finish = async {
+            if acquisition.entry.is_some() && work != Work::Lost {
+                let proof = strategy.prove(acquisition).await;
+                let is_held = matches!(proof, Proof::Held | Proof::Renewed(_));
+                on_proof(proof);
+                if tenure.loss().is_some() {
+                    work = Work::Lost;
+                } else if is_held {
+                    let has_succeeded = work == Work::Succeeded;
+                    let outcome = if has_succeeded { Outcome::Succeeded } else { Outcome::Failed };
+                    let _ =
+                        recorded.send(journal::end(strategy, acquisition, outcome, closing).await);
+                }
+            }
+            strategy.finish(acquisition, self.stamp, work, &mut on_proof).await
+        };
         let outcome = tokio::select! {
             biased;
             outcome = finish => outcome,
             // A hung commit keeps its session's locks until it is cancelled, and the process may soon exit.
-            () = is_left_hanging, if self.strategy.rests_on_native_lock() => Err(no_answer(limit)),
+            () = is_left_hanging, if strategy.rests_on_native_lock() => Err(no_answer(limit)),
         };
         log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
         outcome

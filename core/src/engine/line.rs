@@ -25,6 +25,9 @@ const SHORTEST_ABSENCE: Duration = Duration::from_millis(500);
 const LONGEST_ABSENCE: Duration = Duration::from_secs(5);
 /// A crowd cannot be counted, but it makes logins slow. So an absence lasts many logins.
 const LOGINS_PER_ABSENCE: u32 = 50;
+/// For waiters that can all leave as soon as the holder has finished.
+const EAGER_ABSENCE: Duration = Duration::from_millis(1500);
+const LOGINS_PER_EAGER_ABSENCE: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
@@ -42,11 +45,18 @@ pub(super) struct Line {
     pub is_off: bool,
     /// How long the last login took, with any look that found no seat.
     pub login_time: Duration,
+    is_eager: bool,
 }
 
 impl Line {
-    pub fn new() -> Self {
-        Self { arrived: Instant::now(), seats: None, is_off: false, login_time: Duration::ZERO }
+    pub fn new(is_eager: bool) -> Self {
+        Self {
+            arrived: Instant::now(),
+            seats: None,
+            is_off: false,
+            login_time: Duration::ZERO,
+            is_eager,
+        }
     }
 
     pub fn works_on(&self, session: &BoundedSession) -> bool {
@@ -124,7 +134,11 @@ impl Line {
     pub fn absence(&self) -> Duration {
         let by_age = self.arrived.elapsed() / 2;
         let by_load = self.login_time * LOGINS_PER_ABSENCE;
-        jittered(by_age.max(by_load).clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE))
+        let mut absence = by_age.max(by_load);
+        if self.is_eager {
+            absence = absence.min(EAGER_ABSENCE.max(self.login_time * LOGINS_PER_EAGER_ABSENCE));
+        }
+        jittered(absence.clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE))
     }
 }
 

@@ -79,7 +79,13 @@ impl Lookout {
     ) -> Refusal {
         let holders = self.look(acquisition, &blocked).await;
         let name = &acquisition.plan.names[blocked.index];
-        let clear = RemedyPart::ForceClear(name.as_str().to_owned());
+        let (lock, status) =
+            (name.as_str().to_owned(), RemedyPart::Status(name.as_str().to_owned()));
+        // By the time that someone acts on this, the lock may have a healthy successor.
+        let clear = match holders.as_slice() {
+            [only] => RemedyPart::ForceClearHolder(lock, only.id()),
+            _ => RemedyPart::ForceClear(lock),
+        };
         let has_heartbeat = holders.iter().any(|holder| holder.strategy == Setting::Table);
         let remedy = match blocked.row {
             Some(Obstacle::Foreign) => {
@@ -108,14 +114,16 @@ impl Lookout {
             Some(Obstacle::Live) if has_heartbeat => {
                 Remedy::new("a dead holder's row is taken over only by a ")
                     .setting("wait")
-                    .text(" that is longer than the heartbeat timeout; ")
+                    .text(" that is longer than the heartbeat timeout. Look with ")
+                    .part(status)
+                    .text("; if the holder is dead, ")
                     .part(clear)
-                    .text(" removes it at once")
+                    .text(" removes its row at once")
             }
             Some(Obstacle::Live) | None => Remedy::new("wait longer with ")
                 .setting("wait")
-                .text(", or end the holder with ")
-                .part(clear),
+                .text(", or see what the holder is doing with ")
+                .part(status),
         };
         let refusal = Refusal { label: format!("lock {name}"), holders, remedy };
         self.queue.note_refusal(refusal.clone());

@@ -2,6 +2,7 @@
 
 pub(crate) mod deadline;
 pub(crate) mod hold;
+pub(crate) mod journal;
 mod line;
 pub(crate) mod lookout;
 pub(crate) mod queue;

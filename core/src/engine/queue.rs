@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::deadline::{Deadline, OVERTIME, Refusal};
 use crate::model::holder::{Holder, Mode};
 use crate::model::name::Name;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, SkipRule};
 use crate::rows::rule::Beats;
 
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,9 +27,13 @@ const UNUSED_QUEUES_KEPT: usize = 64;
 #[derive(Default)]
 pub(crate) struct Queues(Mutex<Known>);
 
+/// The names, whether shared, the slots, and the rule. Only the first task reads the journal, so one
+/// with another rule could not leave when its own work is done.
+type Wish = (Vec<Name>, bool, u32, SkipRule);
+
 #[derive(Default)]
 struct Known {
-    queues: HashMap<(Vec<Name>, bool, u32), Arc<Queue>>,
+    queues: HashMap<Wish, Arc<Queue>>,
     in_use_when_pruned: usize,
 }
 
@@ -40,7 +44,8 @@ impl Queues {
             known.queues.retain(|_, queue| Arc::strong_count(queue) > 1);
             known.in_use_when_pruned = known.queues.len();
         }
-        let lock = (plan.names.clone(), plan.mode == Mode::Shared, plan.slots);
+        let rule = plan.journal.clone().unwrap_or_default();
+        let lock = (plan.names.clone(), plan.mode == Mode::Shared, plan.slots, rule);
         known.queues.entry(lock).or_insert_with(|| Arc::new(Queue::new(plan.mode))).clone()
     }
 }

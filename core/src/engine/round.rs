@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::journal::{self, Skip};
 use super::line::{self, Line, Place};
 use super::queue::{BRIEF_HOLD, Queue};
 use crate::adapter::{Fault, FaultKind, log};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
+use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 use crate::session::safety;
-use crate::strategy::contract::{Acquisition, Blocked, Step, Strategy};
+use crate::strategy::contract::{Acquisition, Grant, Step, Strategy};
 
 const FIRST_ROW_POLL: Duration = Duration::from_millis(5);
 const ROW_POLL: Duration = Duration::from_millis(50);
@@ -22,11 +24,17 @@ const OUTSIDERS_TRY: Duration = Duration::from_secs(2);
 const NEW_FOR: Duration = Duration::from_secs(2);
 /// A place in line for less than this is no sign of a crowd.
 const NO_REAL_WAIT: Duration = Duration::from_millis(250);
+const JOURNAL_POLL: Duration = Duration::from_millis(500);
+/// With less of its wait left, a waiter keeps the lock that it has got.
+const TIME_TO_COME_BACK: Duration = Duration::from_secs(2);
 
 pub(super) enum Round {
     Tried(Step),
     /// There is no seat for it. It is to close its session, and come back after this long.
     SentAway(Duration),
+    Skipped(Box<Skip>),
+    /// It has the lock after a wait, and is to give it back.
+    Passed,
 }
 
 pub(super) struct Rounds {
@@ -40,6 +48,10 @@ pub(super) struct Rounds {
     is_first_round: bool,
     has_skipped_line: bool,
     row_poll: Duration,
+    /// Another has had the lock since this waiter came.
+    pub has_waited: bool,
+    /// When to look in the journal. `None` if not before it has the lock.
+    next_look: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,8 +63,8 @@ struct InTheWay {
 }
 
 impl Rounds {
-    pub fn new(strategy: Arc<dyn Strategy>, queue: Arc<Queue>) -> Self {
-        let line = Line::new();
+    pub fn new(strategy: Arc<dyn Strategy>, queue: Arc<Queue>, plan: &Plan) -> Self {
+        let line = Line::new(plan.may_skip() || plan.may_pass);
         Self {
             strategy,
             queue,
@@ -62,6 +74,8 @@ impl Rounds {
             is_first_round: true,
             has_skipped_line: false,
             row_poll: FIRST_ROW_POLL,
+            has_waited: false,
+            next_look: plan.may_skip().then(Instant::now),
         }
     }
 
@@ -79,6 +93,9 @@ impl Rounds {
         }
         let settings = loan.pool.settings.clone();
         safety::check_tokens(loan.current()?.server(), &settings.config, plan)?;
+        if let Some(skip) = self.look_in_journal(acquisition).await? {
+            return Ok(Round::Skipped(Box::new(skip)));
+        }
 
         let in_the_way = self.in_the_way.take();
         let place = self.wait_in_line(acquisition, in_the_way, time_left).await;
@@ -109,29 +126,55 @@ impl Rounds {
                 return Ok(Round::SentAway(self.line.absence()));
             }
         };
-        self.attempt(acquisition, wait).await.map(Round::Tried)
-    }
-
-    async fn attempt(
-        &mut self,
-        acquisition: &mut Acquisition,
-        wait: Duration,
-    ) -> Result<Step, Fault> {
-        let step = self.strategy.claim(acquisition, wait).await?;
-        match &step {
-            Step::Blocked(Blocked { index, row }) => {
-                let (index, is_row) = (*index, row.is_some());
+        match self.strategy.claim(acquisition, wait).await? {
+            Step::Blocked(blocked) => {
+                let (index, is_row) = (blocked.index, blocked.row.is_some());
                 self.in_the_way = Some(InTheWay { index, is_row, seen: Instant::now() });
+                self.has_waited = true;
+                Ok(Round::Tried(Step::Blocked(blocked)))
             }
             Step::Granted(grant) => {
-                self.leave_line(acquisition).await?;
-                if grant.term.is_some_and(|term| grant.confirmed.elapsed() >= term.give_up) {
-                    let too_late = "the grant arrived too late to be trusted";
-                    return Err(Fault::new(FaultKind::Contended, too_late));
-                }
+                self.accept(acquisition, grant, time_left.saturating_sub(started.elapsed())).await
             }
         }
-        Ok(step)
+    }
+
+    /// A fault is no reason to stop waiting. It is met again under the lock.
+    async fn look_in_journal(
+        &mut self,
+        acquisition: &mut Acquisition,
+    ) -> Result<Option<Skip>, Fault> {
+        if self.next_look.is_none_or(|due| Instant::now() < due && !self.is_back) {
+            return Ok(None);
+        }
+        let look = journal::look(acquisition).await;
+        acquisition.loan.current()?.require_sound()?;
+        // Asked again and again, a refused query would fill the server's log.
+        let is_refused = look.as_ref().is_err_and(|fault| !fault.is_passing());
+        self.next_look = (!is_refused).then(|| Instant::now() + JOURNAL_POLL);
+        Ok(look.unwrap_or(None))
+    }
+
+    async fn accept(
+        &mut self,
+        acquisition: &mut Acquisition,
+        mut grant: Grant,
+        time_left: Duration,
+    ) -> Result<Round, Fault> {
+        self.leave_line(acquisition).await?;
+        if acquisition.plan.may_pass && self.has_waited && time_left >= TIME_TO_COME_BACK {
+            let skip =
+                if acquisition.plan.may_skip() { journal::look(acquisition).await? } else { None };
+            return Ok(skip.map_or(Round::Passed, |skip| Round::Skipped(Box::new(skip))));
+        }
+        if let Some(skip) = journal::begin(&*self.strategy, acquisition, &mut grant).await? {
+            return Ok(Round::Skipped(Box::new(skip)));
+        }
+        if grant.term.is_some_and(|term| grant.confirmed.elapsed() >= term.give_up) {
+            let too_late = "the grant arrived too late to be trusted";
+            return Err(Fault::new(FaultKind::Contended, too_late));
+        }
+        Ok(Round::Tried(Step::Granted(grant)))
     }
 
     /// If that fails, closing the session frees the seat. Only a lock that is a row outlives that.

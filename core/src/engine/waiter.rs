@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::deadline::{Deadline, OVERTIME};
 use super::hold::{Handle, hold};
+use super::journal;
 use super::lookout::Lookout;
 use super::queue::{Queue, Turn};
 use super::round::{Round, Rounds};
@@ -27,8 +28,20 @@ use crate::strategy::row::vacate_on_any_session;
 /// The pauses after a fault.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// How long faults go on before the first notice of them, and between two notices.
+const FIRST_NOTICE: Duration = Duration::from_secs(2);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(30);
 
-type Caller = oneshot::Sender<Result<Handle>>;
+type Caller = oneshot::Sender<Result<Waited<Handle>>>;
+
+/// How a wait has ended, if not in an error.
+pub(crate) enum Waited<T> {
+    Granted(T),
+    /// The journal says that there is nothing to do.
+    Skipped,
+    /// The lock came free, and was given back.
+    Passed,
+}
 
 pub(crate) struct Waiter {
     strategy: Arc<dyn Strategy>,
@@ -47,6 +60,8 @@ pub(crate) struct Waiter {
     /// What held up the last attempt, if the server said.
     held_up_by: Option<Fault>,
     pause_after_fault: Duration,
+    /// When to say that the faults go on. `None` while there are none.
+    notice_due: Option<Instant>,
 }
 
 impl Waiter {
@@ -60,7 +75,7 @@ impl Waiter {
         let settings = &acquisition.loan.pool.settings;
         Self {
             arrival: Arrival::new(&settings.config),
-            rounds: Rounds::new(strategy.clone(), queue.clone()),
+            rounds: Rounds::new(strategy.clone(), queue.clone(), &acquisition.plan),
             lookout: Lookout::new(observer, queue.clone(), settings.reports()),
             strategy,
             acquisition,
@@ -71,6 +86,7 @@ impl Waiter {
             blocked: None,
             held_up_by: None,
             pause_after_fault: FIRST_PAUSE,
+            notice_due: None,
         }
     }
 
@@ -81,29 +97,34 @@ impl Waiter {
             let label = self.acquisition.plan.label();
             log::warn(format!("a claim of {label} got no answer, and may yet leave a row"));
         }
-        match outcome {
-            Ok(Some(grant)) => {
-                drop(self.turn);
-                if self.queue.has_tasks() {
-                    self.acquisition.loan.keeps_no_session = false;
-                }
-                let _counted = self.queue.note_grant();
-                hold(self.strategy, self.acquisition, grant, caller).await;
-            }
-            Ok(None) => self.leave().await,
-            Err(error) => {
-                // Undone first where that is quick, so that the caller finds the lock as it left it.
-                let mut cleanup = std::pin::pin!(self.leave());
-                let is_clean = timeout(OVERTIME, &mut cleanup).await.is_ok();
-                let _ = caller.send(Err(error));
-                if !is_clean {
-                    cleanup.await;
-                }
-            }
+        let answer = match outcome {
+            Ok(Some(Waited::Granted(grant))) => return self.go_on_to_hold(grant, caller).await,
+            Ok(Some(Waited::Skipped)) => Ok(Waited::Skipped),
+            Ok(Some(Waited::Passed)) => Ok(Waited::Passed),
+            Ok(None) => return self.leave().await,
+            Err(error) => Err(error),
+        };
+        // Undone first where that is quick, so that the caller finds the lock as it left it.
+        let mut cleanup = std::pin::pin!(self.leave());
+        let is_clean = timeout(OVERTIME, &mut cleanup).await.is_ok();
+        let _ = caller.send(answer);
+        if !is_clean {
+            cleanup.await;
         }
     }
 
-    async fn queue_and_wait(&mut self, caller: &mut Caller) -> Result<Option<Grant>> {
+    async fn go_on_to_hold(mut self, grant: Grant, caller: Caller) {
+        drop(self.turn);
+        if self.queue.has_tasks() {
+            self.acquisition.loan.keeps_no_session = false;
+        }
+        let _counted = self.queue.note_grant();
+        let hand_over = |handle| drop(caller.send(Ok(Waited::Granted(handle))));
+        hold(self.strategy, self.acquisition, grant, hand_over).await;
+    }
+
+    /// `None` if the caller has left.
+    async fn queue_and_wait(&mut self, caller: &mut Caller) -> Result<Option<Waited<Grant>>> {
         let arrived = Instant::now();
         let turn = tokio::select! {
             biased;
@@ -117,12 +138,13 @@ impl Waiter {
         // It has been a waiter for as long as those ahead of it were.
         if let Some(index) = self.queue.busy_since(arrived) {
             self.is_waiting = true;
+            self.rounds.has_waited = true;
             self.blocked = Some(Blocked { index, row: None });
         }
         self.wait(caller).await
     }
 
-    async fn wait(&mut self, caller: &mut Caller) -> Result<Option<Grant>> {
+    async fn wait(&mut self, caller: &mut Caller) -> Result<Option<Waited<Grant>>> {
         // Taken only when it is about to be used: putting it back restarts its idle time.
         let mut is_reused = !caller.is_closed() && self.acquisition.loan.reuse_idle();
         while !caller.is_closed() {
@@ -140,10 +162,18 @@ impl Waiter {
                 () = is_left_hanging, if may_cut_short => break,
             };
             let was_reused = std::mem::take(&mut is_reused);
+            if round.is_ok() {
+                self.notice_due = None;
+            }
             let pause = match round {
+                Ok(Round::Skipped(skip)) => {
+                    skip.announce(&self.acquisition);
+                    return Ok(Some(Waited::Skipped));
+                }
+                Ok(Round::Passed) => return Ok(Some(Waited::Passed)),
                 Ok(Round::Tried(Step::Granted(grant))) => {
                     self.warn_of_hidden_tags();
-                    return Ok(Some(grant));
+                    return Ok(Some(Waited::Granted(grant)));
                 }
                 Ok(Round::Tried(Step::Blocked(blocked))) => {
                     self.note_blocked(blocked).await?;
@@ -253,7 +283,7 @@ impl Waiter {
         if !may_pass || self.deadline.has_passed() {
             return Err(self.failure(fault));
         }
-        log::info(format!("trying again after: {fault}"));
+        self.tell_of(&fault);
         self.held_up_by = Some(fault).filter(|fault| !fault.is_silence);
         if is_failover {
             self.reconnect().await
@@ -263,6 +293,16 @@ impl Waiter {
         let pause = self.pause_after_fault;
         self.pause_after_fault = LONGEST_PAUSE.min(pause * 2);
         Ok(pause)
+    }
+
+    fn tell_of(&mut self, fault: &Fault) {
+        let due = self.notice_due.get_or_insert_with(|| Instant::now() + FIRST_NOTICE);
+        if Instant::now() < *due {
+            return log::info(format!("trying again after: {fault}"));
+        }
+        *due = Instant::now() + NOTICE_INTERVAL;
+        let label = self.acquisition.plan.label();
+        log::event("retrying", format!("still trying to take {label}: {}", fault.message));
     }
 
     fn failure(&self, fault: Fault) -> Error {
@@ -275,6 +315,7 @@ impl Waiter {
 
     /// Gives up whatever is held, and keeps the session only if that surely worked.
     async fn reset(&mut self) {
+        let _ = journal::withdraw(&mut self.acquisition).await;
         let Acquisition { loan, keys, claim, .. } = &mut self.acquisition;
         *keys = HeldKeys::default();
         let Ok(session) = loan.current() else { return };

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Database,
     /// The operating system refused a thread, a file descriptor or memory.
     System,
+    /// The lock has been held for longer than [`Lock::max_hold`](crate::Lock::max_hold) allows.
+    Overdue,
 }
 
 /// Says what happened, to which lock, and what to do next. It never holds a password.

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 use humantime::{format_duration, format_rfc3339_seconds};
 use serde::{Serialize, Serializer};
 
+use super::name::digest;
 use super::strategy::Strategy;
 
 /// A holder of a lock, or a row that one left behind. `None` means unknown.
@@ -25,7 +26,12 @@ pub struct Holder {
     pub owner: Option<String>,
     /// The holder's process id, on its own machine.
     pub pid: Option<u32>,
-    /// When it took the lock, on its own clock.
+    /// The name that it gave to [`Lock::program`](crate::Lock::program), or `liquibase`.
+    pub program: Option<String>,
+    /// Where the server sees it connect from. Only `status` gives this.
+    pub address: Option<String>,
+    /// When it took the lock, on its own clock. For a foreign row this is from `LOCKGRANTED`, which
+    /// has no time zone, and so may be hours off.
     #[serde(serialize_with = "as_rfc3339")]
     pub since: Option<SystemTime>,
     /// When its lease expires, on the server's clock.
@@ -37,6 +43,27 @@ pub struct Holder {
     pub tag: Option<String>,
     /// How many sessions wait in the server for the lock. Of a crowd, only a few do.
     pub waiters: Option<u32>,
+    /// The database sessions of its work that carry its tag. Only `status` gives these.
+    pub tagged_sessions: Vec<Activity>,
+}
+
+/// What a database session is doing. `None` means that the account may not see it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Activity {
+    /// The server's id for the session.
+    pub session: String,
+    /// Where the server sees it connect from.
+    pub address: Option<String>,
+    /// The start of the statement that it is running. `None` also if it is idle.
+    pub statement: Option<String>,
+}
+
+impl Activity {
+    /// The activity with these parts.
+    pub fn new(session: String, address: Option<String>, statement: Option<String>) -> Self {
+        Self { session, address, statement }
+    }
 }
 
 /// Whether a [`Holder`] is there.
@@ -70,13 +97,45 @@ impl Holder {
     pub fn age(&self) -> Option<Duration> {
         Some(rounded(self.since?.elapsed().unwrap_or_default()))
     }
+
+    /// A short name for this one hold, for [`Lock::force_clear_holder`](crate::Lock::force_clear_holder).
+    /// Unlike a session's id, a successor does not get it, unless the holder has no row or a foreign one.
+    pub fn id(&self) -> String {
+        let short = |text: &str| hex::encode(&digest(text)[..4]);
+        match (&self.tag, &self.session) {
+            (Some(tag), _) => format!("run-{}", short(tag)),
+            (None, Some(session)) => session.clone(),
+            (None, None) => format!("row-{}", short(self.owner.as_deref().unwrap_or_default())),
+        }
+    }
+
+    /// Whether `id` is its [`id`](Self::id), its session's or its tag.
+    pub fn goes_by(&self, id: &str) -> bool {
+        self.id() == id || [&self.session, &self.tag].iter().any(|it| it.as_deref() == Some(id))
+    }
+
+    /// Its owner, process and session, with control characters spelled out.
+    pub(crate) fn who(&self) -> String {
+        let owner = self.owner.as_deref().unwrap_or("an unnamed holder");
+        let pid = self.pid.map(|pid| format!("pid {pid}"));
+        let session = self.session.as_ref().map(|session| format!("session {session}"));
+        let details = pid.into_iter().chain(session).collect::<Vec<_>>().join(", ");
+        let who =
+            if details.is_empty() { owner.to_owned() } else { format!("{owner} ({details})") };
+        let spell =
+            |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+        who.chars().map(spell).collect()
+    }
 }
 
-fn as_rfc3339<S: Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_rfc3339<S: Serializer>(
+    time: &Option<SystemTime>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     time.map(|time| format_rfc3339_seconds(time).to_string()).serialize(serializer)
 }
 
-fn rounded(duration: Duration) -> Duration {
+pub(crate) fn rounded(duration: Duration) -> Duration {
     let seconds = duration.as_secs();
     Duration::from_secs(if seconds < 600 { seconds } else { seconds - seconds % 60 })
 }
@@ -88,15 +147,7 @@ impl fmt::Display for Holder {
             State::Stale => "left behind by ",
             State::Unverified => "marked as held by ",
         })?;
-        let owner = self.owner.as_deref().unwrap_or("an unnamed holder");
-        let pid = self.pid.map(|pid| format!("pid {pid}"));
-        let session = self.session.as_ref().map(|session| format!("session {session}"));
-        let details = pid.into_iter().chain(session).collect::<Vec<_>>().join(", ");
-        let who =
-            if details.is_empty() { owner.to_owned() } else { format!("{owner} ({details})") };
-        for c in who.chars() {
-            if c.is_control() { write!(f, "{}", c.escape_default())? } else { write!(f, "{c}")? }
-        }
+        f.write_str(&self.who())?;
         if let Some(age) = self.age().filter(|_| self.state != State::Stale) {
             write!(f, " for {}", format_duration(age))?;
         }

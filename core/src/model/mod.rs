@@ -9,5 +9,6 @@ pub(crate) mod holder;
 pub(crate) mod name;
 pub(crate) mod plan;
 pub(crate) mod remedy;
+pub(crate) mod run;
 pub(crate) mod settings;
 pub(crate) mod strategy;

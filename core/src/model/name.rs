@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::error::{Error, Result};
 
 pub(crate) const CHANGELOG: &str = "changelog";
-const MAX_NAME_CHARS: usize = 200;
+pub(crate) const MAX_NAME_CHARS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Name(String);
@@ -36,16 +36,9 @@ impl Name {
         hex::encode(digest(&self.0))
     }
 
-    /// In ASCII, for a database whose encoding lacks one of its characters.
-    pub fn escaped(&self) -> String {
-        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        utf8_percent_encode(&self.0, ESCAPED).flat_map(str::chars).take(MAX_NAME_CHARS).collect()
-    }
-
-    /// The name that a row shows, which may have been [`escaped`](Self::escaped).
+    /// The name that a row shows, which may have been [`escaped`].
     pub fn of_row(id: &str, text: &str) -> Option<Self> {
-        let unescaped = Self::new(&percent_decode_str(text).decode_utf8_lossy()).ok();
-        unescaped.filter(|name| name.row_id() == id).or_else(|| Self::new(text).ok())
+        Self::new(&unescaped(text.to_owned(), |name| hex::encode(digest(name)) == id)).ok()
     }
 
     /// Slot 1 is the plain lock. A name has no NUL, so no other name gives these texts.
@@ -62,6 +55,18 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.0)
     }
+}
+
+/// In ASCII, for a database whose encoding lacks one of its characters.
+pub(crate) fn escaped(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    utf8_percent_encode(text, ESCAPED).flat_map(str::chars).take(MAX_NAME_CHARS).collect()
+}
+
+/// What `stored` stands for. Only a hash beside it can tell whether it was [`escaped`].
+pub(crate) fn unescaped(stored: String, is_original: impl FnOnce(&str) -> bool) -> String {
+    let decoded = percent_decode_str(&stored).decode_utf8_lossy().into_owned();
+    if decoded != stored && is_original(&decoded) { decoded } else { stored }
 }
 
 /// The SHA-256 digest of `text`, which an adapter cuts to its server's key form.

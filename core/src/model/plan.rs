@@ -1,13 +1,36 @@
 //! What one acquire asks for, checked before anything is locked.
 
+use std::time::Duration;
+
 use super::error::{Error, Result};
 use super::holder::Mode;
-use super::name::Name;
+use super::name::{MAX_NAME_CHARS, Name, check_text};
 use super::settings::Settings;
 use super::strategy::Strategy;
 
 const MAX_NAMES: usize = 1000;
 const MAX_SLOTS: u32 = 1000;
+const MAX_PROGRAM_CHARS: usize = 64;
+
+/// When the journal says that a run is needless. The default skips none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct SkipRule {
+    pub once: Option<String>,
+    pub min_interval: Option<Duration>,
+}
+
+impl SkipRule {
+    /// The setting that has turned the journal on.
+    fn setting(&self) -> &'static str {
+        if self.once.is_some() {
+            "once"
+        } else if self.min_interval.is_some() {
+            "min-interval"
+        } else {
+            "history"
+        }
+    }
+}
 
 /// What a [`Lock`](crate::Lock) has been told, unchecked.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +43,11 @@ pub(crate) struct LockOptions {
     pub row_left_to_liquibase: bool,
     pub table_left_to_liquibase: bool,
     pub pid: Option<u32>,
+    pub program: Option<String>,
+    pub max_hold: Option<Duration>,
+    pub journal: Option<SkipRule>,
+    /// How often it may yet let its turn pass after a wait.
+    pub passes: u8,
 }
 
 #[derive(Debug)]
@@ -37,6 +65,13 @@ pub(crate) struct Plan {
     pub may_create_schema: bool,
     pub is_row_lock: bool,
     pub pid: u32,
+    pub program: Option<String>,
+    pub max_hold: Option<Duration>,
+    /// `None` if the run is not recorded.
+    pub journal: Option<SkipRule>,
+    /// If it has to wait, it gives the lock back at once, so that its caller can look for work
+    /// side by side with the other waiters.
+    pub may_pass: bool,
 }
 
 impl LockOptions {
@@ -64,6 +99,8 @@ impl LockOptions {
         let session_only = "it needs strategy session";
         let child_would_wait = "Liquibase takes the row itself and would wait on it; use strategy session, \
                                 without no-report or ignore-table-lock";
+        let is_recorded = self.journal.is_some();
+        let journal = self.journal.as_ref().map_or("history", SkipRule::setting);
         let refusals = [
             (is_changelog && is_set, "lock", "the changelog lock cannot be part of a set"),
             (
@@ -97,6 +134,27 @@ impl LockOptions {
                 "token",
                 "strategy none has no tokens",
             ),
+            (
+                is_recorded && (self.shared || slots > 1 || is_set),
+                journal,
+                "the journal is for one exclusive lock: not a shared one, a semaphore or a set",
+            ),
+            (
+                is_recorded && config.no_report,
+                journal,
+                "the journal is a table, which no-report forbids",
+            ),
+            (
+                is_recorded && config.strategy == Strategy::None,
+                journal,
+                "strategy none keeps no journal",
+            ),
+            (self.max_hold == Some(Duration::ZERO), "max-hold", "it must be longer than 0s"),
+            (
+                self.max_hold.is_some() && config.strategy == Strategy::None,
+                "max-hold",
+                "strategy none holds nothing",
+            ),
             (liquibase && !is_changelog, "liquibase", "it is for the changelog lock"),
             (liquibase && is_row_lock, "liquibase", child_would_wait),
             (
@@ -109,6 +167,9 @@ impl LockOptions {
         ];
         if let Some((_, setting, problem)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             return Err(Error::bad_setting(setting, problem));
+        }
+        if let Some(id) = self.journal.as_ref().and_then(|rule| rule.once.as_ref()) {
+            check_text("once", id, MAX_NAME_CHARS)?;
         }
         let mode = match (self.shared, slots) {
             (true, _) => Mode::Shared,
@@ -125,14 +186,29 @@ impl LockOptions {
             row_left_to_liquibase: liquibase,
             table_left_to_liquibase: liquibase && self.table_left_to_liquibase,
             may_create_schema: !is_changelog
-                && (config.table_schema.is_some() || is_row_lock || self.token),
+                && (config.table_schema.is_some() || is_row_lock || self.token || is_recorded),
             is_row_lock,
             pid,
+            program: self.program.as_deref().and_then(as_program),
+            max_hold: self.max_hold,
+            journal: self.journal.clone(),
+            may_pass: self.passes > 0 && !self.shared,
         })
     }
 }
 
+/// It is only for display, so no name is a reason to refuse the lock.
+fn as_program(name: &str) -> Option<String> {
+    let shown = name.chars().filter(|c| !c.is_control()).take(MAX_PROGRAM_CHARS);
+    Some(shown.collect::<String>()).filter(|shown| !shown.is_empty())
+}
+
 impl Plan {
+    /// Whether the journal can end its wait.
+    pub fn may_skip(&self) -> bool {
+        self.journal.as_ref().is_some_and(|rule| *rule != SkipRule::default())
+    }
+
     /// How messages refer to it.
     pub fn label(&self) -> String {
         match self.names.as_slice() {

@@ -21,6 +21,8 @@ pub enum RemedyPart {
     Status(String),
     /// Clearing the lock of this name by force.
     ForceClear(String),
+    /// The same, for only the holder with this [id](crate::Holder::id).
+    ForceClearHolder(String, String),
 }
 
 impl Remedy {
@@ -66,6 +68,7 @@ impl fmt::Display for RemedyPart {
             Self::SettingWith(name, value) => write!(f, "`{name} = {value:?}`"),
             Self::Status(_) => f.write_str("`Lock::status`"),
             Self::ForceClear(_) => f.write_str("`Lock::force_clear`"),
+            Self::ForceClearHolder(..) => f.write_str("`Lock::force_clear_holder`"),
         }
     }
 }

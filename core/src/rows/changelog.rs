@@ -1,5 +1,7 @@
 //! Row 1 of Liquibase's lock table.
 
+use std::time::{Duration, SystemTime};
+
 use async_trait::async_trait;
 
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
@@ -115,6 +117,19 @@ impl Layout for Changelog {
     }
 }
 
+/// When row 1 was locked, if `LOCKGRANTED` tells. A writer in another time zone can put it in the future.
+pub(super) async fn granted(session: &mut BoundedSession) -> Result<Option<SystemTime>, Fault> {
+    let Some(age) = session.dialect.seconds_since_granted() else { return Ok(None) };
+    let table = session.dialect.qualify(&session.scope.table);
+    let select = Statement::new(format!("SELECT {age} FROM {table} WHERE ID = 1"), &[]);
+    let rows = session.query(&select).await.unwrap_or_default();
+    session.require_sound()?;
+    let seconds = rows.concat().pop().flatten().and_then(|seconds| seconds.parse().ok());
+    let time =
+        seconds.and_then(|seconds| SystemTime::now().checked_sub(Duration::from_secs(seconds)));
+    Ok(time.filter(|time| *time >= SystemTime::UNIX_EPOCH))
+}
+
 /// `None` if row 1 is missing; no rows if it is unlocked.
 async fn read_row_one(
     session: &mut BoundedSession,
@@ -138,7 +153,13 @@ async fn select(
     let sql = format!(
         "SELECT CASE WHEN LOCKED = {unlocked} THEN 0 ELSE 1 END, LOCKEDBY, {heartbeat} FROM {table} WHERE ID = 1"
     );
-    let Some(row) = session.query(&Statement::new(sql, &[])).await?.pop() else { return Ok(None) };
+    let mut rows = session.query(&Statement::new(sql, &[])).await?;
+    if rows.len() > 1 {
+        let problem = format!("the table {table} has {} rows with ID 1", rows.len());
+        return Err(Fault::new(FaultKind::Other, problem)
+            .with_help("while nothing migrates, keep one of them, and make ID the primary key"));
+    }
+    let Some(row) = rows.pop() else { return Ok(None) };
     let [locked, text, heartbeat] = columns(row)?;
     let row =
         Row { slot: FIRST_SLOT.to_owned(), text, heartbeat, expires: None, has_expired: false };

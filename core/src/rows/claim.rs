@@ -57,7 +57,7 @@ pub(crate) struct Claim {
 impl Claim {
     pub fn new(settings: Arc<Settings>, plan: Arc<Plan>, beats: Beats) -> Result<Self, Fault> {
         Ok(Self {
-            rule: RowRule::new(settings.clone(), beats),
+            rule: RowRule::new(settings.clone(), beats).for_claimant(),
             settings,
             plan,
             run: RunId::new()?,
@@ -85,6 +85,15 @@ impl Claim {
     pub fn stamp(&self, writer: Writer) -> Stamp {
         let (pid, tagged) = (self.plan.pid, self.plan.tags_sessions);
         Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer }
+    }
+
+    pub(super) fn text_of(&self, stamp: &Stamp) -> String {
+        stamp.row_text(&self.settings.owner, self.plan.program.as_deref())
+    }
+
+    /// Whether it has removed a row of the run with this tag, and said so.
+    pub fn has_taken_over_from(&self, tag: &str) -> bool {
+        self.rule.told_of.as_ref().is_some_and(|run| run.tag() == tag)
     }
 
     pub fn slot_text(&self, slot: u32) -> String {
@@ -136,7 +145,7 @@ impl Claim {
         own: OwnRow,
         fresh: Option<&Freshness>,
     ) -> Result<bool, Fault> {
-        let text = own.stamp.row_text(&self.settings.owner);
+        let text = self.text_of(&own.stamp);
         self.unanswered.push(own.stamp.clone());
         let own = self.rows.0.push_mut(own);
         let is_report = own.stamp.is_report();

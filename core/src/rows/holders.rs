@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::layout::Row;
 use super::stamp::{Stamp, Writer};
-use super::store;
+use super::{changelog, store};
 use crate::adapter::{Fault, Holders, Key, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
@@ -56,6 +56,11 @@ pub(crate) async fn of_locks(
         let rows_now = HashSet::<Row>::from_iter(rows_now);
         entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
         let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
+        if let Some(foreign) =
+            holders.first_mut().filter(|it| it.tag.is_none() && name.is_changelog())
+        {
+            foreign.since = changelog::granted(session).await?;
+        }
         for key in session.spellings_of_key(name) {
             if let Some(Some(native)) = natives.get(&key) {
                 add_rowless(&mut holders, name, native.clone());
@@ -163,6 +168,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
     let holder = Holder {
         owner: Some(owner.to_owned()),
         pid: Some(stamp.pid),
+        program: row.text.as_deref().and_then(Stamp::program_in),
         since: time_at(Duration::from_secs(stamp.since)),
         expires: row.expires.map(Duration::from_millis).and_then(time_at),
         tag: Some(stamp.run.tag()),
@@ -181,7 +187,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
     }
 }
 
-fn time_at(since_epoch: Duration) -> Option<SystemTime> {
+pub(super) fn time_at(since_epoch: Duration) -> Option<SystemTime> {
     (since_epoch <= LATEST_TIME).then(|| UNIX_EPOCH + since_epoch)
 }
 
@@ -193,10 +199,13 @@ fn unknown(name: &Name) -> Holder {
         strategy: Strategy::Table,
         owner: None,
         pid: None,
+        program: None,
+        address: None,
         since: None,
         expires: None,
         session: None,
         tag: None,
         waiters: None,
+        tagged_sessions: Vec::new(),
     }
 }

@@ -9,7 +9,7 @@ use super::sql::{
     Parameters, changed_one, columns, create_schema, create_table, exists, or_if, own_table,
 };
 use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
-use crate::model::name::Name;
+use crate::model::name::{Name, escaped};
 use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
@@ -95,7 +95,8 @@ impl Layout for Named {
         let (mut parameters, mut tuples) = (Parameters::new(session), Vec::new());
         for (name, row) in rows {
             let id = name.row_id();
-            let shown = if row.is_ascii { name.escaped() } else { name.as_str().to_owned() };
+            let shown =
+                if row.is_ascii { escaped(name.as_str()) } else { name.as_str().to_owned() };
             let values = [&id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
             let freshness = match row.fresh {
                 None => "NULL, NULL".to_owned(),

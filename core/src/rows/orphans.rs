@@ -13,7 +13,8 @@ const TIME_TO_END: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
 
 pub(crate) enum Orphans {
-    Gone,
+    /// With the ids of those that had to be ended.
+    Gone(Vec<String>),
     /// Why some may be left.
     Left(Fault),
 }
@@ -46,9 +47,9 @@ impl Reach {
     }
 }
 
-/// The jar tags its own session, even under a run that could not tag it and whose stamp says so.
+/// The jar or a script may tag its own sessions, under a run whose stamp promises no tag.
 pub(crate) fn may_exist(session: &BoundedSession, stamp: &Stamp) -> bool {
-    stamp.tagged || session.server().capabilities.late_tags
+    stamp.tagged || session.server().capabilities.end_sessions
 }
 
 pub(crate) async fn find(
@@ -68,18 +69,18 @@ pub(crate) async fn end(
     reach: Reach,
 ) -> Result<Orphans, Fault> {
     if !may_exist(session, stamp) {
-        return Ok(Orphans::Gone);
+        return Ok(Orphans::Gone(Vec::new()));
     }
     // A server that will not show its sessions is no reason to keep a row that promised none.
     if !stamp.tagged {
         match find(session, stamp, reach).await {
             Ok(peers) if !peers.is_empty() => {}
             Err(fault) if session.in_doubt() => return Err(fault),
-            _ => return Ok(Orphans::Gone),
+            _ => return Ok(Orphans::Gone(Vec::new())),
         }
     }
     match end_and_see_gone(session, stamp, reach).await {
-        Ok(()) => Ok(Orphans::Gone),
+        Ok(ended) => Ok(Orphans::Gone(ended)),
         Err(fault) if session.in_doubt() => Err(fault),
         Err(fault) => {
             Ok(Orphans::Left(fault.context("cannot end the database sessions of the failed run")))
@@ -91,12 +92,12 @@ async fn end_and_see_gone(
     session: &mut BoundedSession,
     stamp: &Stamp,
     reach: Reach,
-) -> Result<(), Fault> {
-    let (started, mut asked) = (Instant::now(), Vec::new());
+) -> Result<Vec<String>, Fault> {
+    let (started, mut asked) = (Instant::now(), Vec::<Peer>::new());
     loop {
         let peers = find(session, stamp, reach).await?;
         if peers.is_empty() {
-            return Ok(());
+            return Ok(asked.into_iter().filter_map(|peer| peer.id).collect());
         }
         if started.elapsed() > TIME_TO_END {
             let message = format!("{} of them have not ended yet", peers.len());

@@ -32,6 +32,7 @@ pub(crate) enum Outcome {
 }
 
 /// A row that dblock wrote, and where it was read.
+#[derive(Clone, Copy)]
 struct Stamped<'a> {
     store: &'a Store,
     row: &'a Row,
@@ -51,13 +52,26 @@ pub(crate) struct RowRule {
     pub saw_new_beat: bool,
     /// A dead run whose sessions this account may not end, and the server's refusal.
     refused: Option<(RunId, Fault)>,
-    /// A set's rows are one run's, and one warning does for all.
-    warned_of: Option<RunId>,
+    /// A set's rows are one run's, and one message does for all.
+    pub told_of: Option<RunId>,
+    /// A clear gives its own account of what it removed.
+    announces_takeovers: bool,
 }
 
 impl RowRule {
     pub fn new(settings: Arc<Settings>, beats: Beats) -> Self {
-        Self { settings, beats, saw_new_beat: false, refused: None, warned_of: None }
+        Self {
+            settings,
+            beats,
+            saw_new_beat: false,
+            refused: None,
+            told_of: None,
+            announces_takeovers: false,
+        }
+    }
+
+    pub fn for_claimant(self) -> Self {
+        Self { announces_takeovers: true, ..self }
     }
 
     pub async fn remove_if_dead(
@@ -190,13 +204,14 @@ impl RowRule {
             return Ok(Outcome::Changed);
         }
         let reach = Reach::of_dead_row(session, stamp);
-        if let Orphans::Left(reason) = orphans::end(session, stamp, reach).await? {
-            return Ok(Outcome::Orphans(reason));
-        }
+        let ended = match orphans::end(session, stamp, reach).await? {
+            Orphans::Gone(ended) => ended,
+            Orphans::Left(reason) => return Ok(Outcome::Orphans(reason)),
+        };
         if !store.vacate(session, &row.slot, expect).await? {
             return Ok(Outcome::Changed);
         }
-        self.note_removal(session, store, row, stamp);
+        self.note_removal(session, found, &ended);
         Ok(Outcome::Removed)
     }
 
@@ -235,18 +250,29 @@ impl RowRule {
             }
             session.execute(&store::vacate_statement(session, &vacancies)).await?;
             for (store, row, stamp) in dead {
-                self.note_removal(session, store, row, stamp);
+                self.note_removal(session, Stamped { store, row, stamp }, &[]);
             }
         }
         Ok(())
     }
 
-    fn note_removal(&mut self, session: &BoundedSession, store: &Store, row: &Row, stamp: &Stamp) {
-        let (name, text) = (&store.name, row.text.as_deref().unwrap_or_default());
+    fn note_removal(&mut self, session: &BoundedSession, found: Stamped<'_>, ended: &[String]) {
+        let Stamped { store: Store { name, .. }, row, stamp } = found;
+        let text = row.text.as_deref().unwrap_or_default();
         log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
-        let may_work_on = !stamp.tagged && session.server().capabilities.end_sessions;
-        if may_work_on && self.warned_of.as_ref() != Some(&stamp.run) {
-            self.warned_of = Some(stamp.run.clone());
+        if self.told_of.replace(stamp.run.clone()).as_ref() == Some(&stamp.run) {
+            return;
+        }
+        if self.announces_takeovers {
+            let who = holders::describe(name, row).who();
+            let ended = match ended {
+                [] => String::new(),
+                [id] => format!("; ended its database session {id}"),
+                ids => format!("; ended its database sessions {}", ids.join(", ")),
+            };
+            log::event("took-over", format!("took over lock {name} from a dead run: {who}{ended}"));
+        }
+        if !stamp.tagged && ended.is_empty() && session.server().capabilities.end_sessions {
             log::warn(format!(
                 "a holder of lock {name} died, and its database sessions had no tag: a statement \
                  of its own may still be running"

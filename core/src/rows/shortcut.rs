@@ -66,7 +66,7 @@ impl Claim {
         // In the order of the primary key, as a statement that frees rows goes, or the two could deadlock.
         rows.sort_by_cached_key(|row| row.store.name.row_id());
         let write = |rows: &[&OwnRow]| {
-            let texts = rows.iter().map(|row| row.stamp.row_text(&self.settings.owner));
+            let texts = rows.iter().map(|row| self.text_of(&row.stamp));
             let texts = texts.collect::<Vec<_>>();
             let new_rows = rows.iter().zip(&texts).map(|(OwnRow { store, slot, .. }, text)| {
                 (&store.name, NewRow { slot, text, fresh: None, is_report: true, is_ascii: false })

@@ -38,7 +38,11 @@ pub(super) async fn changed_one(
     match or_if(FaultKind::MissingTable, session.execute(&statement).await, 0)? {
         0 => Ok(false),
         1 => Ok(true),
-        count => Err(Fault::unexpected("a change to one lock row", count)),
+        count => {
+            let problem = format!("a change to one row has matched {count}");
+            Err(Fault::new(FaultKind::Other, problem)
+                .with_help("remove the duplicate rows, and give the table its primary key again"))
+        }
     }
 }
 

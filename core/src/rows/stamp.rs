@@ -9,6 +9,8 @@ use crate::adapter::{Fault, FaultKind, Key, digest};
 use crate::model::holder::Mode;
 
 const MAX_KEY_BYTES: usize = 64;
+const MAX_TEXT_BYTES: usize = 255;
+const PROGRAM: &str = "program=";
 const PREFIX: &str = "dblock:1:";
 /// What is left passes unquoted through Liquibase's launcher, a shell script.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b',');
@@ -112,8 +114,20 @@ impl Stamp {
         }
     }
 
-    pub fn row_text(&self, owner: &str) -> String {
-        format!("{owner}#{self}")
+    /// The program follows a space, where every version's stamp ends. It is left out if there is no room.
+    pub fn row_text(&self, owner: &str, program: Option<&str>) -> String {
+        let text = format!("{owner}#{self}");
+        let with = |program| format!("{text} {PROGRAM}{}", utf8_percent_encode(program, ESCAPED));
+        program.map(with).filter(|longer| longer.len() <= MAX_TEXT_BYTES).unwrap_or(text)
+    }
+
+    /// The program that a row's text names after its stamp.
+    pub fn program_in(text: &str) -> Option<String> {
+        let (_, rest) = text.rsplit_once('#')?.1.split_once(' ')?;
+        if rest.starts_with('(') {
+            return Some("liquibase".to_owned());
+        }
+        unescape(rest.split(' ').next()?.strip_prefix(PROGRAM)?)
     }
 
     /// Splits a row's text into owner and stamp. Anything not fully understood is foreign.

@@ -59,7 +59,7 @@ pub(super) async fn draw_token(
 }
 
 /// Names the table that a claim failed on. `way_out` adds to the remedy for a missing right.
-pub(super) fn explain(
+pub(crate) fn explain(
     session: &BoundedSession,
     table: &Table,
     fault: Fault,

@@ -10,7 +10,9 @@ use crate::adapter::{Fault, Server};
 use crate::model::clock::Moment;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
+use crate::model::run::Outcome;
 use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::page::OwnEntry;
 use crate::rows::rule::Beats;
 use crate::rows::stamp::Stamp;
 use crate::session::loan::Loan;
@@ -48,6 +50,11 @@ pub(crate) trait Strategy: Send + Sync {
 
     async fn renew(&self, acquisition: &mut Acquisition, renewal: Renewal) -> Proof;
 
+    /// Asks whether the lock has lasted until after the work, and keeps it.
+    async fn prove(&self, acquisition: &mut Acquisition) -> Proof {
+        self.renew(acquisition, Renewal::LookOnly).await
+    }
+
     /// Resolves if the server says, unasked, that the lock is gone. Cancel safe.
     async fn ended(&self, _: &mut Acquisition) -> Fault {
         std::future::pending().await
@@ -74,13 +81,22 @@ pub(crate) struct Acquisition {
     pub claim: Claim,
     /// How many heartbeats it has written.
     pub beats: u64,
+    /// Its entry in the journal, from before that is sent.
+    pub entry: Option<OwnEntry>,
 }
 
 impl Acquisition {
     pub fn new(pool: Arc<Pool>, plan: Plan, beats: Beats) -> Result<Self, Fault> {
         let plan = Arc::new(plan);
         let claim = Claim::new(pool.settings.clone(), plan.clone(), beats)?;
-        Ok(Self { plan, loan: Loan::new(pool), keys: HeldKeys::default(), claim, beats: 0 })
+        Ok(Self {
+            plan,
+            loan: Loan::new(pool),
+            keys: HeldKeys::default(),
+            claim,
+            beats: 0,
+            entry: None,
+        })
     }
 }
 
@@ -119,6 +135,8 @@ pub(crate) struct Grant {
     pub term: Option<Term>,
     pub stamp: Stamp,
     pub token: Option<u64>,
+    /// How the lock's last recorded run ended.
+    pub previous: Option<Outcome>,
 }
 
 pub(crate) struct Blocked {

@@ -40,7 +40,7 @@ async fn clear_after_orphans(
     stamp: &Stamp,
 ) -> Result<(), Fault> {
     match orphans::end(session, stamp, Reach::WholeServer).await? {
-        Orphans::Gone => rows.vacate(session).await,
+        Orphans::Gone(_) => rows.vacate(session).await,
         Orphans::Left(reason) => Err(reason),
     }
 }

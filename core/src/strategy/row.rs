@@ -80,17 +80,6 @@ impl<K: RowKind> RowLock<K> {
         Ok(if are_ours { proof } else { Proof::Gone(ROW_GONE.to_owned()) })
     }
 
-    /// Clearing a row would prove it too, but not once that had to be tried twice.
-    async fn prove(&self, acquisition: &mut Acquisition) -> Proof {
-        let mut retries = Retries::new(&self.settings);
-        loop {
-            match self.renew(acquisition, Renewal::LookOnly).await {
-                Proof::Unknown(fault) if retries.pause_after(&fault).await => {}
-                proof => return proof,
-            }
-        }
-    }
-
     async fn take_rows(
         &self,
         acquisition: &mut Acquisition,
@@ -161,7 +150,7 @@ impl<K: RowKind> Strategy for RowLock<K> {
             }
         }
         let stamp = acquisition.claim.stamp(self.kind.writer());
-        Ok(Step::Granted(Grant { confirmed, term: self.kind.term(), stamp, token }))
+        Ok(Step::Granted(Grant { confirmed, term: self.kind.term(), stamp, token, previous: None }))
     }
 
     /// Without a heartbeat the rows are only read, so that the holder hears of a forced clear.
@@ -174,6 +163,17 @@ impl<K: RowKind> Strategy for RowLock<K> {
         let fresh = if writes { self.next_freshness(acquisition) } else { None };
         let limit = self.time_to_answer(acquisition);
         self.touch(acquisition, fresh, limit).await.unwrap_or_else(Proof::Unknown)
+    }
+
+    /// Clearing a row would prove it too, but not once that had to be tried twice.
+    async fn prove(&self, acquisition: &mut Acquisition) -> Proof {
+        let mut retries = Retries::new(&self.settings);
+        loop {
+            match self.renew(acquisition, Renewal::LookOnly).await {
+                Proof::Unknown(fault) if retries.pause_after(&fault).await => {}
+                proof => return proof,
+            }
+        }
     }
 
     async fn finish(
@@ -234,18 +234,18 @@ pub(crate) async fn vacate_on_any_session(acquisition: &mut Acquisition) -> Resu
 }
 
 /// A step of a release is tried at least twice, and for a third of the timeout.
-struct Retries {
+pub(crate) struct Retries {
     until: Instant,
     has_retried: bool,
 }
 
 impl Retries {
-    fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self { until: Instant::now() + settings.timing.timeout / 3, has_retried: false }
     }
 
     /// False if there is to be no further try.
-    async fn pause_after(&mut self, fault: &Fault) -> bool {
+    pub async fn pause_after(&mut self, fault: &Fault) -> bool {
         if !fault.is_passing() || (self.has_retried && Instant::now() >= self.until) {
             return false;
         }

@@ -205,6 +205,7 @@ impl Strategy for SessionLock {
             term: self.term(session.server()),
             stamp: claim.stamp(writer(session, plan, &plan.names[0], slots[0])),
             token,
+            previous: None,
         }))
     }
 

@@ -39,7 +39,7 @@ fn each_writers_row_text_is_pinned() {
         ),
     ] {
         let (stamp, text) = (stamp(tagged, writer), format!("{START}:{end}"));
-        assert_eq!(stamp.row_text("me@web-3"), text);
+        assert_eq!(stamp.row_text("me@web-3", None), text);
         assert_eq!(Stamp::parse(&text), Some(("me@web-3", stamp.clone())));
         assert_eq!(Stamp::parse(&format!("{text} (fe80::1%eth0)")), Some(("me@web-3", stamp)));
     }
@@ -88,7 +88,7 @@ fn the_longest_row_fits_255_characters() {
         pid,
         ..stamp(true, by_session(Mode::Exclusive, &session.to_string(), &"K".repeat(64)))
     };
-    assert!(longest(u32::MAX, u64::MAX).row_text(&"o".repeat(MAX_OWNER_BYTES)).len() <= 255);
+    assert!(longest(u32::MAX, u64::MAX).row_text(&"o".repeat(MAX_OWNER_BYTES), None).len() <= 255);
 
     // Linux's longest host name, process id and interface name, and a 32-bit session id.
     let (host, stamp) = ("h".repeat(64), longest(4_194_304, u32::MAX.into()));

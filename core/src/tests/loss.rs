@@ -66,7 +66,7 @@ async fn a_late_answer_cannot_revive_a_lost_lock() {
 async fn a_confirmation_cannot_revive_a_term_that_ran_out_unobserved() {
     let term = crate::strategy::contract::Term::of_silence(TIMEOUT);
     let now = crate::model::clock::Moment::now;
-    let tenure = crate::engine::tenure::Tenure::new("lock".into(), Some(term), now());
+    let tenure = crate::engine::tenure::Tenure::new("lock".into(), Some(term), now(), None);
     sleep(PATIENCE).await;
     tenure.confirm(now());
     failure(tenure.check(), ErrorKind::Lost);

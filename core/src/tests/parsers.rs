@@ -42,7 +42,7 @@ proptest! {
         let stamp = Stamp { run: RunId::new().unwrap(), since, pid, tagged, writer };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":._,%=-".contains(c);
         prop_assert!(stamp.to_string().chars().all(is_plain));
-        let text = stamp.row_text(&owner);
+        let text = stamp.row_text(&owner, None);
         prop_assert_eq!(Stamp::parse(&text), Some((owner.as_str(), stamp)));
     }
 
@@ -56,7 +56,7 @@ proptest! {
         let mut text = format!("me#dblock:1:0123456789abcdef:1700000000:4182:t:{writer}");
         text.replace_range(at.min(text.len())..(at + cut).min(text.len()), &damage);
         if let Some((owner, stamp)) = Stamp::parse(&text) {
-            let written = stamp.row_text(owner);
+            let written = stamp.row_text(owner, None);
             // Otherwise a row could be judged dead, and yet match no statement that removes it.
             prop_assert!(text.contains(stamp.run.like_pattern().trim_matches('%')));
             prop_assert_eq!(Stamp::parse(&written), Some((owner, stamp)));

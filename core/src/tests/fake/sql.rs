@@ -34,6 +34,10 @@ impl Dialect for FakeDialect {
         "ID INTEGER PRIMARY KEY, LOCKED BOOLEAN NOT NULL, LOCKGRANTED TEXT, LOCKEDBY TEXT".into()
     }
 
+    fn first_rows(&self, count: usize) -> String {
+        format!("LIMIT {count}")
+    }
+
     fn find_table(&self, table: &Table) -> Statement {
         Statement::new("SELECT 1 FROM sqlite_schema WHERE name = ?1", &[&table.name])
     }

@@ -1,0 +1,72 @@
+//! Where holders connect from, and what their work's sessions are running.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::adapter::Fault;
+use crate::model::holder::{Activity, Holder, State};
+use crate::session::bounded::BoundedSession;
+
+const MAX_STATEMENT_CHARS: usize = 1000;
+const SESSIONS_PER_QUERY: usize = 500;
+
+pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) -> Result<(), Fault> {
+    let tagged = match tagged_sessions(session, holders).await {
+        Err(fault) if fault.is_passing() => return Err(fault),
+        tagged => tagged.unwrap_or_default(),
+    };
+    for holder in holders.iter_mut() {
+        let ids = holder.tag.as_ref().and_then(|tag| tagged.get(tag)).into_iter().flatten();
+        holder.tagged_sessions = ids.map(|id| Activity::new(id.clone(), None, None)).collect();
+    }
+    // The session id in a dead holder's row may be another's by now.
+    let live_session =
+        |holder: &Holder| holder.session.clone().filter(|_| holder.state == State::Held);
+    let ids = holders.iter().filter_map(live_session).chain(tagged.into_values().flatten());
+    let seen = look_at(session, ids.collect()).await?;
+    for holder in holders {
+        for activity in &mut holder.tagged_sessions {
+            if let Some(found) = seen.get(&activity.session) {
+                *activity = found.clone();
+            }
+        }
+        let own = live_session(holder).and_then(|id| seen.get(&id));
+        holder.address = own.or(holder.tagged_sessions.first()).and_then(|it| it.address.clone());
+    }
+    Ok(())
+}
+
+/// The ids of the sessions that carry each tag.
+async fn tagged_sessions(
+    session: &mut BoundedSession,
+    holders: &[Holder],
+) -> Result<HashMap<String, Vec<String>>, Fault> {
+    let mut found = HashMap::new();
+    let tags = Vec::from_iter(BTreeSet::from_iter(holders.iter().filter_map(|it| it.tag.clone())));
+    if tags.is_empty() || !session.server().capabilities.end_sessions {
+        return Ok(found);
+    }
+    for (is_in_use, tag) in session.tags_in_use(&tags).await?.into_iter().zip(tags) {
+        if is_in_use {
+            let peers = session.tagged_sessions(&tag).await?;
+            found.insert(tag, peers.into_iter().filter_map(|peer| peer.id).collect());
+        }
+    }
+    Ok(found)
+}
+
+async fn look_at(
+    session: &mut BoundedSession,
+    ids: BTreeSet<String>,
+) -> Result<HashMap<String, Activity>, Fault> {
+    let mut seen = HashMap::new();
+    for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(SESSIONS_PER_QUERY) {
+        let Some(query) = session.dialect.activity(ids) else { break };
+        for row in session.query(&query).await? {
+            if let Ok([Some(id), address, statement]) = <[_; 3]>::try_from(row) {
+                let start = statement.map(|text| text.chars().take(MAX_STATEMENT_CHARS).collect());
+                seen.insert(id.clone(), Activity::new(id, address, start));
+            }
+        }
+    }
+    Ok(seen)
+}

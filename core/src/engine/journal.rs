@@ -1,0 +1,218 @@
+//! When a run reads and writes the journal: before it queues, once it has the lock, and at its end.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::adapter::{Fault, FaultKind, log};
+use crate::model::holder::rounded;
+use crate::model::plan::SkipRule;
+use crate::model::run::Outcome;
+use crate::rows::page::{OwnEntry, Page};
+use crate::rows::runs::{self, Entry};
+use crate::rows::sql::own_table;
+use crate::rows::stamp::Stamp;
+use crate::strategy::attempt;
+use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy};
+use crate::strategy::row::Retries;
+
+/// What becomes of a run's entry at the release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closing {
+    /// It gets the outcome of the work, and this exit code.
+    End(Option<i32>),
+    /// No work was done, so it is removed.
+    Withdraw,
+    /// The work's process was killed, so it is left to count as died.
+    Abandon,
+}
+
+/// The success that makes a run needless.
+pub(super) struct Skip(Entry);
+
+impl Skip {
+    pub fn announce(&self, acquisition: &Acquisition) {
+        let Entry { run, age_millis, .. } = &self.0;
+        let age = rounded(Duration::from_millis((*age_millis).try_into().unwrap_or(0)));
+        let (age, owner) = (format_duration(age), run.owner.as_deref().unwrap_or_default());
+        let plan = &acquisition.plan;
+        let once = plan.journal.as_ref().and_then(|rule| rule.once.as_ref());
+        let what = match once.filter(|&id| run.once.as_ref() == Some(id)) {
+            Some(id) => format!("with the id {id:?} has succeeded"),
+            None => "has succeeded within the minimum interval".to_owned(),
+        };
+        let (label, owner) = (plan.label(), owner.escape_debug());
+        log::event("skipped", format!("skipped: a run of {label} {what} ({owner}, {age} ago)"));
+    }
+}
+
+/// A look without the lock. It can only find a reason to skip sooner.
+pub(super) async fn look(acquisition: &mut Acquisition) -> Result<Option<Skip>, Fault> {
+    let Acquisition { plan, loan, .. } = acquisition;
+    let session = loan.current()?;
+    let Some(rule) = &plan.journal else { return Ok(None) };
+    let Some(table) = runs::find(session).await? else { return Ok(None) };
+    let page = Page::of(session, table, &plan.names[0]);
+    Ok(page.reason_to_skip(session, rule).await?.map(Skip))
+}
+
+/// Records the start of a run that has the lock, unless it is to be skipped.
+pub(super) async fn begin(
+    strategy: &dyn Strategy,
+    acquisition: &mut Acquisition,
+    grant: &mut Grant,
+) -> Result<Option<Skip>, Fault> {
+    let Some(rule) = acquisition.plan.journal.clone() else { return Ok(None) };
+    let mut writer = Writer { strategy, acquisition };
+    let start = writer.start(&grant.stamp, &rule).await.map_err(|fault| writer.explain(fault))?;
+    match start {
+        Start::Skipped(skip) => return Ok(Some(*skip)),
+        Start::After(previous) => grant.previous = previous,
+    }
+    // The lock must have outlasted the entry.
+    if let Proof::Renewed(sent) = writer.require_lock().await? {
+        grant.confirmed = sent;
+    }
+    Ok(None)
+}
+
+/// Takes back the entry of an attempt that did not become a run. One that stays counts as died.
+pub(super) async fn withdraw(acquisition: &mut Acquisition) -> Result<(), Fault> {
+    if let Some(entry) = &acquisition.entry {
+        entry.withdraw(acquisition.loan.current()?).await?;
+        acquisition.entry = None;
+    }
+    Ok(())
+}
+
+/// Records the end of a run, whose lock has been shown to have outlasted its work.
+pub(super) async fn end(
+    strategy: &dyn Strategy,
+    acquisition: &mut Acquisition,
+    outcome: Outcome,
+    closing: Closing,
+) -> Result<(), Fault> {
+    let mut retries = Retries::new(&acquisition.loan.pool.settings);
+    let mut writer = Writer { strategy, acquisition };
+    loop {
+        let Err(fault) = writer.close(outcome, closing).await else { return Ok(()) };
+        let is_sound = writer.acquisition.loan.current().is_ok_and(|session| !session.in_doubt());
+        let can_go_on = is_sound || !strategy.rests_on_native_lock();
+        if !can_go_on || !retries.pause_after(&fault).await {
+            return Err(writer.explain(fault));
+        }
+    }
+}
+
+enum Start {
+    Skipped(Box<Skip>),
+    /// With the outcome of the lock's last run.
+    After(Option<Outcome>),
+}
+
+struct Writer<'a> {
+    strategy: &'a dyn Strategy,
+    acquisition: &'a mut Acquisition,
+}
+
+impl Writer<'_> {
+    async fn start(&mut self, stamp: &Stamp, rule: &SkipRule) -> Result<Start, Fault> {
+        match withdraw(self.acquisition).await {
+            Err(fault) if fault.is_passing() => return Err(fault),
+            _ => self.acquisition.entry = None,
+        }
+        let plan = self.acquisition.plan.clone();
+        let session = self.acquisition.loan.current()?;
+        let table = runs::find_or_create(session).await?;
+        let page = Page::of(session, table, &plan.names[0]);
+        let mut last = page.last(session).await?;
+        if let Some(unfinished) = last.as_mut().filter(|it| it.run.outcome == Outcome::Running) {
+            self.mark_as_died(&page, unfinished).await?;
+        }
+
+        let Acquisition { loan, entry, .. } = self.acquisition;
+        let owner = loan.pool.settings.owner.clone();
+        let session = loan.current()?;
+        if let Some(success) = page.reason_to_skip(session, rule).await? {
+            return Ok(Start::Skipped(Box::new(Skip(success))));
+        }
+        let number = last.as_ref().map_or(1, |last| last.number.saturating_add(1));
+        if let Err(fault) = page.prune(session, number).await {
+            session.require_sound()?;
+            log::warn(format!("cannot remove the old runs of {}: {fault}", plan.label()));
+        }
+        let own = entry.insert(OwnEntry { page, number, stamp: stamp.clone() });
+        if !own.start(session, &plan, &owner).await? {
+            return Err(written_meanwhile());
+        }
+        Ok(Start::After(last.map(|last| last.run.outcome)))
+    }
+
+    async fn mark_as_died(&mut self, page: &Page, entry: &mut Entry) -> Result<(), Fault> {
+        // The entry was read before this, so its writer had the lock before we did.
+        self.require_lock().await?;
+        let Acquisition { loan, claim, plan, .. } = self.acquisition;
+        if !page.mark_as_died(loan.current()?, entry).await? {
+            return Err(written_meanwhile());
+        }
+        entry.run.outcome = Outcome::Died;
+        if !claim.has_taken_over_from(&entry.run.tag) {
+            let owner = entry.run.owner.as_deref().unwrap_or_default().escape_debug();
+            log::event("took-over", format!("took over {} from a dead run: {owner}", plan.label()));
+        }
+        Ok(())
+    }
+
+    async fn require_lock(&mut self) -> Result<Proof, Fault> {
+        match self.strategy.renew(self.acquisition, Renewal::Routine).await {
+            Proof::Gone(reason) => Err(Fault::new(FaultKind::Disconnected, reason)),
+            Proof::Unknown(fault) => Err(fault),
+            proof => Ok(proof),
+        }
+    }
+
+    async fn close(&mut self, outcome: Outcome, closing: Closing) -> Result<(), Fault> {
+        if !self.strategy.rests_on_native_lock() {
+            self.acquisition.loan.connected().await?;
+        }
+        match closing {
+            Closing::End(exit_code) => self.write_end(outcome, exit_code).await,
+            Closing::Withdraw => withdraw(self.acquisition).await,
+            Closing::Abandon => Ok(()),
+        }
+    }
+
+    async fn write_end(&mut self, outcome: Outcome, exit_code: Option<i32>) -> Result<(), Fault> {
+        let Some(entry) = self.acquisition.entry.clone() else { return Ok(()) };
+        let session = self.acquisition.loan.current()?;
+        if entry.end(session, outcome, exit_code).await? {
+            return Ok(());
+        }
+        let problem = match entry.outcome(session).await? {
+            // By an earlier try, whose answer was lost.
+            Some(recorded) if recorded == outcome => return Ok(()),
+            Some(Outcome::Running) => "the server left its entry unchanged",
+            Some(_) => "a later holder has marked it as died",
+            // Work that resets the database drops the journal too.
+            None => {
+                let restarted = self.start(&entry.stamp, &SkipRule::default()).await;
+                self.acquisition.entry.get_or_insert(entry);
+                restarted?;
+                self.require_lock().await?;
+                return Err(Fault::new(FaultKind::Contended, "its entry was removed"));
+            }
+        };
+        Err(Fault::new(FaultKind::Other, problem))
+    }
+
+    fn explain(&mut self, fault: Fault) -> Fault {
+        let Ok(session) = self.acquisition.loan.current() else { return fault };
+        attempt::explain(session, &own_table(session, runs::TABLE), fault, |remedy| remedy)
+    }
+}
+
+/// The next attempt reads the journal again.
+fn written_meanwhile() -> Fault {
+    Fault::new(FaultKind::Contended, "another run has written the journal meanwhile")
+        .with_help("let all clients of the lock use one schema, and one table-schema")
+}
