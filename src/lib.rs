@@ -6,6 +6,10 @@ mod scheme;
 #[doc = include_str!("../docs/library.md")]
 struct LibraryPage;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/journal.md")]
+struct JournalPage;
+
 pub use dblock_core::*;
 
 #[cfg(feature = "mssql")]
