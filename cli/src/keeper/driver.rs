@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::machine::{Action, Event, Facts, Machine};
 use super::protocol::{Ending, Order, Report, line};
 use super::sighting::Sighting;
-use crate::output::failure::{Failure, OVERDUE};
+use crate::output::failure::{Failure, LOST, OVERDUE};
 use crate::output::{advice, stderr};
 use crate::process::group::Group;
 use crate::process::limits;
@@ -62,7 +62,7 @@ enum Answer {
 /// What the journal is to say of the run.
 #[derive(Clone, Copy)]
 enum Record {
-    Ended(Option<u8>),
+    Ended(u8),
     /// COMMAND was never started.
     Nothing,
 }
@@ -201,11 +201,7 @@ impl<'a> Keeper<'a> {
             Order::Check => return Some(Event::Check),
             Order::Admit(leader) => return Some(Event::Admit(Group::led_by(leader))),
             Order::Release(ending, code) => {
-                self.record.get_or_insert(if code.is_some() {
-                    Record::Ended(code)
-                } else {
-                    Record::Nothing
-                });
+                self.record.get_or_insert(code.map_or(Record::Nothing, Record::Ended));
                 return Some(Event::Release(ending));
             }
             Order::Seen { is_shown_live } => {
@@ -305,12 +301,12 @@ impl<'a> Keeper<'a> {
             }
             Action::ReportLoss => self.report_failed_check(),
             Action::ReportOverdue => {
-                self.record = Some(Record::Ended(Some(OVERDUE)));
+                self.record = Some(Record::Ended(OVERDUE));
                 self.report_failed_check();
             }
             Action::ReportIdle => {
                 let why = "the lock was given up: dblock was stopped, and COMMAND was not running";
-                self.record = Some(Record::Ended(None));
+                self.record = Some(Record::Ended(LOST));
                 self.send(Report::Failed(Failure::lost(why)));
             }
             Action::Term(group) => group.signal_and_wake(SIGTERM),
@@ -349,8 +345,7 @@ impl<'a> Keeper<'a> {
             exposure::warn_after_kill(self.settings);
         }
         let guard = self.guard.take().map(|guard| match self.record {
-            Some(Record::Ended(Some(code))) => guard.with_exit_code(code.into()),
-            Some(Record::Ended(None)) => guard,
+            Some(Record::Ended(code)) => guard.with_exit_code(code.into()),
             Some(Record::Nothing) => guard.unused(),
             None => guard.orphaned(),
         });

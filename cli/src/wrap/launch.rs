@@ -1,5 +1,6 @@
 //! The programs that a run starts, with the environment that the lock gives them.
 
+use std::ffi::OsStr;
 use std::io;
 use std::process::Command;
 
@@ -10,8 +11,9 @@ use super::grant::Grant;
 use super::{libpq, nesting};
 use crate::settings::Settings;
 
-/// An enclosing run's would speak of another lock, so it is never passed on.
 const PREVIOUS: &str = "DBLOCK_PREVIOUS";
+/// These speak of one run. With its id, two nested runs of one lock would skip the second's work.
+const NOT_PASSED_ON: [&str; 3] = [PREVIOUS, "DBLOCK_ONCE", "DBLOCK_MIN_INTERVAL"];
 
 pub struct Launch {
     environment: Environment,
@@ -47,8 +49,8 @@ impl Launch {
 
     pub fn program(&self) -> Command {
         let mut words = self.environment.command.iter();
-        let mut program = Command::new(words.next().cloned().unwrap_or_default());
-        program.args(words).env_remove(PREVIOUS).envs(self.environment.variables.clone());
+        let mut program = command(words.next().cloned().unwrap_or_default());
+        program.args(words).envs(self.environment.variables.clone());
         program
     }
 
@@ -61,8 +63,15 @@ impl Launch {
 
 /// The `--unless` script. Standard input and output are COMMAND's, so it gets neither.
 pub fn check(script: &str) -> Command {
-    let mut check = Command::new("/bin/sh");
+    let mut check = command("/bin/sh");
     check.args(["-c", "--", script]).stdin(std::process::Stdio::null()).stdout(io::stderr());
-    check.env_remove(PREVIOUS);
     check
+}
+
+fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in NOT_PASSED_ON {
+        command.env_remove(name);
+    }
+    command
 }

@@ -1,12 +1,12 @@
 //! `dblock clear`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::harness::{EACH_KIND, NETWORK, POSTGRES, SQLITE, Scene};
+use crate::harness::{EACH_KIND, HOLD, NETWORK, POSTGRES, SQLITE, Scene};
 
 cases! {
-    EACH_KIND => only_stale_rows_go;
-    NETWORK => force_ends_the_named_holder_and_no_other;
+    EACH_KIND => only_stale_rows_go, a_dry_run_changes_nothing_and_gives_the_guarded_command;
+    NETWORK => force_ends_the_named_holder_and_no_other, a_second_responder_spares_the_successor;
     POSTGRES => force_is_not_offered_for_a_stale_row_that_stays;
     SQLITE =>
         force_says_what_it_cannot_end,
@@ -80,5 +80,37 @@ fn force_is_a_flag_only(scene: &Scene) -> Result<()> {
     scene.write("dblock.toml", "force = true")?;
     scene.dblock("clear").exits(78)?.says("give --force")?;
     assert_eq!(scene.locked_by()?, "stock");
+    Ok(())
+}
+
+fn a_second_responder_spares_the_successor(scene: &Scene) -> Result<()> {
+    let stuck = scene.holder("--lock a")?;
+    scene
+        .run("--lock a --no-wait", "true")
+        .exits(75)?
+        .says("dblock status --lock a")?
+        .does_not_say("--force")?;
+    let session = scene.holders()?[0]["session"].as_str().context("no session")?.to_owned();
+    let mut successor = scene.waiter("--lock a", HOLD)?;
+    let clear = || scene.dblock(&format!("clear --force --session {session}")).exits(0);
+    clear()?.prints("Cleared lock \"a\"")?;
+    stuck.exits(74)?;
+    successor.until("its turn", |run| Ok(!run.output().is_empty()))?;
+    clear()?.prints("Nothing to clear: no holder goes by")?.prints("Lock \"a\" is held")?;
+    successor.end(0).map(drop)
+}
+
+fn a_dry_run_changes_nothing_and_gives_the_guarded_command(scene: &Scene) -> Result<()> {
+    scene.leave_stale_row("--lock a")?;
+    scene.leave_foreign_row("stock")?;
+    let plain = scene.dblock("clear --dry-run").exits(0)?.prints("Would clear lock \"a\"")?;
+    plain.prints("Only --force clears it")?;
+    let forced = scene.dblock("clear --force --dry-run").exits(0)?.output;
+    assert_eq!(scene.holders()?.len(), 2);
+    let command = forced.split('`').nth(1).context("no command")?;
+    scene.shell(command).exits(0)?.prints("Cleared lock \"changelog\"")?;
+    scene.leave_foreign_row("successor")?;
+    scene.shell(command).exits(0)?;
+    assert_eq!((scene.locked_by()?.as_str(), scene.holders()?.len()), ("successor", 2));
     Ok(())
 }

@@ -32,7 +32,14 @@ fn it_proves_exclusion_and_changes_nothing(scene: &Scene) -> Result<()> {
     assert!(scene.locked_by().is_err(), "doctor made a table");
 
     let holder = scene.holder("")?;
-    scene.dblock("doctor").exits(0)?.prints("DBLOCK_URL")?.prints("exclusion")?;
+    let text = scene.dblock("doctor").exits(0)?.prints("DBLOCK_URL")?.prints("exclusion")?.output;
+    assert!(text.lines().last().is_some_and(|line| line.starts_with("Verdict: ok")), "{text}");
+    assert!(!text.contains("heartbeat-rate"), "{text}");
+    scene
+        .dblock("doctor -v --history")
+        .exits(0)?
+        .prints("heartbeat-rate")?
+        .prints("dblock_runs")?;
     holder.end(0).map(drop)
 }
 

@@ -166,6 +166,10 @@ fn an_encoding_that_lacks_the_owner_and_the_name(scene: &Scene) -> Result<()> {
         scene.dblock("status --json").env("DBLOCK_URL", &url).exits(0)?.prints(shown)?;
         holder.end(0)?.does_not_say("warning")?;
     }
+    for (script, code) in [("exit 3", 3), ("true", 0), ("false", 0)] {
+        scene.run("--lock 迁移 --once 版本%41", script).env("DBLOCK_URL", &url).exits(code)?;
+    }
+    scene.dblock("history").env("DBLOCK_URL", &url).exits(0)?.prints("迁移")?.prints("版本%41")?;
     let longest = format!("--lock {}", "迁".repeat(200));
     scene.run(&longest, "true").env("DBLOCK_URL", &url).exits(0)?.does_not_say("warning").map(drop)
 }

@@ -10,6 +10,9 @@ cases! {
     &["postgres15", "postgres18"] =>
         a_killed_runs_statement_is_ended_before_the_successor_starts;
     POSTGRES =>
+        an_overdue_runs_statement_is_ended,
+        a_statement_that_blocks_the_journal_is_ended_before_the_record,
+        a_script_can_tag_its_own_session,
         the_outer_of_two_runs_ends_the_statement_too,
         a_third_nested_run_says_that_it_has_no_tag,
         a_failed_commands_statement_is_ended_before_the_release,
@@ -90,4 +93,27 @@ fn an_untagged_run_that_is_killed_is_spoken_of(scene: &Scene) -> Result<()> {
     scene.run("--no-report", "true").exits(0)?.says("cannot be ended")?;
     scene.leave_stale_row("")?;
     scene.run("", "true").exits(0)?.says("died, and its database sessions had no tag").map(drop)
+}
+
+fn an_overdue_runs_statement_is_ended(scene: &Scene) -> Result<()> {
+    busy_holder(scene, "--max-hold 5s")?.exits(124)?;
+    assert_eq!(scene.sql(RUNNING)?, "0");
+    Ok(())
+}
+
+fn a_statement_that_blocks_the_journal_is_ended_before_the_record(scene: &Scene) -> Result<()> {
+    let script = psql_script("BEGIN; LOCK dblock_runs; SELECT pg_sleep(600)")?;
+    scene.run("--history --max-hold 3s", &script).exits(124)?.does_not_say("journal")?;
+    scene.dblock("history").exits(0)?.prints("failed").map(drop)
+}
+
+fn a_script_can_tag_its_own_session(scene: &Scene) -> Result<()> {
+    let script = format!("PGAPPNAME=\"mine $DBLOCK_TAG\" {}", psql_script("SELECT pg_sleep(600)")?);
+    let mut holder = scene.run("", &script).env("PGAPPNAME", "mine").start()?;
+    holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    scene.dblock("status").exits(0)?.prints("from 127.0.0.1 runs: SELECT pg_sleep(600)")?;
+    holder.kill_everything()?;
+    let successor = scene.run("", &psql_script(RUNNING)?).exits(0)?;
+    assert_eq!(successor.says("ended its database session")?.output, "0\n");
+    Ok(())
 }

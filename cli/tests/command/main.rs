@@ -14,13 +14,18 @@ mod exits;
 mod first_deploy;
 mod hung_commit;
 mod jar;
+mod journal;
 mod kinds;
 mod libpq;
 mod liquibase;
+mod log;
 mod manuals;
+mod max_hold;
+mod mistakes;
 mod nesting;
 mod password_command;
 mod released;
+mod screen;
 mod secrets;
 mod settings;
 mod status;
@@ -44,6 +49,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         nesting::cases(),
         kinds::cases(),
         unless::cases(),
+        journal::cases(),
+        max_hold::cases(),
+        log::cases(),
+        mistakes::cases(),
+        screen::cases(),
         status::cases(),
         clear::cases(),
         doctor::cases(),

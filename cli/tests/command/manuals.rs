@@ -9,12 +9,15 @@ cases! {
 }
 
 fn every_option_is_in_every_manual(scene: &Scene) -> Result<()> {
-    let mut manuals = vec![options(include_str!("../../../docs/command.md"))];
+    let mut manuals = vec![options(concat!(
+        include_str!("../../../docs/command.md"),
+        include_str!("../../../docs/journal.md")
+    ))];
     for words in ["man", "completions bash", "completions zsh"] {
         let text = scene.bare(words).exits(0)?.output;
         manuals.push(options(&text.replace("\\-", "-").replace("\\fB", " ")));
     }
-    for subcommand in ["run", "status", "clear", "doctor"] {
+    for subcommand in ["run", "status", "history", "clear", "doctor"] {
         let help = scene.bare(subcommand).args(["--help"]).exits(0)?.prints("--url")?.output;
         for option in options(&help) {
             assert!(manuals.iter().all(|manual| manual.contains(&option)), "{option} is missing");

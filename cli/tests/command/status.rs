@@ -1,6 +1,7 @@
 //! `dblock status`.
 
 use anyhow::{Context, Result};
+use dblock_conformance::servers::Family;
 use serde_json::{Value, json};
 
 use crate::harness::{EACH_KIND, HOLD, POSTGRES, SQLITE, Scene, until};
@@ -10,6 +11,8 @@ cases! {
         a_free_lock_has_no_entry,
         the_json_has_every_field,
         the_table_lists_held_stale_and_foreign_rows,
+        a_stock_row_has_an_age,
+        a_name_that_is_not_held_is_answered_with_those_that_are,
         an_unreported_lock_shows_only_by_name;
     POSTGRES => waiters_are_counted;
     SQLITE => text_from_the_database_cannot_drive_a_terminal;
@@ -39,7 +42,12 @@ fn the_json_has_every_field(scene: &Scene) -> Result<()> {
     assert!(time(&since.unwrap_or_default())?.elapsed()?.as_secs() < 600);
     assert!(session.is_some_and(|session| session.is_string()));
     assert!(waiters.is_some_and(|waiters| waiters.is_null() || waiters == 0));
+    let [age, id, address] = ["age_seconds", "id", "address"].map(|name| fields.remove(name));
+    assert!(age.and_then(|age| age.as_u64()).is_some_and(|age| age < 600));
+    assert!(id.is_some_and(|id| id.to_string().starts_with("\"run-")));
+    assert_eq!(address.context("no address")?.is_null(), scene.family == Family::Sqlite);
     let rest = json!({
+        "program": "sh", "tagged_sessions": [],
         "lock": "a", "state": "held", "mode": "exclusive", "strategy": "session",
         "owner": "deploy@web-3", "pid": holder.pid().as_raw(), "expires": null,
     });
@@ -89,6 +97,35 @@ fn text_from_the_database_cannot_drive_a_terminal(scene: &Scene) -> Result<()> {
         let all = ended.output + &ended.errors;
         assert!(all.contains("[2J") && !all.contains("\nerror: \\"), "{all:?}");
         assert!(all.chars().all(|c| c == '\n' || matches!(c, ' '..='~')), "{all:?}");
+    }
+    Ok(())
+}
+
+fn a_stock_row_has_an_age(scene: &Scene) -> Result<()> {
+    scene.leave_foreign_row("stock")?;
+    assert!(scene.holders()?[0]["age_seconds"].is_null());
+    let granted = |hours: i32| {
+        let time = match scene.family {
+            Family::Sqlite => format!("datetime('now', '{hours} hours')"),
+            _ => format!("NOW() + INTERVAL '{hours}' HOUR"),
+        };
+        scene.sql(&format!("UPDATE DATABASECHANGELOGLOCK SET LOCKGRANTED = {time}"))
+    };
+    granted(-3)?;
+    let age = scene.holders()?[0]["age_seconds"].as_u64().context("no age")?;
+    assert!((10_790..11_400).contains(&age), "{age}");
+    scene.dblock("status").exits(0)?.prints(" ~3h")?;
+    // As a JVM in a time zone to the east writes it.
+    granted(9)?;
+    assert!(scene.holders()?[0]["since"].is_null());
+    Ok(())
+}
+
+fn a_name_that_is_not_held_is_answered_with_those_that_are(scene: &Scene) -> Result<()> {
+    let _holder = scene.holder("--lock migrate")?;
+    for (words, name) in [("status --lock migrat", "migrat"), ("clear --force", "changelog")] {
+        let said = format!("Lock {name:?} is not held. Other locks that are held: \"migrate\".");
+        scene.dblock(words).exits(0)?.prints(&said)?;
     }
     Ok(())
 }

@@ -239,6 +239,9 @@ fn the_waiting_line_is_redrawn_and_then_cleared(scene: &Scene) -> Result<()> {
     assert!(between.contains(ERASE) && !between.contains('\n'), "{between:?}");
     holder.end(0)?;
     let last = shell.shows("name? ")?;
-    assert!(last.ends_with(ERASE), "{last:?}");
+    assert!(
+        last.contains(ERASE) && !last.rsplit(ERASE).take(1).any(|it| it.contains("waiting")),
+        "{last:?}"
+    );
     shell.answers("world\n", "hello world").map(drop)
 }

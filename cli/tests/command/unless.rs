@@ -3,19 +3,21 @@
 use anyhow::Result;
 use nix::sys::signal::Signal::SIGTERM;
 
-use crate::harness::{SQLITE, Scene, send};
+use crate::harness::{HOLD, SQLITE, Scene, send};
 
 cases! {
     SQLITE =>
         with_nothing_to_do_a_run_never_queues,
         of_several_that_queue_only_one_does_the_work,
+        when_the_holder_has_finished_the_waiters_check_side_by_side,
+        command_follows_a_check_under_the_lock,
         the_check_has_neither_commands_input_nor_its_output,
         a_signal_during_the_check_ends_the_run;
 }
 
 fn with_nothing_to_do_a_run_never_queues(scene: &Scene) -> Result<()> {
     let _holder = scene.holder("")?;
-    assert_eq!(scene.run("--no-wait --unless true", "touch ran").exits(0)?.errors, "");
+    scene.run("--no-wait --unless true", "touch ran").exits(0)?.says("skipped")?;
     assert!(!scene.has("ran"));
     Ok(())
 }
@@ -48,5 +50,26 @@ fn a_signal_during_the_check_ends_the_run(scene: &Scene) -> Result<()> {
         run.exits(code)?;
     }
     assert!(!scene.has("ran"));
+    Ok(())
+}
+
+fn when_the_holder_has_finished_the_waiters_check_side_by_side(scene: &Scene) -> Result<()> {
+    // Once there is nothing to do, no check ends before all five have begun.
+    let check = "test -e done && touch checking.$$ && \
+                 until [ $(ls checking.* | wc -l) = 5 ]; do sleep 0.05; done";
+    scene.write("dblock.toml", format!("unless = '{check}'"))?;
+    let holder = scene.run("", &format!("{HOLD}; touch done")).holding()?;
+    let waiters = (0..5).map(|_| scene.waiter("", "false")).collect::<Result<Vec<_>>>()?;
+    holder.end(0)?;
+    waiters.into_iter().try_for_each(|waiter| waiter.exits(0).map(drop))
+}
+
+fn command_follows_a_check_under_the_lock(scene: &Scene) -> Result<()> {
+    let holder = scene.holder("")?;
+    scene.write("dblock.toml", "unless = 'echo check ${DBLOCK_TAG:+locked} >> log; false'")?;
+    let waiter = scene.waiter("--history", "echo work >> log")?;
+    holder.end(0)?;
+    waiter.exits(0)?.says("acquired lock")?;
+    assert_eq!(scene.read("log"), "check\ncheck\ncheck locked\nwork\n");
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::harness::{Context, Log, Process, Way, failure, require, soon, until};
 use crate::servers::Family;
 
 cases![
+    force_on_one_holder_spares_its_successor,
     only_stale_rows_are_removed,
     many_stale_rows_go_and_the_live_ones_among_them_stay,
     force_removes_a_foreign_row,
@@ -152,5 +153,24 @@ async fn a_table_that_may_not_be_read_does_not_stop_it(cx: &Context) -> Result<(
     cx.sql().await?.execute("REVOKE ALL ON {changelog} FROM CURRENT_USER", &[]).await?;
     failure(ErrorKind::PermissionDenied, cx.changelog().locker()?.clear().await)?;
     ensure!(job.status().await? == []);
+    Ok(())
+}
+
+async fn force_on_one_holder_spares_its_successor(cx: &Context) -> Result<()> {
+    let can_end_sessions = cx.capabilities().await?.end_sessions;
+    for contender in cx.every_way() {
+        let (lock, first) = (contender.lock()?, contender.acquire().await?);
+        let seen = contender.sole_holder().await?;
+        if seen.session.is_none() || can_end_sessions {
+            ensure!(lock.force_clear_holder(seen.id()).await?.removed.len() == 1, "{contender}");
+            failure(ErrorKind::Lost, first.release().await)?;
+        } else {
+            first.release().await?;
+        }
+        let successor = contender.acquire().await?;
+        let again = lock.force_clear_holder(seen.id()).await?;
+        ensure!(again.removed.is_empty() && again.remaining.len() == 1, "{contender}: {again:?}");
+        successor.release().await?;
+    }
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! Not locking: strategy `none`, and work that turns out to be done.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 
 use anyhow::{Result, anyhow, ensure};
 use futures_util::future::try_join_all;
+use tokio::sync::{Barrier, mpsc};
 
 use crate::harness::{Call, Context, Log, Tally, soon, until};
 
@@ -11,6 +13,7 @@ cases![
     strategy_none_warns_and_opens_no_connection,
     nobody_queues_for_work_that_is_done,
     of_many_with_the_same_work_one_does_it,
+    waiters_check_side_by_side_once_the_holder_has_finished,
     work_that_fails_frees_the_lock,
 ];
 
@@ -54,7 +57,35 @@ async fn of_many_with_the_same_work_one_does_it(cx: &Context) -> Result<()> {
         Ok(guard.release().await?)
     };
     let (outcomes, ()) = tokio::try_join!(try_join_all((0..instances).map(instance)), let_them_in)?;
-    ensure!((runs.get(), outcomes.iter().flatten().count(), checks.get()) == (1, 1, 2 * instances));
+    ensure!((runs.get(), outcomes.iter().flatten().count()) == (1, 1));
+    Ok(())
+}
+
+async fn waiters_check_side_by_side_once_the_holder_has_finished(cx: &Context) -> Result<()> {
+    let (instances, is_finished) = (5, Cell::new(false));
+    let (guard, all_checking) = (cx.changelog().acquire().await?, Barrier::new(instances));
+    let (seen, mut sightings) = mpsc::unbounded_channel();
+    let instance = async |number| {
+        let is_done = || async {
+            if !is_finished.get() {
+                return Ok(false);
+            }
+            soon("the other checks", all_checking.wait()).await.map(|_| true)
+        };
+        let seen = seen.clone();
+        let lock = cx.changelog().lock()?.on_wait(move |_| _ = seen.send(number));
+        lock.run_unless(is_done, async { Ok(()) }).await
+    };
+    let finish = async {
+        let mut waiters = HashSet::new();
+        while waiters.len() < instances {
+            waiters.extend(soon("every instance to wait", sightings.recv()).await?);
+        }
+        is_finished.set(true);
+        Ok(guard.release().await?)
+    };
+    let (outcomes, ()) = tokio::try_join!(try_join_all((0..instances).map(instance)), finish)?;
+    ensure!(outcomes.iter().all(Option::is_none));
     Ok(())
 }
 

@@ -33,11 +33,14 @@ mod exclusion;
 mod formats;
 mod harmless_waiters;
 mod heartbeat;
+mod history;
 mod lease;
 mod loss;
+mod max_hold;
 mod mixed_strategies;
 mod moved_schema;
 mod names;
+mod once;
 mod other_schemas;
 mod own_connection;
 mod recovery;
@@ -96,6 +99,9 @@ pub(crate) fn all() -> Vec<Case> {
         lease,
         mixed_strategies,
         double_check,
+        once,
+        history,
+        max_hold,
         shared,
         semaphores,
         sets,

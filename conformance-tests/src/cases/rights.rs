@@ -12,6 +12,7 @@ cases![
     the_changelog_lock_fails_unless_its_row_is_ignored,
     a_read_only_role_takes_a_named_lock_with_a_warning,
     a_row_lock_or_a_token_fails,
+    status_shows_the_native_locks,
     the_session_of_another_account_cannot_be_ended,
     a_row_that_a_policy_hides_keeps_no_reader_out,
 ];
@@ -98,4 +99,13 @@ async fn a_row_that_a_policy_hides_keeps_no_reader_out(cx: &Context) -> Result<(
     reader.finds_it_busy().await?;
     cx.database.sql("ALTER TABLE dblock_locks ENABLE ROW LEVEL SECURITY").await?;
     reader.finds_it_free().await
+}
+
+async fn status_shows_the_native_locks(cx: &Context) -> Result<()> {
+    let guards = [cx.changelog().acquire().await?, cx.named("job").acquire().await?];
+    let stranger = cx.changelog().url(cx.stranger_url().await?).locker()?;
+    let seen = [stranger.status().await?, stranger.named("job").status().await?].concat();
+    let sessions = seen.iter().map(|holder| holder.session.as_deref());
+    ensure!(sessions.eq(guards.iter().map(|guard| guard.session())), "{seen:?}");
+    Ok(())
 }

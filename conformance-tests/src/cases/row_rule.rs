@@ -27,7 +27,7 @@ async fn a_foreign_row_is_waited_for(cx: &Context) -> Result<()> {
         let changelog = cx.changelog().by(way);
         ensure!(sql.liquibase_locks(STOCK).await?);
         let error = changelog.finds_it_busy().await?.to_string();
-        ensure!(error.contains(STOCK) && error.contains("`Lock::force_clear`"), "{error}");
+        ensure!(error.contains(STOCK) && error.contains("`Lock::force_clear_holder`"), "{error}");
         ensure!(error.contains("`ignore-table-lock`") == (way == Way::Session), "{error}");
         let waiter = changelog.queue().await?;
         ensure!(sql.rows().await? == [STOCK]);

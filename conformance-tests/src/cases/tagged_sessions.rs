@@ -15,6 +15,9 @@ cases![
     clear_ends_the_work_of_a_killed_run,
     clear_ends_the_work_behind_one_of_many_stale_rows,
     a_failed_run_ends_its_own_work,
+    an_overdue_run_ends_its_own_work,
+    a_successor_says_what_it_ended_though_the_row_promised_no_tag,
+    status_shows_what_the_work_is_running,
     a_run_that_succeeds_leaves_its_work_alone,
     a_copy_of_the_row_in_another_database_ends_nothing,
     work_that_cannot_be_ended_is_waited_for,
@@ -265,4 +268,44 @@ async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Resu
     let cleared = locker.clear().await?;
     ensure!((cleared.removed.len(), cleared.remaining.len()) == (6, 0), "{cleared:?}");
     work.was_ended().await
+}
+
+async fn an_overdue_run_ends_its_own_work(cx: &Context) -> Result<()> {
+    let guard = cx.named("job").tagged().lock()?.max_hold(SOON / 100).acquire().await?;
+    let work = Work::start(cx, cx.sql().await?, guard.tag()).await?;
+    soon("the limit", guard.lost()).await?;
+    failure(ErrorKind::Overdue, guard.release().await)?;
+    work.was_ended().await
+}
+
+async fn a_successor_says_what_it_ended_though_the_row_promised_no_tag(cx: &Context) -> Result<()> {
+    let (job, log) = (cx.named("job"), Log::new()?);
+    let mut holder = Process::holding(&job.set("owner", "gone")).await?;
+    let work = Work::start(cx, cx.sql().await?, holder.tag.clone()).await?;
+    let session = job.sole_holder().await?.tagged_sessions.remove(0).session;
+    holder.kill().await?;
+    let locker = job.locker()?;
+    log.record(job.lock_from(&locker).acquire()).await?.release().await?;
+    locker.close().await;
+    let (said, ended) = (log.text()?, format!("; ended its database session {session}"));
+    ensure!(said.contains("from a dead run: gone (pid") && said.contains(&ended), "{said}");
+    ensure!(log.warnings()?.is_empty(), "{said}");
+    work.was_ended().await
+}
+
+async fn status_shows_what_the_work_is_running(cx: &Context) -> Result<()> {
+    for way in [Way::Session, Way::Lease] {
+        let job = cx.named("job").by(way);
+        let guard = job.lock()?.program("my migrate").acquire().await?;
+        let work = Work::start(cx, cx.sql().await?, guard.tag()).await?;
+        let holder = job.sole_holder().await?;
+        let [session] = holder.tagged_sessions.as_slice() else { bail!("{holder:?}") };
+        ensure!(holder.program.as_deref() == Some("my migrate"));
+        ensure!(holder.address.is_some() && session.address.is_some(), "{holder:?}");
+        ensure!(session.statement.as_ref().is_some_and(|sql| sql.contains("(60)")), "{holder:?}");
+        ensure!(!format!("{:?}", job.finds_it_busy().await?).contains("(60)"), "an error has it");
+        work.end().await?;
+        guard.release().await?;
+    }
+    Ok(())
 }

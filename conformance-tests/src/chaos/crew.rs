@@ -81,6 +81,7 @@ impl Crew {
             name: self.team.name(),
             ledger_url: self.cx.database.direct_url().to_owned(),
             writes: !self.team.takes_changelog(),
+            is_once: self.team == Team::Once,
             seed: self.rng.u64(..),
             longest_stay: self.plan.longest_stay,
         };

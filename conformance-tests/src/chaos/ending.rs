@@ -1,10 +1,11 @@
 //! Winds a team down, and records whatever it leaves behind.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use dblock::Outcome;
 use dblock::adapter::Peer;
 
 use super::crew::{Crew, STUCK};
-use super::history::{Event, What};
+use super::history::{Event, Once, What};
 use super::plan::Team;
 use super::worker::FINISH;
 use crate::harness::{News, Sql, soon, until};
@@ -52,6 +53,9 @@ impl Crew {
         let mut ledger = self.ledger();
         self.recorder.note(What::FinalTotal(ledger.total().await?))?;
         ledger.close().await;
+        if self.team == Team::Once {
+            self.note_journal().await?;
+        }
         if self.team != Team::None {
             left.extend(self.locks_left().await?);
         }
@@ -72,6 +76,19 @@ impl Crew {
             let is_its_turn =
                 |event: &Event| event.pid == pid && matches!(event.what, What::Granted { .. });
             self.watch_for(0.0, STUCK, is_its_turn).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_journal(&self) -> Result<()> {
+        let locker = self.cx.changelog().locker()?;
+        let runs = locker.named(self.team.lock()).history(usize::MAX).await?;
+        locker.close().await;
+        ensure!(!runs.is_empty(), "the journal is empty");
+        for run in runs.into_iter().rev() {
+            let (tag, has_succeeded) = (run.tag, run.outcome == Outcome::Succeeded);
+            let id = run.once.unwrap_or_default().parse()?;
+            self.recorder.note(What::Once { id, step: Once::InJournal { tag, has_succeeded } })?;
         }
         Ok(())
     }

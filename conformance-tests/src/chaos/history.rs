@@ -64,8 +64,31 @@ pub enum What {
         target: Target,
         since: Seconds,
     },
+    Once {
+        id: u64,
+        step: Once,
+    },
     FinalTotal(u64),
     LeftBehind(String),
+}
+
+/// What happened to one id of the team that keeps a journal.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub enum Once {
+    Began {
+        asked: Seconds,
+    },
+    Worked {
+        tag: String,
+    },
+    /// The release of its work said "held".
+    Confirmed,
+    Skipped,
+    /// Each entry at the end of the run, oldest first.
+    InJournal {
+        tag: String,
+        has_succeeded: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

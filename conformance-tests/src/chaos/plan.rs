@@ -53,6 +53,8 @@ pub enum Team {
     Lease,
     /// `session`, `table` with a heartbeat and `lease`, on one lock.
     Mixed,
+    /// The same, with a journal, and work that is to be done once.
+    Once,
     None,
 }
 
@@ -65,6 +67,7 @@ impl Team {
             Self::Heartbeat,
             Self::Lease,
             Self::Mixed,
+            Self::Once,
         ];
         // Elsewhere the jar is stock Liquibase, or would share its table with the changelog team.
         if server.can_restart() && !server.is_pooled() {
@@ -104,7 +107,9 @@ impl Team {
             Self::Table => fenced.by(Way::Table).time("wait", TIMEOUT / 3),
             Self::Heartbeat => fenced.by(Way::Heartbeat),
             Self::Lease => fenced.by(Way::Lease).set("heartbeat", true),
-            Self::Mixed => fenced.by([Way::Session, Way::Heartbeat, Way::Lease][seat % 3]),
+            Self::Mixed | Self::Once => {
+                fenced.by([Way::Session, Way::Heartbeat, Way::Lease][seat % 3])
+            }
             Self::None => plain.set("strategy", "none"),
         }
     }

@@ -20,7 +20,7 @@ impl Summary {
     }
 }
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 11] = [
     "server",
     "team",
     "acquisitions",
@@ -28,6 +28,7 @@ const COLUMNS: [&str; 10] = [
     "cancelled",
     "writes",
     "fenced",
+    "ids done",
     "allowed overlaps",
     "longest overlap",
     "longest delay",
@@ -46,6 +47,7 @@ fn row(server: &str, team: &str, all: &[&Figures]) -> Vec<String> {
         sum(|it| it.cancelled),
         sum(|it| it.writes),
         sum(|it| it.fenced),
+        sum(|it| it.ids_done),
         sum(|it| it.overlaps),
         most(|it| it.longest_overlap),
         most(|it| it.longest_delay),

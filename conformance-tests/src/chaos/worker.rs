@@ -12,13 +12,15 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
-use super::history::{Recorder, Release, Said, Seconds, What, now};
+use super::history::{Once, Recorder, Release, Said, Seconds, What, now};
 use super::ledger::Ledger;
 use crate::harness::{Contender, News, say};
 
 /// How often a holder checks its guard.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+/// The workers of a team all want the same id for this long, and then the next.
+const ID_PERIOD: Seconds = 0.2;
 
 pub const LINGER: &str = "linger";
 pub const GO_ON: &str = "go on";
@@ -31,6 +33,7 @@ pub struct Job {
     pub ledger_url: String,
     /// Whether it uses the ledger.
     pub writes: bool,
+    pub is_once: bool,
     pub seed: u64,
     pub longest_stay: Duration,
 }
@@ -99,13 +102,21 @@ impl Worker<'_> {
         let (cancels, drops, writes) = (one_in(10), one_in(10), one_in(2));
         let patience = if cancels { self.up_to(2 * CHECK_INTERVAL) } else { Duration::MAX };
         let asked = now()?;
-        let guard = match timeout(patience, self.lock.acquire()).await {
-            Ok(Ok(guard)) => guard,
-            Ok(Err(error)) => return self.recover(&error, asked).await.map(|()| false),
-            Err(_) => return self.recorder.note(What::Cancelled).map(|()| false),
-        };
+        let id = (asked / ID_PERIOD) as u64;
+        let guard =
+            match timeout(patience, acquire(&self.lock, self.job.is_once.then_some(id))).await {
+                Ok(Ok(Some(guard))) => guard,
+                Ok(Ok(None)) => {
+                    self.note_step(id, Once::Skipped)?;
+                    sleep(self.up_to(Duration::from_secs_f64(ID_PERIOD))).await;
+                    return Ok(false);
+                }
+                Ok(Err(error)) => return self.recover(&error, asked).await.map(|()| false),
+                Err(_) => return self.recorder.note(What::Cancelled).map(|()| false),
+            };
         let (token, session) = (guard.token(), guard.session().map(Into::into));
         self.recorder.note(What::Granted { asked, token, session })?;
+        self.note_step(id, Once::Began { asked })?;
         let recorder = self.recorder;
         let keep_checking = async {
             while check(&guard, recorder)? {
@@ -122,6 +133,7 @@ impl Worker<'_> {
         if drops {
             return Ok(true);
         }
+        self.note_step(id, Once::Worked { tag: guard.tag().unwrap_or_default() })?;
         let called = now()?;
         let error = guard.release().await.err();
         let said = match error.as_ref().map(Error::kind) {
@@ -136,7 +148,14 @@ impl Worker<'_> {
             said,
             error: error.as_ref().map(describe),
         }))?;
+        if said == Said::Held {
+            self.note_step(id, Once::Confirmed)?;
+        }
         Ok(said == Said::Held)
+    }
+
+    fn note_step(&self, id: u64, step: Once) -> Result<()> {
+        if self.job.is_once { self.recorder.note(What::Once { id, step }) } else { Ok(()) }
     }
 
     /// The write goes ahead even after a loss, as a careless program's would.
@@ -186,6 +205,13 @@ impl Worker<'_> {
         }
         sleep(PAUSE_AFTER_ERROR).await;
         Ok(())
+    }
+}
+
+async fn acquire(lock: &Lock, id: Option<u64>) -> Result<Option<Guard>, Error> {
+    match id {
+        Some(id) => lock.clone().once(id.to_string()).acquire().await,
+        None => lock.acquire().await.map(Some),
     }
 }
 

@@ -3,6 +3,7 @@
 mod contender;
 mod context;
 mod crowd;
+mod doomed;
 mod log;
 mod meddle;
 mod own_connection;
@@ -15,6 +16,7 @@ mod wait;
 pub(crate) use self::contender::{Contender, Way};
 pub(crate) use self::context::{Context, Unsupported, require, unsupported};
 pub(crate) use self::crowd::Crowd;
+pub(crate) use self::doomed::Doomed;
 pub(crate) use self::log::Log;
 pub(crate) use self::meddle::{Call, Flaw, Hook, Point, Tally};
 pub(crate) use self::own_connection::{OwnConnection, mysql_options};

@@ -1,6 +1,7 @@
 //! A contender in another process, which can be killed or frozen. It is the test binary, run again.
 
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -15,7 +16,7 @@ use tokio::sync::mpsc;
 use super::contender::Wish;
 use super::turns::Shift;
 use super::wait::SLOW;
-use super::{Contender, until, within};
+use super::{Contender, Doomed, until, within};
 use crate::AdapterFor;
 use crate::chaos::Job;
 
@@ -25,6 +26,9 @@ const IS_CHILD: &str = "DBLOCK_CONFORMANCE_CHILD";
 #[derive(Deserialize, Serialize)]
 pub enum Role {
     Hold,
+    /// Holds the lock as a run in the journal, until it is killed.
+    HoldRecorded,
+    Doomed(Doomed),
     TakeTurns(Shift),
     Chaos(Job),
 }
@@ -105,6 +109,15 @@ impl Process {
         }
     }
 
+    /// Waits for its end. False if that was by SIGKILL.
+    pub async fn finishes(&mut self) -> Result<bool> {
+        let status = within(SLOW, "the other process", self.child.wait()).await??;
+        if !status.success() && status.signal() != Some(Signal::SIGKILL as i32) {
+            self.hear().await?;
+        }
+        Ok(status.success())
+    }
+
     /// SIGKILL.
     pub async fn kill(&mut self) -> Result<()> {
         Ok(self.child.kill().await?)
@@ -176,6 +189,12 @@ async fn play(adapter: AdapterFor, mut orders: mpsc::UnboundedReceiver<String>) 
     let contender = Contender { adapter, hook: None, wish };
     match role {
         Role::Hold => hold(&contender, orders).await,
+        Role::HoldRecorded => {
+            let _guard = contender.lock()?.recorded().acquire().await?;
+            say(&News::Ready);
+            std::future::pending().await
+        }
+        Role::Doomed(doomed) => doomed.run(&contender).await,
         Role::TakeTurns(shift) => {
             say(&News::Ready);
             orders.recv().await;

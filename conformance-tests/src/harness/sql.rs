@@ -54,11 +54,12 @@ impl Sql {
         }
     }
 
-    /// Fills in `{changelog}`, `{locks}`, `{true}`, `{false}`, `{now}` and `{1}`.
+    /// Fills in `{changelog}`, `{locks}`, `{runs}`, `{true}`, `{false}`, `{now}` and `{1}`.
     fn statement(&self, sql: &str, parameters: &[&str]) -> Statement {
         let sql = sql
             .replace("{changelog}", &self.table("DATABASECHANGELOGLOCK"))
             .replace("{locks}", &self.table("dblock_locks"))
+            .replace("{runs}", &self.table("dblock_runs"))
             .replace("{true}", self.dialect.boolean(true))
             .replace("{false}", self.dialect.boolean(false))
             .replace("{now}", self.dialect.now())

@@ -49,8 +49,7 @@ pub(super) async fn check_all(
         (Kind::Tokens, sql::own_table(session, tokens::TABLE)),
     ];
     if plan.journal.is_some() {
-        let found = runs::find(session).await?;
-        tables.push((Kind::Runs, found.unwrap_or_else(|| sql::own_table(session, runs::TABLE))));
+        tables.push((Kind::Runs, sql::own_table(session, runs::TABLE)));
     }
     let mut checks = Vec::new();
     for (kind, table) in tables {
@@ -133,6 +132,7 @@ impl Usage {
             let assignments = columns.split(", ").map(|column| format!("{column} = {column}"));
             format!("UPDATE {name} SET {} WHERE 1 = 0", assignments.collect::<Vec<_>>().join(", "))
         };
+        let delete = format!("DELETE FROM {name} WHERE 1 = 0");
         let mut writes = Vec::new();
         match self.kind {
             Kind::Changelog => {
@@ -143,12 +143,14 @@ impl Usage {
                 writes.push(update("LOCKED, LOCKGRANTED, LOCKEDBY"));
             }
             Kind::Named => {
-                writes.extend([insert(NAMED_COLUMNS), format!("DELETE FROM {name} WHERE 1 = 0")]);
+                writes.extend([insert(NAMED_COLUMNS), delete]);
             }
             Kind::Tokens => writes.extend([insert("lock_id, token"), update("token")]),
-            Kind::Runs => {
-                writes.extend([insert(runs::COLUMNS), update("outcome, ended_ms, exit_code")])
-            }
+            Kind::Runs => writes.extend([
+                insert(runs::COLUMNS),
+                update("outcome, ended_ms, exit_code"),
+                delete,
+            ]),
         }
         for write in writes {
             session.execute(&Statement::new(write, &[])).await?;

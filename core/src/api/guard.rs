@@ -164,7 +164,7 @@ impl Guard {
 
     /// Releases the lock after work that failed: any tagged sessions are ended first, so that no
     /// statement of theirs commits under the next holder. Dropping the guard does the same.
-    /// The result is that of [`release`](Self::release), or an error of another kind if the server
+    /// The result is that of [`release`](Self::release) but for `Overdue`, or an error of another kind if the server
     /// refused to end them or to clear the row.
     ///
     /// Cancel safe: the release goes on in the background.

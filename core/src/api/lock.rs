@@ -38,7 +38,8 @@ pub enum Turn {
 }
 
 /// A lock that can be taken, with the options for taking it. Locks are not re-entrant: two tasks
-/// of one process exclude each other. Tasks that share a locker get a lock in the order of asking.
+/// of one process exclude each other. Tasks that share a locker get a lock in the order of asking,
+/// unless they are jobs with different rules, or come back from a check for work.
 #[derive(Clone)]
 #[must_use = "nothing is locked until `acquire` or `run` is awaited"]
 pub struct Lock {
@@ -92,7 +93,7 @@ impl Lock {
 
     /// Limits how long the lock may be held; the wait does not count. After that the guard reports
     /// `Overdue` as it would a loss, and the run has failed. The lock is kept until the guard lets go,
-    /// since nothing else shows that the work has stopped.
+    /// since nothing else shows that the work has stopped. A lease can no longer be extended by hand.
     pub fn max_hold(mut self, limit: Duration) -> Self {
         self.options.max_hold = Some(limit);
         self
@@ -167,10 +168,8 @@ impl Lock {
             let guard = match self.await_grant(waited()).await? {
                 Waited::Granted(guard) => guard,
                 Waited::Skipped => return Ok(Turn::Skipped),
-                Waited::Passed => {
-                    let mut rest = Self { waited: waited(), ..self.clone() };
-                    rest.options.passes -= 1;
-                    return Ok(Turn::Passed(Box::new(rest)));
+                Waited::Passed(time_left) => {
+                    return Ok(Turn::Passed(Box::new(self.after_pass(time_left))));
                 }
             };
             // The caller may have been frozen, or the session ended, since the grant. No work has
@@ -184,6 +183,16 @@ impl Lock {
                 _ => return Ok(Turn::Granted(guard)),
             }
         }
+    }
+
+    fn after_pass(&self, time_left: Duration) -> Self {
+        let mut rest = self.clone();
+        if let Wait::For(limit) = self.wait {
+            rest.waited = limit.saturating_sub(time_left);
+        }
+        rest.options.passes -= 1;
+        rest.options.has_passed = true;
+        rest
     }
 
     async fn await_grant(&self, waited: Duration) -> Result<Waited<Guard>> {
@@ -214,7 +223,7 @@ impl Lock {
                     return Ok(match outcome.unwrap_or_else(|_| Err(task_died()))? {
                         Waited::Granted(handle) => Waited::Granted(Guard::new(Some((handle, task)))),
                         Waited::Skipped => Waited::Skipped,
-                        Waited::Passed => Waited::Passed,
+                        Waited::Passed(time_left) => Waited::Passed(time_left),
                     });
                 }
                 Ok(()) = holders.changed() => {

@@ -64,7 +64,9 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.release(Work::Failed);
+        // Without any work, there are no tagged sessions to look for.
+        let has_worked = self.closing != Closing::Withdraw;
+        self.release(if has_worked { Work::Failed } else { Work::Succeeded });
     }
 }
 

@@ -8,10 +8,12 @@ use crate::adapter::{Fault, FaultKind, log};
 use crate::model::holder::rounded;
 use crate::model::plan::SkipRule;
 use crate::model::run::Outcome;
+use crate::rows::orphans::{self, Reach};
 use crate::rows::page::{OwnEntry, Page};
 use crate::rows::runs::{self, Entry};
 use crate::rows::sql::own_table;
 use crate::rows::stamp::Stamp;
+use crate::session::bounded::BoundedSession;
 use crate::strategy::attempt;
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy};
 use crate::strategy::row::Retries;
@@ -51,9 +53,21 @@ pub(super) async fn look(acquisition: &mut Acquisition) -> Result<Option<Skip>, 
     let Acquisition { plan, loan, .. } = acquisition;
     let session = loan.current()?;
     let Some(rule) = &plan.journal else { return Ok(None) };
-    let Some(table) = runs::find(session).await? else { return Ok(None) };
-    let page = Page::of(session, table, &plan.names[0]);
-    Ok(page.reason_to_skip(session, rule).await?.map(Skip))
+    let pages = Page::all(session, &plan.names[0]).await?;
+    reason_to_skip(session, &pages, rule).await
+}
+
+async fn reason_to_skip(
+    session: &mut BoundedSession,
+    pages: &[Page],
+    rule: &SkipRule,
+) -> Result<Option<Skip>, Fault> {
+    for page in pages {
+        if let Some(success) = page.reason_to_skip(session, rule).await? {
+            return Ok(Some(Skip(success)));
+        }
+    }
+    Ok(None)
 }
 
 /// Records the start of a run that has the lock, unless it is to be skipped.
@@ -123,20 +137,29 @@ impl Writer<'_> {
         }
         let plan = self.acquisition.plan.clone();
         let session = self.acquisition.loan.current()?;
-        let table = runs::find_or_create(session).await?;
-        let page = Page::of(session, table, &plan.names[0]);
-        let mut last = page.last(session).await?;
-        if let Some(unfinished) = last.as_mut().filter(|it| it.run.outcome == Outcome::Running) {
-            self.mark_as_died(&page, unfinished).await?;
+        runs::create_if_missing(session).await?;
+        let pages = Page::all(session, &plan.names[0]).await?;
+        let (mut number, mut last_entries) = (1, Vec::new());
+        for page in &pages {
+            let Some(mut last) = page.last(self.acquisition.loan.current()?).await? else {
+                continue;
+            };
+            if last.run.outcome == Outcome::Running {
+                self.mark_as_died(page, &mut last).await?;
+            }
+            if page.is_own() {
+                number = last.number.saturating_add(1);
+            }
+            last_entries.push(last);
         }
 
         let Acquisition { loan, entry, .. } = self.acquisition;
         let owner = loan.pool.settings.owner.clone();
         let session = loan.current()?;
-        if let Some(success) = page.reason_to_skip(session, rule).await? {
-            return Ok(Start::Skipped(Box::new(Skip(success))));
+        if let Some(skip) = reason_to_skip(session, &pages, rule).await? {
+            return Ok(Start::Skipped(Box::new(skip)));
         }
-        let number = last.as_ref().map_or(1, |last| last.number.saturating_add(1));
+        let page = Page::own(session, &plan.names[0]);
         if let Err(fault) = page.prune(session, number).await {
             session.require_sound()?;
             log::warn(format!("cannot remove the old runs of {}: {fault}", plan.label()));
@@ -145,6 +168,7 @@ impl Writer<'_> {
         if !own.start(session, &plan, &owner).await? {
             return Err(written_meanwhile());
         }
+        let last = last_entries.into_iter().max_by_key(|entry| entry.run.started);
         Ok(Start::After(last.map(|last| last.run.outcome)))
     }
 
@@ -173,7 +197,15 @@ impl Writer<'_> {
 
     async fn close(&mut self, outcome: Outcome, closing: Closing) -> Result<(), Fault> {
         if !self.strategy.rests_on_native_lock() {
+            // Nothing else renews the row while a blocked journal is tried again.
+            self.strategy.renew(self.acquisition, Renewal::Routine).await;
             self.acquisition.loan.connected().await?;
+        }
+        // A statement that the work has left may be what blocks the journal.
+        if let Some(entry) = self.acquisition.entry.as_ref().filter(|_| outcome == Outcome::Failed)
+        {
+            orphans::end(self.acquisition.loan.current()?, &entry.stamp, Reach::WholeServer)
+                .await?;
         }
         match closing {
             Closing::End(exit_code) => self.write_end(outcome, exit_code).await,
@@ -183,26 +215,30 @@ impl Writer<'_> {
     }
 
     async fn write_end(&mut self, outcome: Outcome, exit_code: Option<i32>) -> Result<(), Fault> {
-        let Some(entry) = self.acquisition.entry.clone() else { return Ok(()) };
+        let Some(mut entry) = self.acquisition.entry.clone() else { return Ok(()) };
         let session = self.acquisition.loan.current()?;
         if entry.end(session, outcome, exit_code).await? {
             return Ok(());
         }
-        let problem = match entry.outcome(session).await? {
-            // By an earlier try, whose answer was lost.
-            Some(recorded) if recorded == outcome => return Ok(()),
-            Some(Outcome::Running) => "the server left its entry unchanged",
-            Some(_) => "a later holder has marked it as died",
-            // Work that resets the database drops the journal too.
-            None => {
-                let restarted = self.start(&entry.stamp, &SkipRule::default()).await;
-                self.acquisition.entry.get_or_insert(entry);
-                restarted?;
-                self.require_lock().await?;
-                return Err(Fault::new(FaultKind::Contended, "its entry was removed"));
+        let found = entry.outcome(session).await?;
+        // By an earlier try, whose answer was lost.
+        if found == Some(outcome) {
+            return Ok(());
+        }
+        // Work that resets the database drops the journal too.
+        if found.is_none() {
+            let restarted = self.start(&entry.stamp, &SkipRule::default()).await;
+            entry = self.acquisition.entry.get_or_insert(entry).clone();
+            restarted?;
+            self.require_lock().await?;
+            if entry.end(self.acquisition.loan.current()?, outcome, exit_code).await? {
+                return Ok(());
             }
-        };
-        Err(Fault::new(FaultKind::Other, problem))
+        }
+        Err(Fault::new(
+            FaultKind::Other,
+            "its entry cannot be ended, or a later holder has marked it",
+        ))
     }
 
     fn explain(&mut self, fault: Fault) -> Fault {

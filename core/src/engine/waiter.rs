@@ -39,8 +39,8 @@ pub(crate) enum Waited<T> {
     Granted(T),
     /// The journal says that there is nothing to do.
     Skipped,
-    /// The lock came free, and was given back.
-    Passed,
+    /// The lock came free, and was given back, with this much of the wait left.
+    Passed(Duration),
 }
 
 pub(crate) struct Waiter {
@@ -77,12 +77,12 @@ impl Waiter {
             arrival: Arrival::new(&settings.config),
             rounds: Rounds::new(strategy.clone(), queue.clone(), &acquisition.plan),
             lookout: Lookout::new(observer, queue.clone(), settings.reports()),
+            is_waiting: acquisition.plan.has_passed,
             strategy,
             acquisition,
             queue,
             turn: None,
             deadline,
-            is_waiting: false,
             blocked: None,
             held_up_by: None,
             pause_after_fault: FIRST_PAUSE,
@@ -100,7 +100,7 @@ impl Waiter {
         let answer = match outcome {
             Ok(Some(Waited::Granted(grant))) => return self.go_on_to_hold(grant, caller).await,
             Ok(Some(Waited::Skipped)) => Ok(Waited::Skipped),
-            Ok(Some(Waited::Passed)) => Ok(Waited::Passed),
+            Ok(Some(Waited::Passed(left))) => Ok(Waited::Passed(left)),
             Ok(None) => return self.leave().await,
             Err(error) => Err(error),
         };
@@ -170,7 +170,7 @@ impl Waiter {
                     skip.announce(&self.acquisition);
                     return Ok(Some(Waited::Skipped));
                 }
-                Ok(Round::Passed) => return Ok(Some(Waited::Passed)),
+                Ok(Round::Passed) => return Ok(Some(Waited::Passed(self.deadline.time_left()))),
                 Ok(Round::Tried(Step::Granted(grant))) => {
                     self.warn_of_hidden_tags();
                     return Ok(Some(Waited::Granted(grant)));

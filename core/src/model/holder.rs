@@ -3,8 +3,8 @@ use std::time::{Duration, SystemTime};
 
 use humantime::{format_duration, format_rfc3339_seconds};
 use serde::{Serialize, Serializer};
+use sha2::{Digest, Sha256};
 
-use super::name::digest;
 use super::strategy::Strategy;
 
 /// A holder of a lock, or a row that one left behind. `None` means unknown.
@@ -101,7 +101,7 @@ impl Holder {
     /// A short name for this one hold, for [`Lock::force_clear_holder`](crate::Lock::force_clear_holder).
     /// Unlike a session's id, a successor does not get it, unless the holder has no row or a foreign one.
     pub fn id(&self) -> String {
-        let short = |text: &str| hex::encode(&digest(text)[..4]);
+        let short = |text: &str| hex::encode(&Sha256::digest(text)[..4]);
         match (&self.tag, &self.session) {
             (Some(tag), _) => format!("run-{}", short(tag)),
             (None, Some(session)) => session.clone(),

@@ -48,6 +48,7 @@ pub(crate) struct LockOptions {
     pub journal: Option<SkipRule>,
     /// How often it may yet let its turn pass after a wait.
     pub passes: u8,
+    pub has_passed: bool,
 }
 
 #[derive(Debug)]
@@ -72,6 +73,8 @@ pub(crate) struct Plan {
     /// If it has to wait, it gives the lock back at once, so that its caller can look for work
     /// side by side with the other waiters.
     pub may_pass: bool,
+    /// It goes on with a wait that such a pass has ended.
+    pub has_passed: bool,
 }
 
 impl LockOptions {
@@ -193,6 +196,7 @@ impl LockOptions {
             max_hold: self.max_hold,
             journal: self.journal.clone(),
             may_pass: self.passes > 0 && !self.shared,
+            has_passed: self.has_passed,
         })
     }
 }

@@ -4,7 +4,7 @@
 //! So a success is either recorded before the next run looks for it, or not at all.
 
 use super::runs::{self, COLUMNS, Entry, hash};
-use super::sql::{Parameters, changed_one, create, or_if};
+use super::sql::{Parameters, changed_one, create, exists, or_if, own_table};
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::{Name, escaped};
@@ -18,8 +18,10 @@ const RUNS_PER_PRUNING: i64 = 100;
 
 #[derive(Clone)]
 pub(crate) struct Page {
-    pub table: Table,
+    table: Table,
     lock_id: String,
+    /// Only the entries of runs with this search path count.
+    path: Option<String>,
 }
 
 /// An entry that this run has written, or may have.
@@ -31,8 +33,50 @@ pub(crate) struct OwnEntry {
 }
 
 impl Page {
-    pub fn of(session: &BoundedSession, table: Table, name: &Name) -> Self {
-        Self { table, lock_id: runs::lock_id(session, name) }
+    /// The page that this session's runs are written on.
+    pub fn own(session: &BoundedSession, name: &Name) -> Self {
+        let table = own_table(session, runs::TABLE);
+        let lock_id = runs::lock_id(session, &table, &session.scope.schema, name);
+        Self { table, lock_id, path: None }
+    }
+
+    /// All of the lock's pages whose table exists, its own first.
+    ///
+    /// Work that creates a schema moves the default one along the search path, and the page with it.
+    /// So a run also reads what others with its path have written elsewhere. Any other entry there
+    /// is a different application's, whose ids say nothing of this one's work.
+    pub async fn all(session: &mut BoundedSession, name: &Name) -> Result<Vec<Self>, Fault> {
+        let (own, moves_table) =
+            (Self::own(session, name), !session.search_path.other_table_schemas().is_empty());
+        let mut pages = Vec::from_iter(exists(session, &own.table).await?.then(|| own.clone()));
+        for schema in session.search_path.other_schemas() {
+            let table =
+                if moves_table { Table::new(&schema, &own.table.name) } else { own.table.clone() };
+            let lock_id = runs::lock_id(session, &table, &schema, name);
+            if (moves_table || lock_id != own.lock_id) && exists(session, &table).await? {
+                pages.push(Self { table, lock_id, path: runs::path_id(session) });
+            }
+        }
+        Ok(pages)
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.path.is_none()
+    }
+
+    pub fn has(&self, entry: &Entry) -> bool {
+        self.lock_id == entry.lock_id && self.table.schema == entry.schema
+    }
+
+    pub async fn newest(
+        &self,
+        session: &mut BoundedSession,
+        limit: usize,
+    ) -> Result<Vec<Entry>, Fault> {
+        let mut parameters = Parameters::new(session);
+        let (filter, first) = (self.filter(&mut parameters), session.dialect.first_rows(limit));
+        self.select(session, parameters, &format!("{filter} ORDER BY run_number DESC {first}"))
+            .await
     }
 
     pub async fn entry(
@@ -42,7 +86,7 @@ impl Page {
     ) -> Result<Option<Entry>, Fault> {
         let mut parameters = Parameters::new(session);
         let filter = self.address(&mut parameters, number);
-        let entries = runs::select(session, &self.table, parameters, &filter).await;
+        let entries = self.select(session, parameters, &filter).await;
         Ok(or_if(FaultKind::MissingTable, entries, Vec::new())?.pop())
     }
 
@@ -80,15 +124,36 @@ impl Page {
     ) -> Result<Option<Entry>, Fault> {
         let mut parameters = Parameters::new(session);
         let mut filter = format!(
-            "lock_id = {} AND run_number = (SELECT MAX(run_number) FROM {} WHERE lock_id = {}",
+            "lock_id = {} AND run_number = (SELECT MAX(run_number) FROM {} WHERE {}",
             parameters.bind(&self.lock_id),
             session.dialect.qualify(&self.table),
-            parameters.bind(&self.lock_id),
+            self.filter(&mut parameters),
         );
         for (column, value) in values {
             filter += &format!(" AND {column} = {}", parameters.bind(value));
         }
-        Ok(runs::select(session, &self.table, parameters, &format!("{filter})")).await?.pop())
+        Ok(self.select(session, parameters, &format!("{filter})")).await?.pop())
+    }
+
+    fn filter(&self, parameters: &mut Parameters) -> String {
+        let lock = format!("lock_id = {}", parameters.bind(&self.lock_id));
+        match &self.path {
+            Some(path) => format!("{lock} AND path_id = {}", parameters.bind(path)),
+            None => lock,
+        }
+    }
+
+    async fn select(
+        &self,
+        session: &mut BoundedSession,
+        parameters: Parameters,
+        filter: &str,
+    ) -> Result<Vec<Entry>, Fault> {
+        match runs::select(session, &self.table, parameters, filter).await {
+            // Then it was never this account's journal.
+            Err(fault) if fault.kind == FaultKind::Denied && self.path.is_some() => Ok(Vec::new()),
+            entries => entries,
+        }
     }
 
     /// False if the run has recorded an end after all.
@@ -99,8 +164,7 @@ impl Page {
     ) -> Result<bool, Fault> {
         let update =
             format!("UPDATE {} SET outcome = 'died'", session.dialect.qualify(&self.table));
-        let run_id = entry.run.tag.trim_start_matches("dblock-");
-        self.change_if_running(session, &update, entry.number, run_id).await
+        self.change_if_running(session, &update, entry.number, &entry.run_id).await
     }
 
     /// Now and then, removes what is old. `number` is that of the run that is about to start.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::holders::time_at;
-use super::sql::{Parameters, columns, create_schema, create_table, exists, own_table};
+use super::sql::{Parameters, columns, create_schema, create_table, exists, or_if, own_table};
 use crate::adapter::{Fault, FaultKind, Table, digest};
 use crate::model::name::{Name, unescaped};
 use crate::model::run::{Outcome, Run};
@@ -15,46 +15,21 @@ pub(crate) const COLUMNS: &str = "lock_id, run_number, run_id, lock_name, outcom
 
 /// A row of the journal.
 pub(crate) struct Entry {
-    pub lock_id: String,
+    pub(super) lock_id: String,
+    /// That of its table.
+    pub(super) schema: String,
     /// Counts each lock's runs from 1.
     pub number: i64,
+    pub run_id: String,
     pub session: Option<String>,
     /// Since its start, on the server's clock. Negative if that has been set back.
     pub age_millis: i64,
     pub run: Run,
 }
 
-/// Where the journal is, if it has been created.
-///
-/// Work that creates a schema can move the default one along the search path. So a journal in
-/// another schema of the path is used, if runs with the same path have written it. Any other is a
-/// different application's, whose ids say nothing of this one's work.
-pub(crate) async fn find(session: &mut BoundedSession) -> Result<Option<Table>, Fault> {
-    let own = own_table(session, TABLE);
-    if exists(session, &own).await? {
-        return Ok(Some(own));
-    }
-    let Some(path) = path_id(session) else { return Ok(None) };
-    for schema in session.search_path.other_table_schemas() {
-        let table = Table::new(&schema, &own.name);
-        if !exists(session, &table).await? {
-            continue;
-        }
-        let mut parameters = Parameters::new(session);
-        let first = session.dialect.first_rows(1);
-        let filter = format!("path_id = {} ORDER BY started_ms {first}", parameters.bind(&path));
-        match select(session, &table, parameters, &filter).await {
-            Ok(entries) if !entries.is_empty() => return Ok(Some(table)),
-            Err(fault) if fault.kind != FaultKind::Denied => return Err(fault),
-            _ => {}
-        }
-    }
-    Ok(None)
-}
-
-pub(crate) async fn find_or_create(session: &mut BoundedSession) -> Result<Table, Fault> {
-    if let Some(table) = find(session).await? {
-        return Ok(table);
+pub(crate) async fn create_if_missing(session: &mut BoundedSession) -> Result<(), Fault> {
+    if exists(session, &own_table(session, TABLE)).await? {
+        return Ok(());
     }
     let (table, dialect) = (own_table(session, TABLE), session.dialect);
     let (hash, word, number) =
@@ -71,28 +46,35 @@ pub(crate) async fn find_or_create(session: &mut BoundedSession) -> Result<Table
          UNIQUE (started_ms, run_number, lock_id)"
     );
     create_schema(session, &table, true).await?;
-    create_table(session, &table, &columns, "records each run, and must not be dropped").await?;
-    Ok(table)
+    create_table(session, &table, &columns, "records each run, and must not be dropped").await
 }
 
-/// Locks of one name can share the table and yet be different locks: the changelog locks of two
-/// schemas or lock tables, and on MySQL the named locks of two databases.
-pub(crate) fn lock_id(session: &BoundedSession, name: &Name) -> String {
-    let scope = &session.scope;
-    let unless_here = |home: &str| if home == scope.table.schema { "" } else { home }.to_owned();
-    let (home, table) = if name.is_changelog() {
-        (unless_here(&scope.schema), session.dialect.cut_short(&scope.table.name).to_uppercase())
-    } else if session.dialect.schemas_are_databases() {
-        (unless_here(&scope.database), String::new())
-    } else {
-        Default::default()
-    };
-    hash(&format!("{}\0{home}\0{table}", name.as_str()))
+/// Locks of one name can share a table and yet be different locks: the changelog locks of two
+/// schemas or lock tables, and on MySQL the named locks of two databases. `schema` is the default one.
+/// A lock that is at home in the table's schema stays the same when that is restored under another name.
+pub(super) fn lock_id(
+    session: &BoundedSession,
+    table: &Table,
+    schema: &str,
+    name: &Name,
+) -> String {
+    let (scope, key) = (&session.scope, session.changelog_key_in(schema));
+    let (mut home, mut lock_table) = (String::new(), String::new());
+    if name.is_changelog() {
+        lock_table = session.dialect.cut_short(&scope.table.name).to_uppercase();
+        // The key knows which spellings are one schema, but two schemas can have one key.
+        if key != session.changelog_key_in(&table.schema) {
+            home = format!("{key} {}", schema.to_uppercase());
+        }
+    } else if session.dialect.schemas_are_databases() && scope.database != table.schema {
+        home = scope.database.clone();
+    }
+    hash(&format!("{}\0{home}\0{lock_table}", name.as_str()))
 }
 
-/// `None` where the tables cannot move.
+/// `None` where the default schema cannot move.
 pub(super) fn path_id(session: &BoundedSession) -> Option<String> {
-    let can_move = !session.search_path.other_table_schemas().is_empty();
+    let can_move = !session.search_path.other_schemas().is_empty();
     can_move.then(|| hash(&session.server().search_path.join("\0")))
 }
 
@@ -100,23 +82,29 @@ pub(super) fn hash(text: &str) -> String {
     hex::encode(digest(text))
 }
 
-/// The newest entries of these locks, or of all.
+/// The newest entries of every lock: all in the own journal, and this search path's in the others.
 pub(crate) async fn newest(
     session: &mut BoundedSession,
-    table: &Table,
-    names: Option<&[Name]>,
     limit: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let mut parameters = Parameters::new(session);
-    let ids = names.into_iter().flatten().map(|name| parameters.bind(&lock_id(session, name)));
-    let by_time = "ORDER BY started_ms DESC, run_number DESC";
-    let filter = match ids.collect::<Vec<_>>().as_slice() {
-        [] => format!("1 = 1 {by_time}"),
-        [id] => format!("lock_id = {id} ORDER BY run_number DESC"),
-        ids => format!("lock_id IN ({}) {by_time}", ids.join(", ")),
-    };
-    let first = session.dialect.first_rows(limit.min(i32::MAX as usize));
-    select(session, table, parameters, &format!("{filter} {first}")).await
+    let own = own_table(session, TABLE);
+    let order =
+        format!("ORDER BY started_ms DESC, run_number DESC {}", session.dialect.first_rows(limit));
+    let mut entries = Vec::new();
+    if exists(session, &own).await? {
+        entries =
+            select(session, &own, Parameters::new(session), &format!("1 = 1 {order}")).await?;
+    }
+    for schema in session.search_path.other_table_schemas() {
+        let (table, mut parameters) = (Table::new(&schema, &own.name), Parameters::new(session));
+        let filter =
+            format!("path_id = {} {order}", parameters.bind(&path_id(session).unwrap_or_default()));
+        if exists(session, &table).await? {
+            let found = select(session, &table, parameters, &filter).await;
+            entries.extend(or_if(FaultKind::Denied, found, Vec::new())?);
+        }
+    }
+    Ok(entries)
 }
 
 pub(super) async fn select(
@@ -125,13 +113,17 @@ pub(super) async fn select(
     parameters: Parameters,
     filter: &str,
 ) -> Result<Vec<Entry>, Fault> {
-    let (table, now) = (session.dialect.qualify(table), session.dialect.now_millis());
-    let sql = format!("SELECT {COLUMNS}, {now} - started_ms FROM {table} WHERE {filter}");
+    let (name, now) = (session.dialect.qualify(table), session.dialect.now_millis());
+    let sql = format!("SELECT {COLUMNS}, {now} - started_ms FROM {name} WHERE {filter}");
     let rows = session.query(&parameters.finish(sql)).await?;
-    rows.into_iter().map(|row| entry(session, row)).collect()
+    rows.into_iter().map(|row| entry(session, table, row)).collect()
 }
 
-fn entry(session: &BoundedSession, row: Vec<Option<String>>) -> Result<Entry, Fault> {
+fn entry(
+    session: &BoundedSession,
+    table: &Table,
+    row: Vec<Option<String>>,
+) -> Result<Entry, Fault> {
     #[rustfmt::skip]
     let [
         id, number, run_id, lock, outcome, owner, program, once, once_hash, session_id, started,
@@ -142,8 +134,11 @@ fn entry(session: &BoundedSession, row: Vec<Option<String>>) -> Result<Entry, Fa
         number.ok_or_else(|| Fault::unexpected(TABLE, text))
     };
     let time = |millis: Option<String>| time_at(Duration::from_millis(millis?.parse().ok()?));
-    let id = id.unwrap_or_default();
-    let is_the_lock = |text: &str| Name::new(text).is_ok_and(|name| lock_id(session, &name) == id);
+    let (id, run_id) = (id.unwrap_or_default(), run_id.unwrap_or_default());
+    let is_the_lock = |text: &str| {
+        Name::new(text)
+            .is_ok_and(|name| lock_id(session, table, &session.scope.schema, &name) == id)
+    };
     let run = Run {
         lock: unescaped(lock.unwrap_or_default(), is_the_lock),
         outcome: Outcome::from_stored(&outcome.unwrap_or_default()),
@@ -153,8 +148,16 @@ fn entry(session: &BoundedSession, row: Vec<Option<String>>) -> Result<Entry, Fa
         ended: time(ended),
         exit_code: exit_code.and_then(|code| code.parse().ok()),
         once: once.map(|once| unescaped(once, |text| Some(hash(text)) == once_hash)),
-        tag: format!("dblock-{}", run_id.unwrap_or_default()),
+        tag: format!("dblock-{run_id}"),
     };
     let (number, age_millis) = (integer(number)?, integer(age)?);
-    Ok(Entry { lock_id: id, number, session: session_id, age_millis, run })
+    Ok(Entry {
+        lock_id: id,
+        schema: table.schema.clone(),
+        number,
+        run_id,
+        session: session_id,
+        age_millis,
+        run,
+    })
 }

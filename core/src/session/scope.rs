@@ -53,8 +53,13 @@ impl SearchPath {
         }
     }
 
+    /// What the default schema may have been before, or may be by now.
+    pub fn other_schemas(&self) -> Vec<String> {
+        [&self.earlier[..], &self.later].concat()
+    }
+
     /// Where the tables may have been before, or may be by now.
     pub fn other_table_schemas(&self) -> Vec<String> {
-        if self.moves_tables { [&self.earlier[..], &self.later].concat() } else { Vec::new() }
+        if self.moves_tables { self.other_schemas() } else { Vec::new() }
     }
 }

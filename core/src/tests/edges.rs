@@ -188,7 +188,7 @@ async fn an_error_keeps_its_message_and_its_remedy_apart() {
     let error = failure(client.job().wait(Duration::ZERO).acquire().await, ErrorKind::Busy);
     let remedy = error.remedy().unwrap();
     assert_eq!(error.message(), "lock \"job\" is busy");
-    assert!(remedy.parts().contains(&RemedyPart::ForceClear("job".into())));
+    assert!(remedy.parts().contains(&RemedyPart::Status("job".into())));
     assert!(error.to_string().ends_with(&format!("help: {remedy}")));
 }
 

@@ -165,3 +165,17 @@ fn session_stamps_are_the_jars() {
         assert!(!Stamp::parse(fields[1]).is_some_and(|(_, stamp)| stamp.is_report()), "{fields:?}");
     }
 }
+
+#[test]
+fn a_program_follows_the_stamp_where_there_is_room() {
+    let (_, stamp) = Stamp::parse("me#dblock:1:0123456789abcdef:1700000000:4182:t:lease").unwrap();
+    let text = stamp.row_text("me", Some("my #1 tool"));
+    assert_eq!(
+        text,
+        "me#dblock:1:0123456789abcdef:1700000000:4182:t:lease program=my%20%231%20tool"
+    );
+    assert_eq!(Stamp::parse(&text), Some(("me", stamp.clone())));
+    assert_eq!(Stamp::program_in(&text).unwrap(), "my #1 tool");
+    assert_eq!(Stamp::program_in(&format!("web-3#{stamp} (10.0.0.7)")).unwrap(), "liquibase");
+    assert_eq!(stamp.row_text("me", Some(&"é".repeat(64))), stamp.row_text("me", None));
+}

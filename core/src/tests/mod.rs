@@ -8,6 +8,7 @@ mod config;
 mod crowd;
 mod edges;
 mod formats;
+mod journal;
 mod loss;
 mod parsers;
 mod release;

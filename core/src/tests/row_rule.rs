@@ -82,7 +82,7 @@ async fn a_foreign_row_is_never_replaced_and_the_error_names_both_ways_out() {
         let lock = server.client(session()).locker.changelog().wait(2 * TIMEOUT);
         let error = failure(lock.acquire().await, ErrorKind::TimedOut).to_string();
         assert!(
-            error.contains("`Lock::force_clear`") && error.contains("`ignore-table-lock`"),
+            error.contains("`Lock::force_clear_holder`") && error.contains("`ignore-table-lock`"),
             "{error}"
         );
 

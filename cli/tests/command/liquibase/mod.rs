@@ -2,6 +2,7 @@
 
 mod driver_file;
 mod fleet;
+mod journal;
 mod others;
 mod own_table;
 mod settings;
@@ -16,10 +17,17 @@ use dblock_conformance::servers::{Family, java, liquibase, slf4j};
 use crate::harness::{Call, Case, Run, Scene};
 
 pub fn cases() -> Vec<Case> {
-    [fleet::cases(), driver_file::cases(), settings::cases(), others::cases(), own_table::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        fleet::cases(),
+        driver_file::cases(),
+        settings::cases(),
+        others::cases(),
+        own_table::cases(),
+        journal::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Gives a program the Java options that make Liquibase start quickly, and work on SQLite.

@@ -2,6 +2,7 @@
 
 mod exclusion;
 mod fencing;
+mod once;
 mod progress;
 #[cfg(test)]
 mod tests;
@@ -57,6 +58,7 @@ pub enum Property {
     NeverStuck,
     NothingLeft,
     TrueVerdicts,
+    Once,
 }
 
 #[derive(Debug)]
@@ -79,6 +81,7 @@ pub struct Figures {
     pub cancelled: usize,
     pub writes: usize,
     pub fenced: usize,
+    pub ids_done: usize,
     /// Those within the window.
     pub overlaps: usize,
     pub longest_overlap: Seconds,
@@ -103,6 +106,7 @@ pub fn check(events: &[Event], promises: Promises) -> Verdict {
     exclusion::check(&timeline, promises, &mut verdict);
     fencing::check_tokens(&timeline, &mut verdict);
     fencing::check_writes(events, &mut verdict);
+    once::check(events, &mut verdict);
     verdicts::check(&timeline, &mut verdict);
     progress::check_delays(events, &timeline, promises, &mut verdict);
     progress::check_sweeps(events, &timeline, &mut verdict);

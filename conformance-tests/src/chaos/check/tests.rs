@@ -2,7 +2,7 @@
 
 use super::Property::{NeverStuck, NoLostWrite, NothingLeft, OneHolder, TokensRise, TrueVerdicts};
 use super::*;
-use crate::chaos::history::{Release, Target};
+use crate::chaos::history::{Once, Release, Target};
 
 const SESSION: Promises = Promises { window: 0.1, outlasts_silence: true, has_row_locks: false };
 const ROWS: Promises = Promises { has_row_locks: true, ..SESSION };
@@ -202,4 +202,26 @@ fn a_blocked_log_excuses_no_delay_and_only_a_read_only_server_a_refusal() {
     let refused = story().note(1.0, 1, What::SentAway { asked: 0.9, why: "unsafe".into() });
     assert_eq!(refused.breaks(), [NeverStuck]);
     assert_eq!(refused.fault(Fault::ReadOnly, 0, 0.5, 2.0).breaks(), []);
+}
+
+#[test]
+fn an_id_that_is_done_without_its_work_or_runs_again_is_caught() {
+    let step = |story: &Story, at, step| story.note(at, 1, What::Once { id: 7, step });
+    let entry = |story: &Story, tag: &str, has_succeeded| {
+        step(story, 9.0, Once::InJournal { tag: tag.into(), has_succeeded })
+    };
+    let worked = step(&story(), 1.0, Once::Worked { tag: "a".into() });
+    let done = step(&worked, 2.0, Once::Confirmed);
+    let began = |asked| entry(&step(&done, 3.0, Once::Began { asked }), "a", true);
+    assert_eq!(entry(&entry(&step(&done, 3.0, Once::Skipped), "b", false), "a", true).breaks(), []);
+    assert_eq!(began(0.5).breaks(), []);
+    for wrong in [
+        began(2.5),
+        entry(&entry(&done, "a", true), "b", false),
+        entry(&worked, "b", true),
+        step(&story(), 1.0, Once::Skipped),
+        entry(&done, "a", false),
+    ] {
+        assert_eq!(wrong.breaks(), [Property::Once]);
+    }
 }
