@@ -41,8 +41,9 @@ async fn act(
         (Some(lock), None) => lock.clear().await?,
         (None, None) => locker.clear().await?,
     };
+    let is_unknown = |id: &&str| !removed.iter().chain(&remaining).any(|holder| holder.goes_by(id));
     let mut lines = Vec::from_iter(removed.iter().map(|holder| of_removed(holder, request)));
-    if let Some(id) = request.session.filter(|_| removed.is_empty()) {
+    if let Some(id) = request.session.filter(is_unknown) {
         lines.push(format!("Nothing to clear: no holder goes by {id:?}."));
     } else if removed.is_empty() && remaining.is_empty() {
         let why = if names.is_empty() { String::new() } else { not_held(locker, &names).await };
@@ -103,8 +104,9 @@ fn of_removed(holder: &Holder, request: &Request<'_>) -> String {
     let (lock, may_be_alive) = (&holder.lock, holder.state != State::Stale);
     if request.dry_run && may_be_alive {
         let guarded = advice::clear_holder(lock, &holder.id());
+        let what = if holder.session == Some(holder.id()) { "session" } else { "holder" };
         return format!(
-            "Would clear lock {lock:?}, {holder}. To clear no other holder, run {guarded}."
+            "Would clear lock {lock:?}, {holder}. To clear no other {what}, run {guarded}."
         );
     }
     if request.dry_run {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::machine::{Action, Event, Facts, Machine};
+use super::machine::{Action, Event, Facts, GRACE, Machine};
 use super::protocol::{Ending, Order, Report, line};
 use super::sighting::Sighting;
 use crate::output::failure::{Failure, LOST, OVERDUE};
@@ -30,6 +30,7 @@ const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 const TIME_TO_CLOSE_IN_SILENCE: Duration = Duration::from_secs(1);
 /// The same, where it would not.
 const TIME_TO_CLEAR_PLAIN_ROW: Duration = Duration::from_secs(10);
+const LONGEST_PROMISE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The keeper's whole life. Failures go to the supervisor, which prints them and chooses the exit code.
 pub fn keep(settings: &Settings, supervisor: u32, channel: UnixStream) {
@@ -81,6 +82,7 @@ struct Keeper<'a> {
     sightings: watch::Receiver<Vec<Holder>>,
     is_sighting_unseen: bool,
     guard: Option<Guard>,
+    granted: Instant,
     /// The first that is known. With none, the supervisor has died.
     record: Option<Record>,
     has_heard_of_loss: bool,
@@ -121,6 +123,7 @@ impl<'a> Keeper<'a> {
             sightings,
             is_sighting_unseen: false,
             guard: None,
+            granted: Instant::now(),
             record: None,
             has_heard_of_loss: false,
             has_admitted: false,
@@ -249,6 +252,7 @@ impl<'a> Keeper<'a> {
             Answer::Acquired(Ok(Turn::Granted(guard))) => {
                 self.send(Report::Granted(Grant::of(&guard)));
                 self.guard = Some(guard);
+                self.granted = Instant::now();
                 Event::Granted
             }
             Answer::Acquired(Err(error)) => {
@@ -294,7 +298,10 @@ impl<'a> Keeper<'a> {
                 self.call = Some(Box::pin(async move { Answer::Acquired(lock.take_turn().await) }));
             }
             Action::StopWait => self.call = None,
-            Action::Answer(safe_for) => self.send(Report::SafeFor(safe_for)),
+            Action::Answer(safe_for) => {
+                let soonest = safe_for.into_iter().chain(self.time_to_overrun()).min();
+                self.send(Report::SafeFor(soonest));
+            }
             Action::Admit => {
                 self.has_admitted = true;
                 self.send(Report::Admitted);
@@ -332,6 +339,14 @@ impl<'a> Keeper<'a> {
             }
             Action::Exit => {}
         }
+    }
+
+    /// If the keeper freezes, the supervisor's watchdog has to enforce `--max-hold`. That acts a
+    /// tenth early, which must not fall before the limit.
+    fn time_to_overrun(&self) -> Option<Duration> {
+        let (limit, _) = self.settings.max_hold().zip(self.guard.as_ref())?;
+        let left = limit.saturating_add(GRACE).saturating_sub(self.granted.elapsed());
+        Some(left.min(LONGEST_PROMISE) * 10 / 9)
     }
 
     fn report_failed_check(&self) {

@@ -53,7 +53,7 @@ pub enum Report {
     /// The lock came free and was given back, which ends the wait that this many
     /// [`Order::Acquire`] have led to.
     Passed(u32),
-    /// How long nobody else can have the lock, if there is a limit to that.
+    /// How long the work may go on without another word, if there is a limit to that.
     SafeFor(Option<Duration>),
     Admitted,
     /// The release has its verdict, and that is no loss.

@@ -56,12 +56,12 @@ pub fn roughly(duration: Duration) -> String {
     humantime::format_duration(units).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-/// The start of a command line. The rest may hold a password.
+/// The start of a command line. The rest may hold a password, and so may an option.
 pub fn first_word(line: &str) -> &str {
-    line.trim_start()
-        .split(|c: char| c.is_whitespace() || "=:".contains(c))
-        .next()
-        .unwrap_or_default()
+    let line = line.trim_start();
+    let is_end =
+        |c: char| line.starts_with('-') && c != '-' || c.is_whitespace() || "=:".contains(c);
+    line.split(is_end).next().unwrap_or_default()
 }
 
 pub fn print(text: &str) -> io::Result<()> {

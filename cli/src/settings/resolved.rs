@@ -87,6 +87,10 @@ impl Settings {
         given.is_some_and(|given| is_json(&given).unwrap_or(false))
     }
 
+    pub fn max_hold(&self) -> Option<Duration> {
+        if let Some(Wait::For(limit)) = self.max_hold { Some(limit) } else { None }
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.history || self.once.is_some() || self.min_interval.is_some()
     }
@@ -155,7 +159,7 @@ impl Settings {
         if let Some(program) = self.program() {
             lock = lock.program(program);
         }
-        if let Some(Wait::For(limit)) = self.max_hold {
+        if let Some(limit) = self.max_hold() {
             lock = lock.max_hold(limit);
         }
         if self.unless.is_some() {

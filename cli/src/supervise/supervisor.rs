@@ -238,7 +238,7 @@ impl<'a> Supervisor<'a> {
 
     fn skip_if(&mut self, script: &str, check: Command) -> Result<(), Early> {
         let exit = self.supervise(check)?;
-        if exit.code == 0 && !exit.was_signalled {
+        if exit.code == 0 && !exit.was_signalled && self.events.keeper.failure.is_none() {
             self.say(Line::event("skipped", "skipped: the --unless command succeeded".to_owned()));
         }
         if [CANNOT_START, NOT_FOUND].contains(&exit.code) && !self.has_warned_of_check {
@@ -305,7 +305,10 @@ impl Exit {
 /// A whole command line in quotes may hold a password.
 fn program_name(command: &Command) -> String {
     let name = command.get_program().to_string_lossy();
-    name.split_once(' ').map_or(name.to_string(), |(first, _)| format!("{first} ..."))
+    match first_word(&name) {
+        whole if whole == name => whole.to_owned(),
+        first => format!("{first} ..."),
+    }
 }
 
 fn cannot_start(name: &str, error: &io::Error) -> Failure {

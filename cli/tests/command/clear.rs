@@ -12,6 +12,7 @@ cases! {
         force_says_what_it_cannot_end,
         force_removes_a_foreign_row,
         force_removes_a_live_lease_with_a_warning,
+        a_row_that_stays_is_not_called_unknown,
         force_is_a_flag_only;
 }
 
@@ -113,4 +114,13 @@ fn a_dry_run_changes_nothing_and_gives_the_guarded_command(scene: &Scene) -> Res
     scene.shell(command).exits(0)?;
     assert_eq!((scene.locked_by()?.as_str(), scene.holders()?.len()), ("successor", 2));
     Ok(())
+}
+
+fn a_row_that_stays_is_not_called_unknown(scene: &Scene) -> Result<()> {
+    scene.leave_stale_row("--lock a")?;
+    let id = scene.holders()?[0]["id"].as_str().context("no id")?.to_owned();
+    let successor = scene.holder("--lock a --no-report")?;
+    let ended = scene.dblock(&format!("clear --force --session {id}")).exits(0)?;
+    assert!(!ended.prints("left behind")?.output.contains("no holder goes by"));
+    successor.end(0).map(drop)
 }

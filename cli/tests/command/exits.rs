@@ -104,7 +104,7 @@ fn a_busy_lock_gives_75_or_the_chosen_code(scene: &Scene) -> Result<()> {
         .exits(75)?
         .says("is still busy after 200ms")?
         .says(&format!("held by deploy@web-3 (pid {}", holder.pid()))?
-        .says("dblock clear --lock reindex --force")?;
+        .says("dblock status --lock reindex")?;
     busy("--no-wait --conflict-exit-code 101").exits(101)?;
     busy("--no-wait --conflict-exit-code 0").exits(0)?.says("is busy")?;
     assert_eq!(busy("--no-wait --conflict-exit-code 0 -q").exits(0)?.errors, "");

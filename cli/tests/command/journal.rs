@@ -39,6 +39,9 @@ fn of_a_fleet_one_runs_and_all_exit_0(scene: &Scene) -> Result<()> {
     assert!(!scene.has("ran") && history(scene, "")?.len() == 1);
     scene.run("--once v2", "touch ran").exits(0)?;
     assert!(scene.has("ran") && scene.holders()?.is_empty());
+    let run_id = history(scene, "")?[0]["tag"].as_str().context("no tag")?.replace("dblock-", "");
+    scene.sql(&format!("UPDATE dblock_runs SET once_hash = NULL WHERE run_id = '{run_id}'"))?;
+    scene.run("--once v2", PREVIOUS).exits(0)?.prints("succeeded")?;
     Ok(())
 }
 
@@ -92,8 +95,10 @@ fn the_history_has_every_field_and_no_argument(scene: &Scene) -> Result<()> {
         .dblock("run --lock a --once v1 --owner me -- /bin/sh -c")
         .args(["echo $DBLOCK_TAG # hunter2"]);
     let tag = tag.exits(0)?.output;
-    for line in ["tool --password=/hunter2", "PASSWORD=hunter2", "postgres://app:hunter2@db"] {
-        scene.dblock("run --history --").args([line]).exits(127)?;
+    for line in
+        ["tool --password=/hunter2", "PASSWORD=hunter2", "postgres://app:hunter2@db", "-phunter2"]
+    {
+        scene.dblock("run --history --").args([line]).exits(127)?.does_not_say("hunter2")?;
     }
     let mut run = history(scene, "--lock a")?.remove(0);
     for name in ["started", "ended"] {
@@ -107,7 +112,7 @@ fn the_history_has_every_field_and_no_argument(scene: &Scene) -> Result<()> {
     assert_eq!(run, rest);
     let table = scene.dblock("history").exits(0)?.output;
     let locks = table.lines().filter_map(|line| line.split_whitespace().nth(1)).collect::<Vec<_>>();
-    assert_eq!(locks, ["LOCK", "changelog", "changelog", "changelog", "a"]);
+    assert_eq!(locks, ["LOCK", "changelog", "changelog", "changelog", "changelog", "a"]);
     assert!(!table.contains("hunter2"), "{table}");
     Ok(())
 }

@@ -3,13 +3,15 @@
 use anyhow::Result;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 
-use crate::harness::{SQLITE, Scene, is_alive, send};
+use crate::harness::{SQLITE, Scene, is_alive, send, until};
 
 cases! {
     SQLITE =>
         a_run_that_exits_0_on_term_has_still_failed,
         a_stubborn_run_is_killed_before_the_lock_moves_on,
         a_stopped_supervisor_does_not_stop_the_clock,
+        nor_does_a_frozen_keeper,
+        an_overdue_check_is_no_skip,
         the_wait_does_not_count;
 }
 
@@ -47,4 +49,18 @@ fn the_wait_does_not_count(scene: &Scene) -> Result<()> {
     scene.run("--wait 3s", "true").exits(75)?;
     holder.end(0)?;
     waiter.exits(0).map(drop)
+}
+
+fn nor_does_a_frozen_keeper(scene: &Scene) -> Result<()> {
+    let run = scene.holder("--max-hold 3s --strategy table")?;
+    send(run.keeper()?, SIGSTOP)?;
+    let command = run.command()?;
+    until("COMMAND to be killed", || Ok(!is_alive(command)))?;
+    run.exits(74).map(drop)
+}
+
+fn an_overdue_check_is_no_skip(scene: &Scene) -> Result<()> {
+    let check = "test \"$DBLOCK_TAG\" && trap 'exit 0' TERM && { sleep 600 & wait; }";
+    let run = scene.run("--max-hold 2s", "true").env("DBLOCK_UNLESS", check);
+    run.exits(124)?.does_not_say("skipped").map(drop)
 }

@@ -184,8 +184,12 @@ async fn a_kill_at_any_step_neither_loses_work_nor_repeats_a_success(cx: &Contex
 async fn work_that_drops_the_journal_is_still_recorded(cx: &Context) -> Result<()> {
     let (job, mut sql) = (cx.named("job").lock()?.once("v1"), cx.sql().await?);
     let guard = job.acquire().await?.context("skipped")?;
+    let started = async || anyhow::Ok(cx.named("job").lock()?.history(1).await?[0].started);
+    let (before, work) = (started().await?.context("no start")?, Duration::from_secs(2));
+    tokio::time::sleep(work).await;
     sql.execute("DROP TABLE {runs}", &[]).await?;
     guard.release().await?;
+    ensure!(started().await? < Some(before + work), "its start has moved to its end");
     ensure!(!runs(job).await?);
     Ok(())
 }
@@ -236,7 +240,7 @@ async fn the_journal_follows_a_moved_schema(cx: &Context) -> Result<()> {
         ensure!(!runs(contender.lock()?.once("v1")).await?, "{contender}");
         ensure!(contender.lock()?.history(9).await?.len() == 2, "{contender}");
     }
-    ensure!(cx.changelog().locker()?.history(9).await?.len() == 5);
+    ensure!(cx.changelog().locker()?.history(9).await?.len() == 6);
     // The changelog lock that is at home in the old schema is another lock.
     ensure!(runs(cx.changelog().set("schema", "public").lock()?.once("v2")).await?);
     ensure!(runs(cx.changelog().set("schema", "public").lock()?.once("v3")).await?);

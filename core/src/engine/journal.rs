@@ -5,6 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use crate::adapter::{Fault, FaultKind, log};
+use crate::model::clock::Moment;
 use crate::model::holder::rounded;
 use crate::model::plan::SkipRule;
 use crate::model::run::Outcome;
@@ -78,7 +79,8 @@ pub(super) async fn begin(
 ) -> Result<Option<Skip>, Fault> {
     let Some(rule) = acquisition.plan.journal.clone() else { return Ok(None) };
     let mut writer = Writer { strategy, acquisition };
-    let start = writer.start(&grant.stamp, &rule).await.map_err(|fault| writer.explain(fault))?;
+    let start =
+        writer.start(&grant.stamp, &rule, None).await.map_err(|fault| writer.explain(fault))?;
     match start {
         Start::Skipped(skip) => return Ok(Some(*skip)),
         Start::After(previous) => grant.previous = previous,
@@ -130,7 +132,13 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    async fn start(&mut self, stamp: &Stamp, rule: &SkipRule) -> Result<Start, Fault> {
+    /// `began` is for a run that is recorded anew.
+    async fn start(
+        &mut self,
+        stamp: &Stamp,
+        rule: &SkipRule,
+        began: Option<Moment>,
+    ) -> Result<Start, Fault> {
         match withdraw(self.acquisition).await {
             Err(fault) if fault.is_passing() => return Err(fault),
             _ => self.acquisition.entry = None,
@@ -164,9 +172,16 @@ impl Writer<'_> {
             session.require_sound()?;
             log::warn(format!("cannot remove the old runs of {}: {fault}", plan.label()));
         }
-        let own = entry.insert(OwnEntry { page, number, stamp: stamp.clone() });
-        if !own.start(session, &plan, &owner).await? {
-            return Err(written_meanwhile());
+        let began = began.unwrap_or_else(Moment::now);
+        let own = entry.insert(OwnEntry { page, number, stamp: stamp.clone(), began });
+        let is_written = own.start(session, &plan, &owner).await;
+        if !matches!(is_written, Ok(true)) {
+            // Whatever held up this write would hold up the one that takes it back.
+            if !session.in_doubt() && own.outcome(session).await.is_ok_and(|found| found.is_none())
+            {
+                *entry = None;
+            }
+            return Err(is_written.err().unwrap_or_else(written_meanwhile));
         }
         let last = last_entries.into_iter().max_by_key(|entry| entry.run.started);
         Ok(Start::After(last.map(|last| last.run.outcome)))
@@ -227,7 +242,7 @@ impl Writer<'_> {
         }
         // Work that resets the database drops the journal too.
         if found.is_none() {
-            let restarted = self.start(&entry.stamp, &SkipRule::default()).await;
+            let restarted = self.start(&entry.stamp, &SkipRule::default(), Some(entry.began)).await;
             entry = self.acquisition.entry.get_or_insert(entry).clone();
             restarted?;
             self.require_lock().await?;

@@ -7,6 +7,7 @@ use super::runs::{self, COLUMNS, Entry, hash};
 use super::sql::{Parameters, changed_one, create, exists, or_if, own_table};
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Table};
+use crate::model::clock::Moment;
 use crate::model::name::{Name, escaped};
 use crate::model::plan::{Plan, SkipRule};
 use crate::model::run::Outcome;
@@ -30,6 +31,7 @@ pub(crate) struct OwnEntry {
     pub page: Page,
     pub number: i64,
     pub stamp: Stamp,
+    pub began: Moment,
 }
 
 impl Page {
@@ -239,7 +241,7 @@ impl OwnEntry {
             bind(once.map(spell)),
             bind(once.map(hash)),
             bind(self.stamp.session().map(str::to_owned)),
-            session.dialect.now_millis().to_owned(),
+            format!("{} - {}", session.dialect.now_millis(), self.began.elapsed().as_millis()),
             "NULL, NULL".to_owned(),
             bind(runs::path_id(session)),
         ];

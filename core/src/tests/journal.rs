@@ -226,3 +226,14 @@ async fn a_lease_is_kept_while_its_end_is_tried_again() {
     guard.release().await.unwrap();
     assert!(waiter.await.unwrap().unwrap().is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_was_held_up_is_not_taken_back_through_the_same_block() {
+    let server = FakeServer::new();
+    let client = server.client(session());
+    client.always(START, Act::Fail(FaultKind::Contended));
+    let job = client.job().wait(Duration::ZERO).recorded();
+    let error = failure(job.acquire().await, ErrorKind::Unavailable);
+    assert!(error.to_string().contains("dblock_runs\" is blocked"), "{error}");
+    assert_eq!(client.count(r#"DELETE FROM "main"."dblock_runs""#), 0);
+}
