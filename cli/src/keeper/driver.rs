@@ -6,17 +6,17 @@ use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::time::Duration;
 
-use dblock::adapter::Password;
-use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy, Turn};
+use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Turn};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::machine::{Action, Event, Facts, GRACE, Machine};
+use super::machine::{Action, Event, Facts, Machine};
 use super::protocol::{Ending, Order, Report, line};
 use super::sighting::Sighting;
+use super::times::{TIME_TO_CLOSE, time_to_close_in_silence, time_to_overrun};
 use crate::output::failure::{Failure, LOST, OVERDUE};
 use crate::output::{advice, stderr};
 use crate::process::group::Group;
@@ -24,13 +24,6 @@ use crate::process::limits;
 use crate::settings::Settings;
 use crate::wrap::grant::Grant;
 use crate::wrap::{exposure, nesting};
-
-const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
-/// After a silent release, where what is left will free itself.
-const TIME_TO_CLOSE_IN_SILENCE: Duration = Duration::from_secs(1);
-/// The same, where it would not.
-const TIME_TO_CLEAR_PLAIN_ROW: Duration = Duration::from_secs(10);
-const LONGEST_PROMISE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The keeper's whole life. Failures go to the supervisor, which prints them and chooses the exit code.
 pub fn keep(settings: &Settings, supervisor: u32, channel: UnixStream) {
@@ -261,7 +254,7 @@ impl<'a> Keeper<'a> {
             }
             Answer::Released(Err(error)) if error.kind() == ErrorKind::Lost => {
                 self.fail(&error);
-                self.time_to_close = self.time_to_close_in_silence();
+                self.time_to_close = time_to_close_in_silence(&self.settings.config);
                 Event::Released { was_lost: true }
             }
             Answer::Released(outcome) => {
@@ -270,7 +263,7 @@ impl<'a> Keeper<'a> {
                     Err(overdue) if overdue.kind() == ErrorKind::Overdue => self.fail(&overdue),
                     Err(unconfirmed) => {
                         tracing::warn!("{}", advice::explain(&unconfirmed));
-                        self.time_to_close = self.time_to_close_in_silence();
+                        self.time_to_close = time_to_close_in_silence(&self.settings.config);
                     }
                 }
                 self.send(Report::Released);
@@ -278,17 +271,6 @@ impl<'a> Keeper<'a> {
             }
             Answer::Closed => Event::Closed,
         }
-    }
-
-    /// A release waits for as long as the server answers, so what it has not done is held up.
-    fn time_to_close_in_silence(&self) -> Duration {
-        let config = &self.settings.config;
-        let can_stick = config.strategy == Strategy::Table && !config.heartbeat;
-        let limit = if can_stick { TIME_TO_CLEAR_PLAIN_ROW } else { TIME_TO_CLOSE_IN_SILENCE };
-        // The silence may be a password command's. A row lock has to log in to clear its row, perhaps
-        // after a login that was under way.
-        let logins = if config.strategy == Strategy::Session { 0 } else { 2 };
-        limit + Password::allowance(config) * logins
     }
 
     fn perform(&mut self, action: Action) {
@@ -299,7 +281,9 @@ impl<'a> Keeper<'a> {
             }
             Action::StopWait => self.call = None,
             Action::Answer(safe_for) => {
-                let soonest = safe_for.into_iter().chain(self.time_to_overrun()).min();
+                let max_hold = self.settings.max_hold().filter(|_| self.guard.is_some());
+                let overrun = max_hold.map(|limit| time_to_overrun(limit, self.granted.elapsed()));
+                let soonest = safe_for.into_iter().chain(overrun).min();
                 self.send(Report::SafeFor(soonest));
             }
             Action::Admit => {
@@ -339,14 +323,6 @@ impl<'a> Keeper<'a> {
             }
             Action::Exit => {}
         }
-    }
-
-    /// If the keeper freezes, the supervisor's watchdog has to enforce `--max-hold`. That acts a
-    /// tenth early, which must not fall before the limit.
-    fn time_to_overrun(&self) -> Option<Duration> {
-        let (limit, _) = self.settings.max_hold().zip(self.guard.as_ref())?;
-        let left = limit.saturating_add(GRACE).saturating_sub(self.granted.elapsed());
-        Some(left.min(LONGEST_PROMISE) * 10 / 9)
     }
 
     fn report_failed_check(&self) {

@@ -4,6 +4,7 @@ pub mod driver;
 pub mod machine;
 pub mod protocol;
 pub mod sighting;
+mod times;
 
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ pub mod events;
 pub mod job;
 pub mod progress;
 pub mod signals;
+mod start_error;
 pub mod supervisor;
 pub mod terminal;
 pub mod watchdog;

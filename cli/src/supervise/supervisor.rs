@@ -3,20 +3,20 @@
 //! Until the keeper has ended it writes nothing to standard error but a terminal's live line, since
 //! a full pipe would stop it from watching.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::sys::signal::Signal::{SIGINT, SIGTSTP};
 
 use super::events::{Event, Events, keeper_lost};
 use super::progress::WaitDisplay;
 use super::signals::{CtrlC, die_of_ctrl_c, stop_own_job};
+use super::start_error::{cannot_start, program_name};
 use super::terminal::Terminal;
 use crate::keeper::protocol::{Ending, Order, Report};
-use crate::output::failure::{CANNOT_START, Failure, NOT_FOUND, Outcome, SYSTEM};
+use crate::output::failure::{CANNOT_START, Failure, NOT_FOUND, Outcome};
 use crate::output::log::{Level, Line};
 use crate::output::stderr;
 use crate::output::text::{first_word, roughly};
@@ -300,28 +300,4 @@ impl Exit {
             _ => Ending::Failed,
         }
     }
-}
-
-/// A whole command line in quotes may hold a password.
-fn program_name(command: &Command) -> String {
-    let name = command.get_program().to_string_lossy();
-    match first_word(&name) {
-        whole if whole == name => whole.to_owned(),
-        first => format!("{first} ..."),
-    }
-}
-
-fn cannot_start(name: &str, error: &io::Error) -> Failure {
-    let code = match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EAGAIN | Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) => SYSTEM,
-        _ if error.kind() == ErrorKind::NotFound => NOT_FOUND,
-        _ => CANNOT_START,
-    };
-    let is_a_line = code == NOT_FOUND && (name.ends_with(" ...") || name.contains(['&', '|', ';']));
-    let help =
-        "\n  help: COMMAND is a program and its arguments; for a shell line, write -- sh -c 'LINE'";
-    Failure::new(
-        code,
-        format!("cannot start {name:?}: {error}{}", if is_a_line { help } else { "" }),
-    )
 }

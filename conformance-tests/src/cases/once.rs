@@ -71,7 +71,7 @@ async fn of_a_fleet_one_works_and_the_rest_skip(cx: &Context) -> Result<()> {
     let instance = async |number: usize| {
         let contender = cx.named("job").by(Way::ALL[number % 4]);
         // Half are tasks of one locker.
-        let lock = if number % 2 == 0 { shared.named("job") } else { contender.lock()? };
+        let lock = if number.is_multiple_of(2) { shared.named("job") } else { contender.lock()? };
         let seen = seen.clone();
         let job = lock.on_wait(move |_| _ = seen.send(number)).once("v1");
         let work = async |_| {

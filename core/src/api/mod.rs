@@ -4,6 +4,7 @@ pub(crate) mod caller;
 pub(crate) mod database;
 pub(crate) mod guard;
 pub(crate) mod held;
+mod inspect;
 pub(crate) mod job;
 pub(crate) mod lock;
 pub(crate) mod locker;

@@ -1,0 +1,80 @@
+//! What can be done with a lock without taking it.
+
+use super::database::Access;
+use super::lock::Lock;
+use crate::admin::check::{Check, Verdict, check};
+use crate::admin::clear::{self, Cleared, Force};
+use crate::admin::{doctor, history, status};
+use crate::model::error::Result;
+use crate::model::holder::Holder;
+use crate::model::run::Run;
+
+impl Lock {
+    /// This lock's holders and leftover rows, including a holder that reports in no table.
+    ///
+    /// Cancel safe.
+    pub async fn status(&self) -> Result<Vec<Holder>> {
+        let names = self.options.checked_names()?;
+        let reads_rows = self.database.settings.reports();
+        let holders = self.database.inspect(move |session| {
+            Box::pin(async move { status::of_locks(session, &names, reads_rows).await })
+        });
+        holders.await
+    }
+
+    /// This lock's newest runs in the journal, up to `limit`, newest first.
+    ///
+    /// Cancel safe.
+    pub async fn history(&self, limit: usize) -> Result<Vec<Run>> {
+        let names = self.options.checked_names()?;
+        let runs = self.database.inspect(move |session| {
+            Box::pin(async move { history::newest(session, Some(&names), limit).await })
+        });
+        runs.await
+    }
+
+    /// Removes this lock's stale rows.
+    ///
+    /// If the future is dropped, the clear still runs to its end.
+    pub async fn clear(&self) -> Result<Cleared> {
+        self.clear_rows(Force::Nobody).await
+    }
+
+    /// Ends this lock's holders and removes its rows, foreign ones too. A holder that is alive can
+    /// overlap its successor until it notices.
+    ///
+    /// If the future is dropped, the clear still runs to its end.
+    pub async fn force_clear(&self) -> Result<Cleared> {
+        self.clear_rows(Force::Everyone).await
+    }
+
+    /// As [`force_clear`](Self::force_clear), for only the holder that [goes by](Holder::goes_by)
+    /// `id`. If that has left, its successor is not touched.
+    pub async fn force_clear_holder(&self, id: impl Into<String>) -> Result<Cleared> {
+        self.clear_rows(Force::Holder(id.into())).await
+    }
+
+    async fn clear_rows(&self, force: Force) -> Result<Cleared> {
+        let names = self.options.checked_names()?;
+        let settings = self.database.settings.clone();
+        let cleared = self.database.inspect(move |session| {
+            Box::pin(async move { clear::clear(session, settings, &names, force).await })
+        });
+        cleared.await
+    }
+
+    /// Describes the server, and proves on a scratch key that one session keeps another out. It
+    /// takes no real lock and changes no table. Where an acquire would fail, so does a check.
+    ///
+    /// Cancel safe.
+    pub async fn diagnose(&self) -> Result<Vec<Check>> {
+        let plan = self.options.plan(&self.database.settings)?;
+        let Some(Access { pool, strategy, .. }) = self.database.access.clone() else {
+            return Ok(vec![check("exclusion", Verdict::Unsafe, "strategy none keeps nobody out")]);
+        };
+        let checks = self.database.inspect(move |session| {
+            Box::pin(async move { doctor::diagnose(&pool, &*strategy, session, &plan).await })
+        });
+        checks.await
+    }
+}
