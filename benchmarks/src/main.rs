@@ -12,10 +12,12 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-use crate::measures::{command, contention, crowd, cycle, handover, liquibase, scale, stale};
+use crate::measures::{
+    command, contention, crowd, cycle, handover, journal, liquibase, scale, stale,
+};
 
 const USAGE: &str = "usage: dblock-benchmarks URL... [MEASURE]...
-MEASURE is cycle, handover, contention, crowd, pooler, command, stale, scale or liquibase. The default is all.
+MEASURE is cycle, handover, contention, crowd, pooler, command, stale, journal, scale or liquibase. The default is all.
 A URL that leads through a pooler is for `pooler` alone.
 `dblock`, `psql` and `java` are taken from the PATH.";
 
@@ -34,6 +36,7 @@ async fn main() -> Result<()> {
         "pooler",
         "command",
         "stale",
+        "journal",
         "scale",
         "liquibase",
     ];
@@ -55,6 +58,7 @@ async fn main() -> Result<()> {
                 "crowd" => crowd::run(url).await?,
                 "pooler" => crowd::behind_pooler(url).await?,
                 "stale" => stale::run(url).await?,
+                "journal" => journal::run(url).await?,
                 "cycle" => cycle::run(url).await?,
                 "handover" => handover::run(url).await?,
                 "contention" => contention::run(url).await?,
