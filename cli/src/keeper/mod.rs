@@ -4,7 +4,7 @@ pub mod driver;
 pub mod machine;
 pub mod protocol;
 pub mod sighting;
-mod times;
+pub mod times;
 
 #[cfg(test)]
 mod tests;

@@ -82,7 +82,11 @@ impl Watchdog {
                     limit.map_or(at + TIME_TO_SHOW_LIFE, |limit| limit.min(at + TIME_TO_SHOW_LIFE));
                 Some((Action::KillWork, due.max(at + TIME_TO_ANSWER)))
             }
-            (State::Asked { at }, Some(limit)) => {
+            (State::Asked { at }, Some(mut limit)) => {
+                // A distant limit, as of `--max-hold`, is not waited for when nothing runs.
+                if !is_working {
+                    limit = limit.min(at + self.patience);
+                }
                 Some((Action::KillWork, limit.max(at + TIME_TO_ANSWER)))
             }
             // Nobody can take such a lock, so the work may go on.
@@ -106,6 +110,7 @@ impl Watchdog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::keeper::times::time_to_overrun;
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -148,6 +153,19 @@ mod tests {
             (Action::KillKeeper, SHORTEST_REST + TIME_TO_SHOW_LIFE),
         ];
         assert_eq!(in_silence(watchdog, start, true), expected);
+    }
+
+    #[test]
+    fn a_distant_limit_is_not_waited_for_once_the_work_has_ended() {
+        let (mut watchdog, start) = told(Some(6 * 3600 * SECOND));
+        watchdog.wake(start);
+        assert_eq!(in_silence(watchdog, start, false)[1], (Action::KillWork, 30 * SECOND));
+    }
+
+    #[test]
+    fn a_frozen_keepers_work_is_killed_at_the_end_of_its_grace() {
+        let (watchdog, start) = told(Some(time_to_overrun(100 * SECOND, 15 * SECOND)));
+        assert_eq!(in_silence(watchdog, start, true)[1], (Action::KillWork, 90 * SECOND));
     }
 
     #[test]

@@ -178,10 +178,10 @@ fn a_mix_with_no_meaning_is_refused(scene: &Scene) -> Result<()> {
         "--max-hold 0s",
         "--once=",
     ] {
-        scene.run(&format!("{options} --unless=true"), "true").exits(2)?;
+        scene.run(options, "true").exits(2)?;
     }
     scene.write("dblock.toml", "once = 1.10")?;
     scene.run("", "true").exits(78)?.says("in quotes")?;
-    assert!(scene.locked_by().is_err(), "a table was made");
+    assert_eq!(scene.sql("SELECT count(*) FROM sqlite_master")?, "0");
     Ok(())
 }

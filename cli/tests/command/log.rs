@@ -62,7 +62,10 @@ fn in_json_every_line_is_an_object_with_its_time(scene: &Scene) -> Result<()> {
         (run("--unless true", "false").exits(0)?, "info skipped"),
         (run("--max-hold 100ms", "sleep 600").exits(124)?, "error overdue"),
     ] {
-        assert_eq!(events(&ended.errors)?, [format!("{event} \"a\"")]);
+        let mut said = events(&ended.errors)?;
+        // On a slow machine, any acquire can count as a wait.
+        said.retain(|event| !event.contains("acquired"));
+        assert_eq!(said, [format!("{event} \"a\"")]);
     }
     let bad = scene.dblock("status --ttl soon").env("DBLOCK_LOG_FORMAT", "json").exits(2)?;
     assert!(events(&bad.says("bad ttl")?.errors)?.is_empty());

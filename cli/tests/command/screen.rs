@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 
 use anyhow::Result;
 use console::{measure_text_width, strip_ansi_codes};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::{Winsize, openpty};
 
-use crate::harness::{DBLOCK, POSTGRES, SQLITE, Scene};
+use crate::harness::{DBLOCK, POSTGRES, SQLITE, Scene, until};
 
 cases! {
     POSTGRES => tables_fit_and_lose_nothing;
@@ -28,11 +30,15 @@ fn shown(scene: &Scene, columns: u16, variables: &str, words: &str) -> Result<St
     let mut call = call.env("DBLOCK_URL", scene.database.url()).env("TERM", "xterm");
     let mut shell =
         call.0.stdin(device.try_clone()?).stdout(device.try_clone()?).stderr(device).spawn()?;
-    let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
-    while !bytes.ends_with(b"the end\r\n") {
-        let length = screen.read(&mut buffer)?;
-        bytes.extend(&buffer[..length]);
-    }
+    let mut bytes = Vec::new();
+    until("the end of the output", || {
+        let mut buffer = [0; 4096];
+        while poll(&mut [PollFd::new(screen.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0 {
+            let length = screen.read(&mut buffer)?;
+            bytes.extend(&buffer[..length]);
+        }
+        Ok(bytes.ends_with(b"the end\r\n"))
+    })?;
     shell.kill().and_then(|()| shell.wait())?;
     Ok(String::from_utf8(bytes)?)
 }

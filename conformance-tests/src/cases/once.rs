@@ -25,6 +25,7 @@ cases![
     a_minimum_interval_counts_from_the_last_successful_start,
     another_changelog_table_is_another_lock,
     the_journal_follows_a_moved_schema,
+    a_dead_run_that_cannot_be_marked_in_the_old_schema_names_its_table,
     another_schema_does_not_share_its_ids,
     a_mix_with_no_meaning_is_refused_before_any_lock,
 ];
@@ -245,6 +246,20 @@ async fn the_journal_follows_a_moved_schema(cx: &Context) -> Result<()> {
     ensure!(runs(cx.changelog().set("schema", "public").lock()?.once("v2")).await?);
     ensure!(runs(cx.changelog().set("schema", "public").lock()?.once("v3")).await?);
     ensure!(runs(cx.changelog().lock()?.once("v3")).await?);
+    Ok(())
+}
+
+async fn a_dead_run_that_cannot_be_marked_in_the_old_schema_names_its_table(
+    cx: &Context,
+) -> Result<()> {
+    require_search_path(cx)?;
+    ensure!(runs(cx.named("job").lock()?.recorded()).await?);
+    cx.database.sql("UPDATE dblock_runs SET outcome = 'running'").await?;
+    cx.database.sql("REVOKE UPDATE ON dblock_runs FROM CURRENT_USER").await?;
+    move_default_schema(cx).await?;
+    let job = cx.named("job").lock()?.recorded();
+    let error = failure(ErrorKind::PermissionDenied, job.acquire().await)?;
+    ensure!(error.to_string().contains(r#"update "public"."dblock_runs""#), "{error}");
     Ok(())
 }
 

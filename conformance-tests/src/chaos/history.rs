@@ -83,6 +83,10 @@ pub enum Once {
     },
     /// The release of its work said "held".
     Confirmed,
+    /// The release of its work said "lost".
+    Lost {
+        tag: String,
+    },
     Skipped,
     /// Each entry at the end of the run, oldest first.
     InJournal {

@@ -133,7 +133,8 @@ impl Worker<'_> {
         if drops {
             return Ok(true);
         }
-        self.note_step(id, Once::Worked { tag: guard.tag().unwrap_or_default() })?;
+        let tag = guard.tag().unwrap_or_default();
+        self.note_step(id, Once::Worked { tag: tag.clone() })?;
         let called = now()?;
         let error = guard.release().await.err();
         let said = match error.as_ref().map(Error::kind) {
@@ -148,8 +149,10 @@ impl Worker<'_> {
             said,
             error: error.as_ref().map(describe),
         }))?;
-        if said == Said::Held {
-            self.note_step(id, Once::Confirmed)?;
+        match said {
+            Said::Held => self.note_step(id, Once::Confirmed)?,
+            Said::Lost => self.note_step(id, Once::Lost { tag })?,
+            Said::Unconfirmed | Said::Other => {}
         }
         Ok(said == Said::Held)
     }

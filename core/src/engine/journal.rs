@@ -244,8 +244,12 @@ impl Writer<'_> {
         if found.is_none() {
             let restarted = self.start(&entry.stamp, &SkipRule::default(), Some(entry.began)).await;
             entry = self.acquisition.entry.get_or_insert(entry).clone();
-            restarted?;
-            self.require_lock().await?;
+            // Another try would find the new entry, and end it without this proof.
+            let proved = match restarted {
+                Ok(_) => self.require_lock().await,
+                Err(fault) => Err(fault),
+            };
+            proved.map_err(|fault| Fault::new(FaultKind::Other, fault.message))?;
             if entry.end(self.acquisition.loan.current()?, outcome, exit_code).await? {
                 return Ok(());
             }

@@ -4,7 +4,7 @@
 //! So a success is either recorded before the next run looks for it, or not at all.
 
 use super::runs::{self, COLUMNS, Entry, hash};
-use super::sql::{Parameters, changed_one, create, exists, or_if, own_table};
+use super::sql::{Parameters, changed_one, create, exists, in_other_schema, or_if, own_table};
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::clock::Moment;
@@ -154,7 +154,19 @@ impl Page {
         match runs::select(session, &self.table, parameters, filter).await {
             // Then it was never this account's journal.
             Err(fault) if fault.kind == FaultKind::Denied && self.path.is_some() => Ok(Vec::new()),
-            entries => entries,
+            entries => entries.map_err(|fault| self.explain(session, fault)),
+        }
+    }
+
+    /// The caller names the run's own journal.
+    fn explain(&self, session: &BoundedSession, fault: Fault) -> Fault {
+        let table = session.dialect.qualify(&self.table);
+        match fault.kind {
+            _ if self.is_own() => fault,
+            FaultKind::Denied => fault.with_help(format!(
+                "let this account update {table}, which is on the search path too"
+            )),
+            _ => in_other_schema(session, &self.table, fault),
         }
     }
 
@@ -166,7 +178,8 @@ impl Page {
     ) -> Result<bool, Fault> {
         let update =
             format!("UPDATE {} SET outcome = 'died'", session.dialect.qualify(&self.table));
-        self.change_if_running(session, &update, entry.number, &entry.run_id).await
+        let marked = self.change_if_running(session, &update, entry.number, &entry.run_id).await;
+        marked.map_err(|fault| self.explain(session, fault))
     }
 
     /// Now and then, removes what is old. `number` is that of the run that is about to start.

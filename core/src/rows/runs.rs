@@ -58,15 +58,24 @@ pub(super) fn lock_id(
     schema: &str,
     name: &Name,
 ) -> String {
-    let (scope, key) = (&session.scope, session.changelog_key_in(schema));
+    let (scope, dialect) = (&session.scope, session.dialect);
     let (mut home, mut lock_table) = (String::new(), String::new());
     if name.is_changelog() {
-        lock_table = session.dialect.cut_short(&scope.table.name).to_uppercase();
-        // The key knows which spellings are one schema, but two schemas can have one key.
-        if key != session.changelog_key_in(&table.schema) {
-            home = format!("{key} {}", schema.to_uppercase());
+        lock_table = dialect.cut_short(&scope.table.name).to_uppercase();
+        // The key knows whether letter case matters, but two schemas can have one key.
+        let home_of = |schema| {
+            format!(
+                "{} {}",
+                session.changelog_key_in(schema),
+                dialect.cut_short(schema).to_uppercase()
+            )
+        };
+        let has_schemas =
+            dialect.qualify(&Table::new(schema, &table.name)) != dialect.qualify(table);
+        if has_schemas && home_of(schema) != home_of(&table.schema) {
+            home = home_of(schema);
         }
-    } else if session.dialect.schemas_are_databases() && scope.database != table.schema {
+    } else if dialect.schemas_are_databases() && scope.database != table.schema {
         home = scope.database.clone();
     }
     hash(&format!("{}\0{home}\0{lock_table}", name.as_str()))

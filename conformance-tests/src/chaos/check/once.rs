@@ -25,6 +25,7 @@ pub fn check(events: &[Event], verdict: &mut Verdict) {
                 worked.insert(id);
                 worked_by.insert(tag);
             }
+            Once::Lost { tag } => _ = worked_by.remove(tag),
             Once::Skipped if !worked.contains(&id) => fail("it was skipped with no work done"),
             Once::Skipped | Once::Confirmed => _ = known_done.entry(id).or_insert(event.at),
             Once::InJournal { .. } if in_journal.contains(&id) => fail("it ran after its success"),
@@ -32,7 +33,7 @@ pub fn check(events: &[Event], verdict: &mut Verdict) {
             Once::InJournal { tag, .. } => {
                 in_journal.insert(id);
                 if !worked_by.contains(tag) {
-                    fail("it was recorded without its work");
+                    fail("it was recorded without its work, or after a loss");
                 }
             }
         }

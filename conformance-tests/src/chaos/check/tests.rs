@@ -217,6 +217,7 @@ fn an_id_that_is_done_without_its_work_or_runs_again_is_caught() {
     assert_eq!(began(0.5).breaks(), []);
     for wrong in [
         began(2.5),
+        entry(&step(&worked, 2.0, Once::Lost { tag: "a".into() }), "a", true),
         entry(&entry(&done, "a", true), "b", false),
         entry(&worked, "b", true),
         step(&story(), 1.0, Once::Skipped),
