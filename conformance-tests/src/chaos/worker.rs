@@ -19,8 +19,8 @@ use crate::harness::{Contender, News, say};
 /// How often a holder checks its guard.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-/// The workers of a team all want the same id for this long, and then the next.
-const ID_PERIOD: Seconds = 0.2;
+/// The workers of a team all want the same id for two stays, but at least this long.
+const SHORTEST_ID_PERIOD: Duration = Duration::from_millis(40);
 
 pub const LINGER: &str = "linger";
 pub const GO_ON: &str = "go on";
@@ -102,13 +102,14 @@ impl Worker<'_> {
         let (cancels, drops, writes) = (one_in(10), one_in(10), one_in(2));
         let patience = if cancels { self.up_to(2 * CHECK_INTERVAL) } else { Duration::MAX };
         let asked = now()?;
-        let id = (asked / ID_PERIOD) as u64;
+        let id_period = SHORTEST_ID_PERIOD.max(2 * self.job.longest_stay);
+        let id = (asked / id_period.as_secs_f64()) as u64;
         let guard =
             match timeout(patience, acquire(&self.lock, self.job.is_once.then_some(id))).await {
                 Ok(Ok(Some(guard))) => guard,
                 Ok(Ok(None)) => {
                     self.note_step(id, Once::Skipped)?;
-                    sleep(self.up_to(Duration::from_secs_f64(ID_PERIOD))).await;
+                    sleep(self.up_to(id_period)).await;
                     return Ok(false);
                 }
                 Ok(Err(error)) => return self.recover(&error, asked).await.map(|()| false),
