@@ -70,7 +70,7 @@ async fn names(
             holders.map(|holder| holder.lock).collect()
         }
         // Ending every holder in the database is never meant.
-        None if request.force => vec!["changelog".to_owned()],
+        None if request.force => vec![settings.first_lock().to_owned()],
         None => Vec::new(),
     })
 }

@@ -145,8 +145,11 @@ impl Writer<'_> {
         }
         let plan = self.acquisition.plan.clone();
         let session = self.acquisition.loan.current()?;
-        runs::create_if_missing(session).await?;
-        let pages = Page::all(session, &plan.names[0]).await?;
+        let mut pages = Page::all(session, &plan.names[0]).await?;
+        if !pages.iter().any(Page::is_own) {
+            runs::create(session).await?;
+            pages = Page::all(session, &plan.names[0]).await?;
+        }
         let (mut number, mut last_entries) = (1, Vec::new());
         for page in &pages {
             let Some(mut last) = page.last(self.acquisition.loan.current()?).await? else {

@@ -33,12 +33,12 @@ impl Name {
 
     /// Stands for the name in tables, where it compares exactly under every collation.
     pub fn row_id(&self) -> String {
-        hex::encode(digest(&self.0))
+        hash(&self.0)
     }
 
     /// The name that a row shows, which may have been [`escaped`].
     pub fn of_row(id: &str, text: &str) -> Option<Self> {
-        Self::new(&unescaped(text.to_owned(), |name| hex::encode(digest(name)) == id)).ok()
+        Self::new(&unescaped(text.to_owned(), |name| hash(name) == id)).ok()
     }
 
     /// Slot 1 is the plain lock. A name has no NUL, so no other name gives these texts.
@@ -72,6 +72,11 @@ pub(crate) fn unescaped(stored: String, is_original: impl FnOnce(&str) -> bool) 
 /// The SHA-256 digest of `text`, which an adapter cuts to its server's key form.
 pub fn digest(text: &str) -> [u8; 32] {
     Sha256::digest(text).into()
+}
+
+/// The digest as tables store it.
+pub(crate) fn hash(text: &str) -> String {
+    hex::encode(digest(text))
 }
 
 pub(crate) fn check_text(setting: &'static str, text: &str, max_chars: usize) -> Result<()> {

@@ -3,12 +3,12 @@
 //! A run takes the next number only once the entry before it has ended, and an entry ends only once.
 //! So a success is either recorded before the next run looks for it, or not at all.
 
-use super::runs::{self, COLUMNS, Entry, hash};
+use super::runs::{self, COLUMNS, Entry};
 use super::sql::{Parameters, changed_one, create, exists, in_other_schema, or_if, own_table};
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::clock::Moment;
-use crate::model::name::{Name, escaped};
+use crate::model::name::{Name, escaped, hash};
 use crate::model::plan::{Plan, SkipRule};
 use crate::model::run::Outcome;
 use crate::session::bounded::BoundedSession;
@@ -153,7 +153,7 @@ impl Page {
     ) -> Result<Vec<Entry>, Fault> {
         match runs::select(session, &self.table, parameters, filter).await {
             // Then it was never this account's journal.
-            Err(fault) if fault.kind == FaultKind::Denied && self.path.is_some() => Ok(Vec::new()),
+            Err(fault) if fault.kind == FaultKind::Denied && !self.is_own() => Ok(Vec::new()),
             entries => entries.map_err(|fault| self.explain(session, fault)),
         }
     }

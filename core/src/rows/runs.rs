@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::holders::time_at;
 use super::sql::{Parameters, columns, create_schema, create_table, exists, or_if, own_table};
-use crate::adapter::{Fault, FaultKind, Table, digest};
-use crate::model::name::{Name, unescaped};
+use crate::adapter::{Fault, FaultKind, Table};
+use crate::model::name::{Name, hash, unescaped};
 use crate::model::run::{Outcome, Run};
 use crate::session::bounded::BoundedSession;
 
@@ -27,10 +27,7 @@ pub(crate) struct Entry {
     pub run: Run,
 }
 
-pub(crate) async fn create_if_missing(session: &mut BoundedSession) -> Result<(), Fault> {
-    if exists(session, &own_table(session, TABLE)).await? {
-        return Ok(());
-    }
+pub(crate) async fn create(session: &mut BoundedSession) -> Result<(), Fault> {
     let (table, dialect) = (own_table(session, TABLE), session.dialect);
     let (hash, word, number) =
         (dialect.ascii_type(64), dialect.ascii_type(16), dialect.bigint_type());
@@ -85,10 +82,6 @@ pub(super) fn lock_id(
 pub(super) fn path_id(session: &BoundedSession) -> Option<String> {
     let can_move = !session.search_path.other_schemas().is_empty();
     can_move.then(|| hash(&session.server().search_path.join("\0")))
-}
-
-pub(super) fn hash(text: &str) -> String {
-    hex::encode(digest(text))
 }
 
 /// The newest entries of every lock: all in the own journal, and this search path's in the others.
