@@ -1,5 +1,5 @@
 use dblock_core::adapter::{Adapter, Login, bad_url};
-use dblock_core::{Config, Result};
+use dblock_core::{Config, Error, Result};
 
 /// Each cargo feature, with the schemes that its adapter reads.
 #[rustfmt::skip]
@@ -47,8 +47,42 @@ pub fn adapter_for(config: &Config) -> Result<Box<dyn Adapter>> {
         "mssql" => Ok(Box::new(dblock_mssql::MsSqlAdapter::new(config)?)),
         #[cfg(feature = "oracle")]
         "oracle" => Ok(Box::new(dblock_oracle::OracleAdapter::new(config)?)),
-        #[cfg(feature = "sqlite")]
+        #[cfg(all(feature = "sqlite", target_os = "linux"))]
         "sqlite" => Ok(Box::new(dblock_sqlite::SqliteAdapter::new(config)?)),
-        feature => Err(bad_url(format!("this build lacks the cargo feature {feature:?}"))),
+        feature => Err(lacking(feature, std::env::consts::OS, IS_STATIC)),
+    }
+}
+
+/// A static program can load no library, and so no Oracle Client.
+const IS_STATIC: bool = cfg!(all(target_os = "linux", target_feature = "crt-static"));
+
+fn lacking(feature: &str, system: &str, is_static: bool) -> Error {
+    match feature {
+        "sqlite" if system != "linux" => bad_url("dblock can lock a SQLite database only on Linux")
+            .with_help("run it in a Linux container, or lock on a database server"),
+        "oracle" if is_static => {
+            bad_url("Oracle needs Oracle Client, which this static build cannot load")
+                .with_help("use the other Linux build, whose name ends in linux-gnu")
+        }
+        _ => bad_url(format!("this build lacks the cargo feature {feature:?}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::lacking;
+
+    #[test]
+    fn a_build_that_lacks_a_database_names_the_cause() {
+        for (feature, system, is_static, cause) in [
+            ("sqlite", "macos", false, "only on Linux"),
+            ("sqlite", "windows", false, "only on Linux"),
+            ("sqlite", "linux", true, "cargo feature"),
+            ("oracle", "linux", true, "static build"),
+            ("oracle", "linux", false, "cargo feature"),
+        ] {
+            let message = lacking(feature, system, is_static).to_string();
+            assert!(message.contains(cause), "{feature} on {system}: {message}");
+        }
     }
 }

@@ -10,7 +10,6 @@ use dblock_core::adapter::{Fault, FaultKind};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{ServerName, SubjectPublicKeyInfoDer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::UnixStream;
 
 use crate::fault::of_io;
 use crate::target::{Place, Target};
@@ -68,7 +67,7 @@ impl<S: Io> Side<S> {
 
 /// Returns once the server has accepted or refused the login. Also says whether it is encrypted.
 pub(crate) async fn pass(
-    driver: &mut UnixStream,
+    driver: &mut Stream,
     server: Stream,
     target: &Target,
     password: &str,
@@ -117,7 +116,7 @@ async fn encrypt(stream: Stream, target: &Target) -> Result<Stream, Fault> {
 }
 
 struct Exchange<'a> {
-    driver: Side<&'a mut UnixStream>,
+    driver: Side<&'a mut Stream>,
     server: Side<Stream>,
     target: &'a Target,
     password: &'a str,

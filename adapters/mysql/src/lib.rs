@@ -8,6 +8,7 @@ mod caller;
 mod dialect;
 mod fault;
 mod handshake;
+mod local_socket;
 mod option_file;
 mod probe;
 mod session;

@@ -1,5 +1,6 @@
 //! `~/.my.cnf` and its like, read as the MySQL client reads them.
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -17,6 +18,7 @@ const TLS_PREFIXES: &[&str] = &["ssl", "tls-version", "skip-ssl"];
 /// The client's options, in the file's order. `group` is one more to read.
 pub(crate) fn read(path: &Path, group: Option<&str>) -> Result<Parameters, String> {
     let text = read_text(path, MAX_BYTES).map_err(|error| error.to_string())?;
+    #[cfg(unix)]
     if path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o002 != 0) {
         return Err("anyone may write it, so run chmod 600 on it".to_owned());
     }

@@ -1,6 +1,6 @@
 //! One connection of dblock's own. Dropping it closes the socket at once.
 //!
-//! dblock dials the server itself, and the driver talks to it through a private Unix socket. Left to
+//! dblock dials the server itself, and the driver talks to it through a private local socket. Left to
 //! dial, the driver has to be told beforehand whether the server has TLS, and a wrong guess counts
 //! towards a ban of the whole host. It would also take the process's default rustls provider, and it
 //! cannot log in with `sha256_password`.
@@ -10,13 +10,14 @@ use std::panic::AssertUnwindSafe;
 
 use dblock_core::adapter::{Fault, FaultKind};
 use futures_util::FutureExt;
-use mysql_async::{Conn, OptsBuilder};
+use mysql_async::Conn;
 use secrecy::ExposeSecret;
-use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 use crate::fault::{UNKNOWN_DATABASE, of_io, of_login};
 use crate::handshake::{self, Stream};
+use crate::local_socket::LocalSocket;
 use crate::target::{Place, Target};
 
 pub(crate) struct Wire {
@@ -79,14 +80,14 @@ impl Wire {
         password: &str,
         database: Option<&str>,
     ) -> Result<Self, Failure> {
-        let (listener, path) = listen().map_err(|error| {
+        let socket = LocalSocket::open().map_err(|error| {
             Failure::Other(Fault::new(
                 FaultKind::System,
                 format!("cannot open a local socket: {error}"),
             ))
         })?;
-        let options = OptsBuilder::default()
-            .socket(Some(path))
+        let options = socket
+            .options()
             .prefer_socket(false)
             .user(target.user.as_deref())
             .pass(Some(password))
@@ -98,13 +99,12 @@ impl Wire {
             .max_allowed_packet(Some(16 << 20))
             .wait_timeout(Some(28_800))
             .connect_attribute("program_name", "dblock");
-        let server_side = async {
-            let mut driver = accept_own(listener).await.map_err(of_io)?;
+        let server_side = socket.serve(|mut driver| async {
             let server = dial(&target.place).await.map_err(of_io)?;
             let (server, is_encrypted) =
                 handshake::pass(&mut driver, server, target, password).await?;
-            Ok::<_, Fault>((Relay(tokio::spawn(relay(driver, server))), is_encrypted))
-        };
+            Ok((Relay(tokio::spawn(relay(driver, server))), is_encrypted))
+        });
         let driver_side = async {
             // It panics at some malformed challenges.
             let conn = AssertUnwindSafe(Conn::new(options)).catch_unwind().await;
@@ -134,7 +134,10 @@ impl Wire {
 
 async fn dial(place: &Place) -> io::Result<Stream> {
     match place {
-        Place::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+        #[cfg(unix)]
+        Place::Socket(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
+        #[cfg(not(unix))]
+        Place::Socket(_) => Err(io::Error::other("this system has no Unix sockets: name a host")),
         Place::Tcp(host, port) => {
             let stream = TcpStream::connect((host.as_str(), *port)).await?;
             stream.set_nodelay(true)?;
@@ -143,29 +146,9 @@ async fn dial(place: &Place) -> io::Result<Stream> {
     }
 }
 
-/// On Linux the name is an abstract one, which needs no writable folder.
-fn listen() -> io::Result<(UnixListener, String)> {
-    let name = format!("dblock-{:016x}", getrandom::u64().map_err(io::Error::other)?);
-    let path = if cfg!(target_os = "linux") { format!("\0{name}") } else { format!("/tmp/{name}") };
-    Ok((UnixListener::bind(&path)?, path))
-}
-
-/// Any process on the machine can connect to the listener, so it must be this one.
-async fn accept_own(listener: UnixListener) -> io::Result<UnixStream> {
-    loop {
-        let (stream, _) = listener.accept().await?;
-        if stream.peer_cred()?.pid() == std::process::id().try_into().ok() {
-            if let Some(file) = listener.local_addr()?.as_pathname() {
-                std::fs::remove_file(file)?;
-            }
-            return Ok(stream);
-        }
-    }
-}
-
 /// When either side closes, so does the other.
-async fn relay(mut driver: UnixStream, server: Stream) {
-    let (mut from_driver, mut to_driver) = driver.split();
+async fn relay(driver: Stream, server: Stream) {
+    let (mut from_driver, mut to_driver) = tokio::io::split(driver);
     let (mut from_server, mut to_server) = tokio::io::split(server);
     tokio::select! {
         _ = tokio::io::copy(&mut from_driver, &mut to_server) => {}

@@ -6,7 +6,6 @@ use dblock_core::adapter::{
     Fault, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement, Table, Worker,
     whole_seconds,
 };
-use nix::sys::signal::SigSet;
 
 use crate::fault::{connect_fault, fault, statement_fault};
 use crate::peers::Peers;
@@ -43,12 +42,18 @@ impl Connection {
 
 /// Oracle Client unblocks SIGINT in the thread that logs in or out. A program that has blocked it, to
 /// handle it in one place, would then die of it here.
+#[cfg(unix)]
 fn keeping_signal_mask<R>(job: impl FnOnce() -> R) -> R {
-    let mask = SigSet::thread_get_mask();
+    let mask = nix::sys::signal::SigSet::thread_get_mask();
     let outcome = job();
     // Neither call can fail with valid arguments.
     let _ = mask.and_then(|mask| mask.thread_set_mask());
     outcome
+}
+
+#[cfg(not(unix))]
+fn keeping_signal_mask<R>(job: impl FnOnce() -> R) -> R {
+    job()
 }
 
 pub(crate) struct OracleSession {

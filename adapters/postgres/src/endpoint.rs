@@ -90,7 +90,7 @@ fn own_port(host: &str) -> Option<(&str, u16)> {
 }
 
 fn default_host(is_jdbc: bool) -> &'static str {
-    if is_jdbc {
+    if is_jdbc || cfg!(windows) {
         "localhost"
     } else if Path::new(PACKAGED_SOCKETS).is_dir() {
         PACKAGED_SOCKETS

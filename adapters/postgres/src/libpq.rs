@@ -1,6 +1,5 @@
 //! libpq's variables and files, which fill in what a URL leaves out.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use dblock_core::Result;
@@ -103,6 +102,17 @@ fn section(text: &str, name: &str) -> Result<Option<Vec<(String, String)>>, Stri
     Ok(Some(pairs))
 }
 
+#[cfg(unix)]
+fn is_open_to_others(file: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(file) & 0o077 != 0
+}
+
+/// There libpq does not check either.
+#[cfg(not(unix))]
+fn is_open_to_others(_: &std::fs::Metadata) -> bool {
+    false
+}
+
 pub(crate) fn in_home(name: &str) -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(name))
 }
@@ -124,7 +134,7 @@ impl PassFile {
         if !metadata.is_file() {
             return Err(ignored("it is not a plain file".into()));
         }
-        if self.must_be_private && metadata.permissions().mode() & 0o077 != 0 {
+        if self.must_be_private && is_open_to_others(&metadata) {
             return Err(ignored("others have access to it, so run chmod 600 on it".into()));
         }
         let text =

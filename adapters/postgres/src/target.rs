@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dblock_core::adapter::synonyms::NOT_JDBC;
 use dblock_core::adapter::{
-    DEFAULT_CONNECT_TIMEOUT, Login, Parameters, Password, Url, system_user,
+    DEFAULT_CONNECT_TIMEOUT, Login, Parameters, Password, Url, bad_url, system_user,
 };
 use dblock_core::{Config, Result};
 use tokio::task::spawn_blocking;
@@ -61,9 +61,11 @@ impl Target {
 
         let mut login = tokio_postgres::Config::new();
         login.application_name("dblock");
-        if let Some(user) = url.user.or_else(|| parameters.take(&["user"])).or_else(system_user) {
-            login.user(user);
-        }
+        let user = url.user.or_else(|| parameters.take(&["user"])).or_else(system_user);
+        login.user(user.ok_or_else(|| {
+            bad_url("it names no user, and this process's account has no name to use instead")
+                .with_help("write one in, as in postgres://app@db/shop")
+        })?);
         if let Some(database) = parameters.take(&["dbname"]) {
             login.dbname(database);
         }

@@ -1,6 +1,9 @@
 //! dblock's adapter for SQLite: a lock on a file beside the database, which needs no server.
 //!
 //! Applications use the `dblock` crate, which chooses this adapter for `sqlite:` URLs.
+//! The lock is one of Linux's open file description locks, so on other systems the crate is empty.
+
+#![cfg(target_os = "linux")]
 
 mod dialect;
 mod fault;

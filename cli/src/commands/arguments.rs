@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -64,14 +64,10 @@ pub fn command() -> Command {
     let run = with_settings("run", "Run COMMAND while holding the lock", RUN_EXAMPLES)
         .arg(child)
         .after_help(format!("{RUN_EXAMPLES}\n\n{SETTINGS}\n\n{EXIT_CODES}"));
-    let limit = Arg::new("limit")
-        .long("limit")
-        .value_name("N")
+    let limit = valued("limit", "N")
         .value_parser(value_parser!(u32).range(1..))
         .help("Only the newest N runs [default: 50; with --json, all]");
-    let session = Arg::new("session")
-        .long("session")
-        .value_name("ID")
+    let session = valued("session", "ID")
         .value_parser(NonEmptyStringValueParser::new())
         .requires("force")
         .help("Act only on this holder, as `dblock status` names it, and never on its successor");
@@ -99,7 +95,7 @@ pub fn command() -> Command {
 }
 
 fn with_settings(name: &'static str, about: &'static str, examples: &str) -> Command {
-    let lock = Arg::new("lock").long("lock").value_name("NAME").action(ArgAction::Append);
+    let lock = valued("lock", "NAME").action(ArgAction::Append);
     let lock = lock.help(match name {
         "run" => "The lock; repeat it to take several, all or none [default: changelog]",
         "status" | "history" => "Only this lock [default: all]",
@@ -132,15 +128,25 @@ fn option(key: &Key) -> Arg {
         default => format!("{} [default: {default}]", key.help),
     };
     let short = ["quiet", "verbose"].contains(&key.name).then(|| key.name.chars().next()).flatten();
-    let option = Arg::new(key.name).long(key.name).short(short).help(help);
-    match key.value {
-        Some(value) => option.value_name(value).allow_negative_numbers(true),
-        None => option.action(ArgAction::SetTrue),
-    }
+    let option = match key.value {
+        Some(value) => valued(key.name, value).allow_negative_numbers(true).help(help),
+        None => switch(key.name, help),
+    };
+    option.short(short)
 }
 
-fn switch(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
+fn valued(name: &'static str, value: &'static str) -> Arg {
+    // Without a hint, a shell offers file names for any value.
+    let hint = match value {
+        "FILE" => ValueHint::FilePath,
+        "SHELL COMMAND" => ValueHint::CommandString,
+        _ => ValueHint::Other,
+    };
+    Arg::new(name).long(name).value_name(value).value_hint(hint)
+}
+
+fn switch(name: &'static str, help: impl Into<String>) -> Arg {
+    Arg::new(name).long(name).help(help.into()).action(ArgAction::SetTrue)
 }
 
 /// One page, with a section for each subcommand's options.

@@ -4,17 +4,16 @@
 //! towards the shell. The keeper, in a session of its own, holds the lock. Either kills COMMAND's
 //! process group when the other dies or the lock is lost.
 
-use std::fs::File;
 use std::os::unix::net::UnixStream;
 
 use dblock::Strategy;
-use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::Signal::SIGCONT;
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::keeper::driver;
 use crate::output::failure::{Failure, Outcome, SYSTEM};
 use crate::output::log;
+use crate::process::system::{adopt_orphans, on_parents_death};
 use crate::settings::Settings;
 use crate::settings::layers::Source;
 use crate::supervise::events::{Events, Keeper};
@@ -39,7 +38,8 @@ pub fn run(settings: &Settings) -> Outcome {
     // The keeper leaves these blocked: it has to outlast a signal that is sent to every process.
     let signals = Signals::block()?;
     let (channel, keepers_channel) = UnixStream::pair()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
+    // An empty pipe does for `/dev/null`, which a bare root lacks.
+    let (null, _) = std::io::pipe()?;
     let supervisor = std::process::id();
     // SAFETY: no second thread has been started yet, so the child may go on to run any code.
     #[expect(unsafe_code, reason = "the keeper is a second process with the same settings")]
@@ -50,7 +50,7 @@ pub fn run(settings: &Settings) -> Outcome {
         ForkResult::Parent { child } => {
             drop((keepers_channel, null));
             // It then reaps COMMAND's orphans, whose zombies would pass for work that is left.
-            let _ = set_child_subreaper(true);
+            adopt_orphans();
             let watchdog = Watchdog::new(settings.heartbeat_timeout());
             let events = Events::new(signals, Keeper::new(child, channel), watchdog);
             Supervisor::new(settings, events).run()
@@ -59,7 +59,7 @@ pub fn run(settings: &Settings) -> Outcome {
             drop((channel, signals));
             setsid()?;
             // A keeper that is stopped must wake to do the work of a supervisor that has died.
-            set_pdeathsig(SIGCONT)?;
+            on_parents_death(SIGCONT)?;
             dup2_stdin(&null).and(dup2_stdout(&null))?;
             driver::keep(settings, supervisor, keepers_channel);
             Ok(0)

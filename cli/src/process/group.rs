@@ -2,8 +2,9 @@
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, getpgid, getpid};
-use procfs::process::{Process, all_processes};
+use nix::unistd::{Pid, getpgid};
+
+use super::system;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Group(pub Pid);
@@ -16,7 +17,7 @@ pub enum Presence {
     /// It has ended, and left others.
     Leaderless,
     Gone,
-    /// Signals reach something in it, and `/proc` cannot tell whether that is a zombie.
+    /// Signals reach something in it, and the system cannot tell whether that is a zombie.
     Unknown,
 }
 
@@ -47,12 +48,12 @@ impl Group {
     }
 
     pub fn presence(self) -> Presence {
-        let has_leader = self.has_member(self.0.as_raw());
+        let has_leader = getpgid(Some(self.0)) == Ok(self.0);
         let is_in_reach = match killpg(self.0, None) {
             Err(Errno::ESRCH) => return Presence::Gone,
             outcome => outcome.is_ok(),
         };
-        match self.presence_in_proc(has_leader) {
+        match self.known_presence(has_leader) {
             Some(presence) => presence,
             None if is_in_reach => Presence::Unknown,
             None if has_leader => Presence::Led,
@@ -60,26 +61,11 @@ impl Group {
         }
     }
 
-    fn has_member(self, pid: i32) -> bool {
-        getpgid(Some(Pid::from_raw(pid))) == Ok(self.0)
-    }
-
-    /// `None` if `/proc` is missing, is another namespace's, or hides the group.
-    fn presence_in_proc(self, has_leader: bool) -> Option<Presence> {
-        if Process::myself().ok()?.pid != getpid().as_raw() {
-            return None;
-        }
-        if has_leader && !is_zombie(Process::new(self.0.as_raw()).ok()?) {
+    /// `None` where the system cannot tell a zombie from a living process.
+    fn known_presence(self, has_leader: bool) -> Option<Presence> {
+        if has_leader && system::is_alive(self.0)? {
             return Some(Presence::Led);
         }
-        let members = all_processes().ok()?.flatten().filter(|it| self.has_member(it.pid));
-        let mut members = members.peekable();
-        members.peek()?;
-        Some(if members.all(is_zombie) { Presence::Gone } else { Presence::Leaderless })
+        Some(if system::has_living_member(self.0)? { Presence::Leaderless } else { Presence::Gone })
     }
-}
-
-/// A process whose first thread has ended also shows as one, though the others run on.
-fn is_zombie(process: Process) -> bool {
-    process.stat().is_ok_and(|stat| matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1)
 }

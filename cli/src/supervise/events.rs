@@ -20,6 +20,7 @@ use super::watchdog::{Action, Watchdog};
 use crate::keeper::protocol::{Order, Report, line};
 use crate::output::failure::Failure;
 use crate::process::group::Group;
+use crate::process::system::PendingSignals;
 
 pub enum Event {
     Report(Report),
@@ -167,7 +168,7 @@ impl Events {
 
     fn take_signal(&mut self) -> Option<Event> {
         loop {
-            match (self.signals.next()?, self.running_job()) {
+            match (self.signals.pending.take()?, self.running_job()) {
                 // It may be for a child that ended after the last look.
                 (SIGCHLD, _) => {
                     if let Some(event) = self.reap() {
@@ -196,20 +197,20 @@ impl Events {
         if channel.is_some_and(|channel| !channel.buffer().is_empty()) {
             return Ok(true);
         }
-        let limit = match self.watchdog.next(self.running_job().is_some()) {
-            Some((_, due)) => {
-                let left = due.saturating_duration_since(Instant::now());
+        let due = self.watchdog.next(self.running_job().is_some());
+        let until_due = due.map(|(_, due)| due.saturating_duration_since(Instant::now()));
+        let limit = match until_due.into_iter().chain(PendingSignals::LOOK_EVERY).min() {
+            Some(left) => {
                 let rounded_up = left + Duration::from_nanos(999_999);
                 PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
             }
             None => PollTimeout::NONE,
         };
-        let mut sources = vec![PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)];
-        if let Some(channel) = channel {
-            sources.push(PollFd::new(channel.get_ref().as_fd(), PollFlags::POLLIN));
-        }
+        let sources = [channel.map(|it| it.get_ref().as_fd()), self.signals.pending.descriptor()];
+        let sources = sources.into_iter().flatten().map(|it| PollFd::new(it, PollFlags::POLLIN));
+        let mut sources = Vec::from_iter(sources);
         match poll(&mut sources, limit) {
-            Ok(_) | Err(Errno::EINTR) => Ok(sources.get(1).and_then(PollFd::any) == Some(true)),
+            Ok(_) | Err(Errno::EINTR) => Ok(channel.is_some() && sources[0].any() == Some(true)),
             Err(errno) => Err(errno.into()),
         }
     }

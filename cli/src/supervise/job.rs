@@ -9,7 +9,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::libc;
-use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{self, *};
 use nix::unistd::{ForkResult, fork, setpgid};
@@ -17,6 +16,7 @@ use nix::unistd::{ForkResult, fork, setpgid};
 use super::signals::{FATAL, stop_own_job};
 use super::terminal::Terminal;
 use crate::process::group::Group;
+use crate::process::system::on_parents_death;
 
 pub struct Job {
     pub group: Group,
@@ -112,8 +112,25 @@ fn wait_and_exec(
     mut gate: PipeReader,
 ) -> io::Result<Infallible> {
     // Reaches the program itself even if both of dblock's processes are killed together.
-    set_pdeathsig(SIGKILL)?;
+    on_parents_death(SIGKILL)?;
     gate.read_exact(&mut [0])?;
     mask.thread_set_mask()?;
-    Err(command.exec())
+    let error = command.exec();
+    // A script with no `#!` line. glibc's `execvp` hands it to the shell itself, and musl's does not.
+    if error.raw_os_error() == Some(libc::ENOEXEC) {
+        let _ = in_shell(&command).exec();
+    }
+    Err(error)
+}
+
+fn in_shell(command: &Command) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"exec "$0" "$@""#]).arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    shell
 }

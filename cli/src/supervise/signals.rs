@@ -1,18 +1,17 @@
-//! The signals that the supervisor passes on. They stay blocked and are read from a descriptor, so
+//! The signals that the supervisor passes on. They stay blocked and are taken one by one, so
 //! there is no handler to race with.
-
-use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::sys::signal::Signal::*;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, killpg, raise, signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::getpgrp;
+
+use crate::process::system::PendingSignals;
 
 /// Those that end a process by default.
 pub const FATAL: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 pub struct Signals {
-    descriptor: SignalFd,
+    pub pending: PendingSignals,
     /// The mask that COMMAND is to start with.
     pub inherited: SigSet,
 }
@@ -32,18 +31,7 @@ impl Signals {
                 watched.remove(fatal);
             }
         }
-        let descriptor =
-            SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { descriptor, inherited })
-    }
-
-    pub fn next(&self) -> Option<Signal> {
-        let number = self.descriptor.read_signal().ok()??.ssi_signo;
-        Signal::try_from(number.cast_signed()).ok()
-    }
-
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.descriptor.as_fd()
+        Ok(Self { pending: PendingSignals::among(watched)?, inherited })
     }
 }
 

@@ -5,35 +5,31 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 #[cfg(test)]
-use crate::tests::{seeded_random as random, time_suspended as since_boot};
+use crate::tests::{seeded_random as random, time_suspended as with_suspend};
 
 /// Reads tokio's clock too, so that tests can pause and advance it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Moment {
     awake: Instant,
-    since_boot: Duration,
+    with_suspend: Duration,
 }
 
 impl Moment {
     pub fn now() -> Self {
-        Self { awake: Instant::now(), since_boot: since_boot() }
+        Self { awake: Instant::now(), with_suspend: with_suspend() }
     }
 
     pub fn elapsed(&self) -> Duration {
-        self.awake.elapsed().max(since_boot().saturating_sub(self.since_boot))
+        self.awake.elapsed().max(with_suspend().saturating_sub(self.with_suspend))
     }
 }
 
 #[cfg(not(test))]
-fn since_boot() -> Duration {
-    use nix::time::{ClockId, clock_gettime};
+fn with_suspend() -> Duration {
+    use std::sync::LazyLock;
 
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    const COUNTS_SUSPEND: ClockId = ClockId::CLOCK_BOOTTIME;
-    #[cfg(not(any(target_os = "linux", target_os = "android")))]
-    const COUNTS_SUSPEND: ClockId = ClockId::CLOCK_MONOTONIC;
-
-    clock_gettime(COUNTS_SUSPEND).map(Duration::from).unwrap_or_default()
+    static FIRST_LOOK: LazyLock<boot_time::Instant> = LazyLock::new(boot_time::Instant::now);
+    FIRST_LOOK.elapsed()
 }
 
 /// Between a quarter of `pause` and all of it, so that those who began together come back apart.

@@ -73,14 +73,16 @@ impl Settings {
 
 /// The name of the account that this process runs as.
 pub fn system_user() -> Option<String> {
-    Some(nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??.name)
+    whoami::username().ok()
 }
 
 fn default_owner() -> String {
     let user = std::env::var("USER").ok().or_else(system_user);
-    let user = user.unwrap_or_else(|| nix::unistd::geteuid().to_string());
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let mut owner = format!("{user}@{}", host.to_string_lossy()).replace(char::is_control, "");
+    // A container's account often has only a number.
+    #[cfg(unix)]
+    let user = user.or_else(|| Some(nix::unistd::geteuid().to_string()));
+    let (user, host) = (user.unwrap_or_default(), whoami::hostname().unwrap_or_default());
+    let mut owner = format!("{user}@{host}").replace(char::is_control, "");
     owner.truncate(owner.floor_char_boundary(MAX_OWNER_BYTES));
     owner
 }

@@ -4,12 +4,16 @@ use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use nix::errno::Errno;
-
 use super::bounded::BoundedSession;
 use super::calls::bounded;
 use crate::adapter::{Adapter, Fault, FaultKind, Limits, Password, log};
 use crate::model::settings::Settings;
+
+#[cfg(unix)]
+const OUT_OF_RESOURCES: &[i32] = &[nix::libc::EMFILE, nix::libc::ENFILE, nix::libc::ENOMEM];
+/// Windows' `WSAEMFILE` and `WSAENOBUFS`.
+#[cfg(not(unix))]
+const OUT_OF_RESOURCES: &[i32] = &[10024, 10055];
 
 pub(super) fn limit(adapter: &dyn Adapter, settings: &Settings) -> Duration {
     let limit = settings.timing.connect.unwrap_or_else(|| adapter.connect_timeout());
@@ -37,7 +41,7 @@ fn explain(fault: Fault) -> Fault {
 }
 
 fn is_out_of_resources(error: &(dyn Error + 'static)) -> bool {
-    let code = error.downcast_ref().and_then(io::Error::raw_os_error).map(Errno::from_raw);
-    matches!(code, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM))
+    let code = error.downcast_ref().and_then(io::Error::raw_os_error);
+    code.is_some_and(|code| OUT_OF_RESOURCES.contains(&code))
         || error.source().is_some_and(is_out_of_resources)
 }

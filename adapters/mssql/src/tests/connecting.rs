@@ -35,6 +35,9 @@ async fn an_unreachable_server_is_named() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let port = socket.local_addr().unwrap().port();
+    // There a bound port does not refuse a connection, but ignores it.
+    #[cfg(target_os = "macos")]
+    drop(socket);
     let error = acquire(url(port, "")).await.err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.to_string().contains(&format!("127.0.0.1 port {port}: ")), "{error}");

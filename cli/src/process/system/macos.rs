@@ -1,0 +1,37 @@
+//! `docs/install.md` says what is weaker here.
+
+use nix::libc;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getpgid};
+
+pub use super::polled::PendingSignals;
+
+const MEMBERS_LISTED: usize = 4096;
+
+/// No signal comes when a parent dies.
+pub fn on_parents_death(_: Signal) -> nix::Result<()> {
+    Ok(())
+}
+
+/// Orphans go to process 1, which reaps them.
+pub fn adopt_orphans() {}
+
+/// The kernel gives no group for a zombie.
+pub fn is_alive(pid: Pid) -> Option<bool> {
+    Some(getpgid(Some(pid)).is_ok())
+}
+
+/// A signal cannot tell: a group of zombies refuses it, just as another user's does.
+#[expect(unsafe_code, reason = "there is no safe call that lists a process group")]
+pub fn has_living_member(group: Pid) -> Option<bool> {
+    let mut members = vec![0; MEMBERS_LISTED];
+    let bytes = size_of_val::<[libc::pid_t]>(&members).try_into().ok()?;
+    // SAFETY: the call writes at most `bytes` bytes of process ids to `members`.
+    unsafe { libc::proc_listpgrppids(group.as_raw(), members.as_mut_ptr().cast(), bytes) };
+    members.retain(|&pid| pid > 0);
+    if members.is_empty() {
+        return None;
+    }
+    let is_living = |&pid: &i32| getpgid(Some(Pid::from_raw(pid))) == Ok(group);
+    Some(members.len() == MEMBERS_LISTED || members.iter().any(is_living))
+}
