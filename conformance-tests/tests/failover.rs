@@ -214,7 +214,13 @@ async fn nor_does_the_commit_of_a_large_set() -> Result<()> {
     set.run(async {}).await?;
     database.admin_sql("SET GLOBAL rpl_semi_sync_master_timeout = 600000").await?;
     database.admin_sql("SET GLOBAL rpl_semi_sync_master_enabled = ON").await?;
-    ensure!(kind(set.acquire().await) == Some(ErrorKind::Unavailable));
+    // A try can find the set busy while the server is still ending the session before it.
+    let gives_up = async || match kind(set.acquire().await) {
+        Some(ErrorKind::Unavailable) => Ok(true),
+        Some(ErrorKind::Busy) => Ok(false),
+        other => anyhow::bail!("neither busy nor unavailable: {other:?}"),
+    };
+    until("a commit that does not return", gives_up).await?;
     impatient.close().await;
     let bare = locker(database.url(), |it| it.no_report = true)?;
     Ok(bare.named("n0").wait(PATIENCE).run(async {}).await?)

@@ -11,6 +11,7 @@ mod ledger;
 mod plan;
 mod round;
 mod summary;
+mod sweeper;
 mod worker;
 
 use std::process::ExitCode;

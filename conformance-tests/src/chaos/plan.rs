@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 
 use crate::harness::{Contender, Context, Way};
-use crate::servers::Server;
+use crate::servers::{LeftOut, Server, java};
 
 /// Every worker's heartbeat timeout and lease time.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ impl Plan {
         let (turns, faults, restarts, stay, servers_at_once) =
             match std::env::var("DBLOCK_CHAOS").as_deref() {
                 Ok("short") | Err(_) => (40, 8, 1, 100, 4),
-                Ok("long") => (2100, 25, 4, 2, 1),
+                Ok("long") => (5000, 50, 6, 2, 2),
                 Ok(other) => bail!("DBLOCK_CHAOS must be short or long, and is {other:?}"),
             };
         let longest_stay = Duration::from_millis(stay);
@@ -70,7 +70,9 @@ impl Team {
             Self::Once,
         ];
         // Elsewhere the jar is stock Liquibase, or would share its table with the changelog team.
-        if server.can_restart() && server.has_separate_databases() && !server.is_pooled() {
+        let suits_jar =
+            server.can_restart() && server.has_separate_databases() && !server.is_pooled();
+        if suits_jar && LeftOut::check(java::JAR).is_ok() {
             teams.push(Self::Jar);
         }
         teams

@@ -6,14 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use dblock::{Error, ErrorKind, Guard, Lock, Strategy, Wait};
 use fastrand::Rng;
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
 use super::history::{Once, Recorder, Release, Said, Seconds, What, now};
 use super::ledger::Ledger;
+use super::sweeper::Sweeper;
 use crate::harness::{Contender, News, say};
 
 /// How often a holder checks its guard.
@@ -42,7 +41,7 @@ struct Worker<'a> {
     job: &'a Job,
     lock: Lock,
     wait: Wait,
-    sweeps: bool,
+    sweeper: Option<Sweeper>,
     recorder: &'a Recorder,
     ledger: Ledger,
     rng: Rng,
@@ -63,7 +62,8 @@ impl Job {
             job: self,
             lock: contender.lock_from(&locker),
             wait: config.wait,
-            sweeps: config.strategy == Strategy::Table && !config.heartbeat,
+            sweeper: (config.strategy == Strategy::Table && !config.heartbeat)
+                .then(Sweeper::default),
             recorder: &Recorder::open(&self.history)?,
             ledger: Ledger::new(contender.adapter, &self.ledger_url, &self.name),
             rng: Rng::with_seed(self.seed),
@@ -197,11 +197,10 @@ impl Worker<'_> {
             ErrorKind::UnsafeServer | ErrorKind::Database => What::SentAway { asked, why },
             _ => What::Refused(why),
         })?;
-        for holder in error.holders().iter().filter(|_| self.sweeps) {
-            // This process holds nothing now, so a row of its own is as stuck as a dead one's.
-            if let (Some(pid), Some(tag)) = (holder.pid, &holder.tag)
-                && (pid == std::process::id()
-                    || kill(Pid::from_raw(pid.try_into()?), None).is_err())
+        for holder in error.holders() {
+            if let (Some(sweeper), Some(pid), Some(tag)) =
+                (&mut self.sweeper, holder.pid, &holder.tag)
+                && sweeper.is_stuck(pid, tag)?
                 && self.ledger.remove_row(tag).await.unwrap_or(false)
             {
                 self.recorder.note(What::Swept(pid))?;
