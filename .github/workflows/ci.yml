@@ -33,6 +33,48 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
 
+  macos:
+    name: The library's unit tests and the command, on macOS
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: cargo build --locked
+      - name: Start PostgreSQL
+        run: |
+          brew install postgresql@17
+          bin=$(brew --prefix postgresql@17)/bin
+          "$bin/initdb" --auth trust "$RUNNER_TEMP/data"
+          "$bin/pg_ctl" --pgdata "$RUNNER_TEMP/data" --log "$RUNNER_TEMP/log" start
+      - name: Take over from a killed holder, pass on a signal, and load the root certificates
+        timeout-minutes: 3
+        env:
+          DBLOCK_URL: postgres://localhost/postgres
+        run: |
+          mkfifo held
+          target/debug/dblock run -- sh -c 'echo $$ > held; exec sleep 600' &
+          work=$(cat held)
+          target/debug/dblock run --no-wait -- false || test $? = 75
+          kill -9 $!
+          target/debug/dblock run --wait 30s -- sh -c "! kill -0 $work"
+          target/debug/dblock run -- sh -c "kill \$PPID; sleep 60; exit 1" || test $? = 143
+          target/debug/dblock run --url "$DBLOCK_URL?sslrootcert=system" -- false || test $? = 69
+      - run: cargo xtask test --locked
+
+  windows:
+    name: The library on Windows
+    runs-on: windows-2025
+    timeout-minutes: 45
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: cargo build --locked --package dblock
+      - run: cargo test --locked --lib --package dblock-core --package dblock-mysql
+
   matrix:
     name: Conformance suite on the container matrix
     runs-on: ubuntu-24.04

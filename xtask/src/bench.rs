@@ -1,18 +1,16 @@
 //! The benchmarks, on throwaway servers.
 
-use std::env;
 use std::io::{BufRead, BufReader};
-use std::path::absolute;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cache, cargo, run};
+use crate::{cache, cargo, path_with, run, target_folder};
 
 const SERVERS: [&str; 3] = ["postgres18", "mysql9", "pgbouncer-transaction,default_pool_size=20"];
 
 pub fn all(measures: &[String]) -> Result<()> {
-    let target = absolute(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))?;
+    let target = target_folder()?;
     let release = |task| {
         let mut command = cargo();
         command.args([task, "--release", "--target-dir"]).arg(&target);
@@ -37,9 +35,7 @@ pub fn all(measures: &[String]) -> Result<()> {
         lines.map_while(Result::ok).filter_map(url_of).take(SERVERS.len()).collect::<Vec<_>>();
     ensure!(urls.len() == SERVERS.len(), "the servers did not start");
 
-    let path = env::var_os("PATH").unwrap_or_default();
-    let programs = [target.join("release"), cache::file("postgres18/bin")?];
-    let path = env::join_paths(programs.into_iter().chain(env::split_paths(&path)))?;
+    let path = path_with([target.join("release"), cache::root()?.join("postgres18/bin")])?;
     let outcome = run(release("run")
         .args([manifest, "--quiet", "--"])
         .args(urls)

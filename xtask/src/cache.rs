@@ -1,1 +1,1 @@
-../../conformance-tests/src/servers/cache.rs
+../../conformance-tests/src/servers/cache_root.rs

@@ -1,18 +1,42 @@
-//! Unpacks the servers into the cache. It needs no root, and installs and starts nothing.
+//! Unpacks servers and tools into the cache. It needs no root, and installs and starts nothing.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 
-use crate::{cache, require, run};
+use crate::{cache, jar, require, run};
 
 type Fetch = fn(&Path, &[&str]) -> Result<()>;
 
 const DEBIAN: &[&str] =
     &["postgresql-15", "mariadb-server-core", "pgbouncer", "pgpool2", "galera-4", "libslf4j-java"];
+
+const PYTHON_TOOLS: &[&str] = &[
+    "alembic==1.20.1",
+    "SQLAlchemy==2.1.10",
+    "Django==5.2.20",
+    "psycopg[binary]==3.3.11",
+    "PyMySQL==1.2.4",
+];
+
+/// Flyway's command and what it loads. Its full list of dependencies has every vendor's driver.
+const FLYWAY: &[&str] = &[
+    "org.flywaydb:flyway-commandline:12.4.0",
+    "org.flywaydb:flyway-core:12.4.0",
+    "org.flywaydb:flyway-database-postgresql:12.4.0",
+    "org.flywaydb:flyway-mysql:12.4.0",
+    "com.fasterxml.jackson.core:jackson-annotations:2.21",
+    "tools.jackson.core:jackson-core:3.1.1",
+    "tools.jackson.core:jackson-databind:3.1.1",
+    "tools.jackson.dataformat:jackson-dataformat-toml:3.1.1",
+    "org.fusesource.jansi:jansi:2.4.3",
+    "org.mariadb.jdbc:mariadb-java-client:3.5.11",
+    "org.postgresql:postgresql:42.7.15",
+    "org.xerial:sqlite-jdbc:3.50.3.0",
+];
 
 /// Each folder of the cache, how it is filled, and with what.
 const SOURCES: &[(&str, Fetch, &[&str])] = &[
@@ -24,31 +48,47 @@ const SOURCES: &[(&str, Fetch, &[&str])] = &[
     ("sqlfluff", from_pypi, &["sqlfluff==4.5.0"]),
     // Exactly this version: it holds Liquibase 4.28.0, and some later numbers are not Liquibase.
     ("liquibase", from_npm, &["liquibase@4.28.1"]),
+    // The tools of docs/recipes.md.
+    ("python-tools", from_pypi, PYTHON_TOOLS),
+    ("knex", from_npm, &["knex@3.3.0", "pg@8.23.1", "mysql2@3.27.0"]),
+    ("flyway", jars_from_maven, FLYWAY),
+    ("mariadb-client", from_debian, &["mariadb-client-core"]),
 ];
 
 pub fn all() -> Result<()> {
+    SOURCES.iter().try_for_each(|&(name, fetch, packages)| get(name, fetch, packages).map(drop))
+}
+
+/// Gets what it can. Gives each folder that is still lacking, and why.
+pub fn what_can_be_had() -> Vec<(&'static str, anyhow::Error)> {
+    let failure = |&(name, fetch, packages)| Some((name, get(name, fetch, packages).err()?));
+    SOURCES.iter().filter_map(failure).collect()
+}
+
+/// The cache's folder `name`, which is filled unless it has `packages` already.
+pub fn get(name: &str, fetch: Fetch, packages: &[&str]) -> Result<PathBuf> {
     let root = cache::root()?;
     let turn = File::open(&root)?;
     turn.lock()?;
+    let (folder, wanted) = (root.join(name), packages.join(" "));
+    let receipt = folder.join(".fetched");
+    if fs::read(&receipt).is_ok_and(|had| had == wanted.as_bytes()) {
+        return Ok(folder);
+    }
+    eprintln!("fetching {wanted} into {}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
     // Root's servers run as `nobody`, who must be able to read them.
     let mask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
-    for (name, fetch, packages) in SOURCES {
-        let (receipt, wanted) = (format!("{name}/.fetched"), packages.join(" "));
-        if cache::file(&receipt)
-            .is_ok_and(|path| fs::read(path).is_ok_and(|had| had == wanted.as_bytes()))
-        {
-            continue;
-        }
-        let folder = root.join(name);
-        eprintln!("fetching {wanted} into {}", folder.display());
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        }
-        fetch(&folder, packages).with_context(|| format!("cannot fetch {wanted}"))?;
-        fs::write(root.join(receipt), wanted)?;
-    }
+    let outcome = fetch(&folder, packages).and_then(|()| Ok(fs::write(receipt, &wanted)?));
     umask(mask);
-    Ok(())
+    if outcome.is_err() {
+        // A part of it would pass for the whole.
+        let _ = fs::remove_dir_all(&folder);
+    }
+    outcome.with_context(|| format!("cannot fetch {wanted}"))?;
+    Ok(folder)
 }
 
 /// Unpacks `packages`, and those of their dependencies that this machine lacks.
@@ -63,10 +103,8 @@ fn files_from_debian(folder: &Path, packages: &[&str]) -> Result<()> {
 }
 
 fn unpack_debian(folder: &Path, download: &[&str]) -> Result<()> {
-    require(
-        "apt-get",
-        "the throwaway servers need Debian 12; elsewhere, run `cargo xtask matrix`",
-    )?;
+    let release = fs::read_to_string("/etc/debian_version").unwrap_or_default();
+    ensure!(release.starts_with("12."), "these are Debian 12's packages, so run on that system");
     let state = folder.join("apt");
     fs::create_dir_all(state.join("lists/partial"))?;
     fs::create_dir_all(state.join("archives/partial"))?;
@@ -93,11 +131,8 @@ fn unpack_debian(folder: &Path, download: &[&str]) -> Result<()> {
     Ok(fs::remove_dir_all(state)?)
 }
 
-fn from_conda_forge(folder: &Path, packages: &[&str]) -> Result<()> {
-    require(
-        "micromamba",
-        "it gets MySQL and PostgreSQL 18 from conda-forge; see https://mamba.readthedocs.io",
-    )?;
+pub fn from_conda_forge(folder: &Path, packages: &[&str]) -> Result<()> {
+    require("micromamba", "install it as https://mamba.readthedocs.io says")?;
     run(Command::new("micromamba")
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
         .arg("--prefix")
@@ -105,8 +140,24 @@ fn from_conda_forge(folder: &Path, packages: &[&str]) -> Result<()> {
         .args(packages))
 }
 
+/// Copies the jars of `packages` alone.
+fn jars_from_maven(folder: &Path, packages: &[&str]) -> Result<()> {
+    jar::require_tools()?;
+    fs::create_dir(folder)?;
+    for package in packages {
+        run(Command::new("mvn")
+            .args(["--batch-mode", "--quiet"])
+            .arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy")
+            .arg(format!("-Dmaven.repo.local={}", cache::root()?.join("maven").display()))
+            .arg(format!("-Dartifact={package}"))
+            .arg(format!("-DoutputDirectory={}", folder.display()))
+            .current_dir(folder))?;
+    }
+    Ok(())
+}
+
 fn from_npm(folder: &Path, packages: &[&str]) -> Result<()> {
-    require("npm", "it gets Liquibase (Debian: npm)")?;
+    require("npm", "install Node.js (Debian: npm)")?;
     run(Command::new("npm")
         .args(["install", "--ignore-scripts", "--save-exact", "--no-audit", "--no-fund"])
         .arg("--prefix")
@@ -114,8 +165,8 @@ fn from_npm(folder: &Path, packages: &[&str]) -> Result<()> {
         .args(packages))
 }
 
-fn from_pypi(folder: &Path, packages: &[&str]) -> Result<()> {
-    require("python3", "it runs sqlfluff, whose grammars check the SQL (Debian: python3-venv)")?;
+pub fn from_pypi(folder: &Path, packages: &[&str]) -> Result<()> {
+    require("python3", "install Python with venv (Debian: python3-venv)")?;
     run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
     run(Command::new(folder.join("bin/pip")).args(["install", "--quiet"]).args(packages))
 }

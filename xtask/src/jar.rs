@@ -19,9 +19,15 @@ pub fn build() -> Result<()> {
 }
 
 pub fn maven(project: &str, goals: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
-    require("mvn", "the jar needs Maven and a JDK 17 (Debian: maven, openjdk-17-jdk-headless)")?;
+    require_tools()?;
     run(Command::new("mvn")
         .args(["--batch-mode", "--no-transfer-progress", "--file", project])
         .arg(format!("-Dmaven.repo.local={}", cache::root()?.join("maven").display()))
         .args(goals))
+}
+
+pub fn require_tools() -> Result<()> {
+    let remedy = "install Maven and a JDK 17 (Debian: maven, openjdk-17-jdk-headless)";
+    require("mvn", remedy)?;
+    require("javac", remedy)
 }

@@ -1,40 +1,15 @@
-//! Where the fetched programs are. `xtask` compiles this file too.
+//! The fetched programs.
 
-use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
+use anyhow::{Result, ensure};
 
-const VARIABLE: &str = "DBLOCK_TEST_CACHE";
-
-/// The cache's folder, created if need be. It is outside the home folder because root's servers
-/// run as `nobody`.
-pub fn root() -> Result<PathBuf> {
-    let user = geteuid().as_raw();
-    let root = match std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
-        Some(path) => path::absolute(path)?,
-        None => format!("/var/tmp/dblock-test-servers-{user}").into(),
-    };
-    match fs::create_dir(&root) {
-        Ok(()) => fs::set_permissions(&root, Permissions::from_mode(0o755))?,
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error).context(format!("cannot create {}", root.display())),
-    }
-    // Programs are run from it, and anyone can create a folder of this name first.
-    let metadata = fs::symlink_metadata(&root)?;
-    ensure!(
-        metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o022 == 0,
-        "{} must be a folder that is yours and that only you can write: name another in {VARIABLE}",
-        root.display()
-    );
-    Ok(root)
-}
+use super::LeftOut;
+pub use super::cache_root::root;
 
 /// A file that must have been fetched.
 pub fn file(relative: &str) -> Result<PathBuf> {
+    LeftOut::check(relative.split('/').next().unwrap_or_default())?;
     let path = root()?.join(relative);
     ensure!(path.exists(), "{} is missing: run `cargo xtask test`, which gets it", path.display());
     Ok(path)

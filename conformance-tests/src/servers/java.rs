@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::cache;
+use super::{LeftOut, cache};
+
+/// What `cargo xtask test` calls all of this, when Maven or the JDK is lacking.
+pub(crate) const JAR: &str = "jar";
 
 /// The oldest Liquibase that the jar supports.
 pub const OLDEST: &str = "oldest.jar";
@@ -23,6 +26,7 @@ pub const OPTIONS: [&str; 3] =
 
 /// A file under `liquibase/`.
 pub fn file(relative: &str) -> Result<PathBuf> {
+    LeftOut::check(JAR)?;
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../liquibase").join(relative);
     ensure!(path.exists(), "{} is missing: run `cargo xtask jar`, which builds it", path.display());
     Ok(path)

@@ -14,6 +14,7 @@
 mod accounts;
 mod authority;
 mod cache;
+mod cache_root;
 mod choice;
 mod daemon;
 mod database;
@@ -21,6 +22,7 @@ mod family;
 mod folder;
 #[doc(hidden)]
 pub mod java;
+mod left_out;
 mod local;
 mod mysql;
 mod options;
@@ -46,6 +48,7 @@ pub use self::{
     choice::REQUIRED,
     database::Database,
     family::Family,
+    left_out::LeftOut,
     options::{Options, Tls},
     rehearsal::Rehearsal,
     server::Server,
@@ -65,6 +68,7 @@ pub enum Stop {
 /// The launcher of the fetched Liquibase.
 #[doc(hidden)]
 pub fn liquibase() -> Result<PathBuf> {
+    LeftOut::check(java::JAR)?;
     cache::file("liquibase/node_modules/liquibase/dist/liquibase/liquibase")
 }
 
@@ -90,4 +94,10 @@ pub fn sqlfluff() -> Result<PathBuf> {
 #[doc(hidden)]
 pub fn psql() -> Result<PathBuf> {
     cache::file("postgres18/bin/psql")
+}
+
+/// Any other file or folder of the cache.
+#[doc(hidden)]
+pub fn fetched(relative: &str) -> Result<PathBuf> {
+    cache::file(relative)
 }
