@@ -6,7 +6,8 @@ use crate::harness::{EACH_KIND, HOLD, NETWORK, POSTGRES, SQLITE, Scene};
 
 cases! {
     EACH_KIND => only_stale_rows_go, a_dry_run_changes_nothing_and_gives_the_guarded_command;
-    NETWORK => force_ends_the_named_holder_and_no_other, a_second_responder_spares_the_successor;
+    NETWORK => force_ends_the_named_holder_and_no_other, a_second_responder_spares_the_successor,
+        force_ends_a_holder_that_has_no_row;
     POSTGRES => force_is_not_offered_for_a_stale_row_that_stays;
     SQLITE =>
         force_says_what_it_cannot_end,
@@ -99,6 +100,14 @@ fn a_second_responder_spares_the_successor(scene: &Scene) -> Result<()> {
     successor.until("its turn", |run| Ok(!run.output().is_empty()))?;
     clear()?.prints("Nothing to clear: no holder goes by")?.prints("Lock \"a\" is held")?;
     successor.end(0).map(drop)
+}
+
+fn force_ends_a_holder_that_has_no_row(scene: &Scene) -> Result<()> {
+    let holder = scene.holder("--no-report")?;
+    let forced = scene.dblock("clear --force --dry-run").exits(0)?.prints("an unnamed holder")?;
+    let command = forced.output.split('`').nth(1).context("no command")?;
+    scene.shell(command).exits(0)?.prints("Cleared lock \"changelog\"")?;
+    holder.exits(74).map(drop)
 }
 
 fn a_dry_run_changes_nothing_and_gives_the_guarded_command(scene: &Scene) -> Result<()> {

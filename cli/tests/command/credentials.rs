@@ -9,7 +9,8 @@ use crate::harness::{Call, NETWORK, POSTGRES, SQLITE, Scene};
 cases! {
     POSTGRES => pgpass_is_read_as_psql_reads_it, a_service_ranks_between_the_url_and_the_variables,
         variables_alone_name_a_database, a_bad_variable_is_named, an_env_file_ranks_last;
-    &["mariadb"] => an_option_file_is_read_as_the_client_reads_it, an_option_file_breaks_no_url;
+    &["mariadb"] => an_option_file_is_read_as_the_client_reads_it, an_option_file_breaks_no_url,
+        the_login_name_goes_only_with_the_clients_password;
     NETWORK => the_systems_authorities_are_used_without_a_ca_file,
         a_part_that_is_given_twice_draws_a_warning;
     SQLITE => an_env_file_says_what_it_cannot_read, prismas_path_is_counted_from_its_schema;
@@ -260,6 +261,16 @@ fn an_option_file_breaks_no_url(scene: &Scene) -> Result<()> {
             .context(options)?;
     }
     holder.end(0).map(drop)
+}
+
+fn the_login_name_goes_only_with_the_clients_password(scene: &Scene) -> Result<()> {
+    let call = || rival(scene, "").env("DBLOCK_URL", scene.url_without_account());
+    let login_name = dblock::adapter::system_user().context("no login name")?;
+    let denied = format!("Access denied for user '{login_name}'");
+    call().env("DBLOCK_PASSWORD", "wrong").exits(77)?.says("Access denied for user ''")?;
+    call().env("MYSQL_PWD", "wrong").exits(77)?.says(&denied)?;
+    scene.write(".my.cnf", "[client]\npassword=wrong")?;
+    call().exits(77)?.says(&denied).map(drop)
 }
 
 fn the_systems_authorities_are_used_without_a_ca_file(scene: &Scene) -> Result<()> {

@@ -30,6 +30,7 @@ cases! {
         a_keeper_that_freezes_during_the_check_gives_74,
         a_signal_ends_a_run_that_waits_for_a_frozen_keeper,
         without_its_own_proc_a_killed_keeper_gives_74,
+        a_run_needs_no_device_files,
         a_keeper_that_was_killed_unseen_gives_74,
         a_keeper_that_freezes_during_the_wait_gives_74,
         a_frozen_keeper_wakes_when_the_supervisor_is_killed,
@@ -236,10 +237,11 @@ fn a_signal_ends_a_run_that_waits_for_a_frozen_keeper(scene: &Scene) -> Result<(
 }
 
 fn without_its_own_proc_a_killed_keeper_gives_74(scene: &Scene) -> Result<()> {
-    if scene.call("unshare").args(["-Urmpf", "true"]).exits(0).is_err() {
-        bail!(Unsupported("this account cannot make a process namespace"));
+    let cover = "mount -t tmpfs none /proc";
+    if scene.call("unshare").args(["-Urmpf", "sh", "-c", cover]).exits(0).is_err() {
+        bail!(Unsupported("this account cannot make a process namespace and mount in it"));
     }
-    for hide in ["true", "mount -t tmpfs none /proc"] {
+    for hide in ["true", cover] {
         let script =
             format!("{hide} && exec dblock run --url sqlite:own.db -- sh -c '{HOLD} & sleep 600'");
         let run = scene
@@ -255,6 +257,15 @@ fn without_its_own_proc_a_killed_keeper_gives_74(scene: &Scene) -> Result<()> {
         run.exits(74)?.says("was killed")?;
     }
     Ok(())
+}
+
+fn a_run_needs_no_device_files(scene: &Scene) -> Result<()> {
+    let unshared = |script| scene.call("unshare").args(["-Urm", "sh", "-c", script]);
+    if unshared("mount -t tmpfs none /dev").exits(0).is_err() {
+        bail!(Unsupported("user namespaces are not allowed here"));
+    }
+    let script = "mount -t tmpfs none /dev && dblock run --url sqlite:own.db -- echo ran";
+    unshared(script).exits(0)?.prints("ran").map(drop)
 }
 
 fn a_keeper_that_was_killed_unseen_gives_74(scene: &Scene) -> Result<()> {

@@ -12,6 +12,8 @@ cases! {
     SQLITE =>
         the_status_is_commands,
         a_program_that_cannot_start_gives_126_or_127,
+        a_script_needs_no_first_line,
+        a_damaged_binary_ends_as_under_env,
         signals_are_passed_on,
         a_signal_ends_a_wait,
         an_ignored_signal_stays_ignored,
@@ -46,9 +48,24 @@ fn a_program_that_cannot_start_gives_126_or_127(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+fn a_script_needs_no_first_line(scene: &Scene) -> Result<()> {
+    let script = r#"echo 'echo "$1" $DBLOCK_TAG; exit 3' > bare; chmod +x bare; dblock run -- ./bare "a  b""#;
+    scene.shell(script).exits(3)?.prints("a  b dblock-").map(drop)
+}
+
+fn a_damaged_binary_ends_as_under_env(scene: &Scene) -> Result<()> {
+    scene.write("damaged", b"\x7fELF\x02\x01\nexit 9\n")?;
+    scene.call("chmod").args(["+x", "damaged"]).exits(0)?;
+    let under = |wrapper| scene.shell(&format!("{wrapper} ./damaged; echo $?")).exits(0);
+    assert_eq!(under("dblock run --")?.does_not_say("cannot start")?.output, under("env")?.output);
+    assert_eq!(scene.locked_by()?, "");
+    Ok(())
+}
+
 fn signals_are_passed_on(scene: &Scene) -> Result<()> {
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM] {
-        let script = format!("trap 'exit 7' {}; echo $$; read -r line", signal as i32);
+        // dash's `read` would sleep through a signal that comes just before it, and `wait` does not.
+        let script = format!("trap 'exit 7' {}; sleep 600 & echo $$; wait", signal as i32);
         let holder = scene.run("", &script).holding()?;
         send(holder.pid(), signal)?;
         holder.exits(7)?;

@@ -24,6 +24,7 @@ mod max_hold;
 mod mistakes;
 mod nesting;
 mod password_command;
+mod recipes;
 mod released;
 mod screen;
 mod secrets;
@@ -66,6 +67,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         settings::cases(),
         bad_input::cases(),
         manuals::cases(),
+        recipes::cases(),
         liquibase::cases(),
         jar::cases(),
     ])

@@ -5,7 +5,8 @@ use anyhow::Result;
 use crate::harness::{SQLITE, Scene};
 
 cases! {
-    SQLITE => every_option_is_in_every_manual, bash_accepts_its_completions;
+    SQLITE => every_option_is_in_every_manual, bash_accepts_its_completions,
+        only_a_file_or_a_command_completes_to_files;
 }
 
 fn every_option_is_in_every_manual(scene: &Scene) -> Result<()> {
@@ -31,10 +32,29 @@ fn options(text: &str) -> Vec<String> {
     words.filter(|word| word.starts_with("--") && word.len() > 2).map(str::to_owned).collect()
 }
 
+fn completions(scene: &Scene, previous: &str, typed: &str) -> Result<String> {
+    let script = format!(
+        "source <(dblock completions bash); COMP_WORDS=(dblock run {previous} {typed})
+        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _dblock dblock {typed} ${{COMP_WORDS[-2]}}
+        echo \"${{COMPREPLY[@]}}\""
+    );
+    Ok(scene.call("bash").args(["-c", &script]).exits(0)?.output)
+}
+
 fn bash_accepts_its_completions(scene: &Scene) -> Result<()> {
-    let script =
-        "source <(dblock completions bash); COMP_WORDS=(dblock run --heartbeat-t); COMP_CWORD=2
-        _dblock dblock --heartbeat-t run; echo \"${COMPREPLY[@]}\"";
-    assert_eq!(scene.call("bash").args(["-c", script]).exits(0)?.output, "--heartbeat-timeout\n");
+    for previous in ["", "--token"] {
+        assert_eq!(completions(scene, previous, "--heartbeat-t")?, "--heartbeat-timeout\n");
+    }
+    Ok(())
+}
+
+fn only_a_file_or_a_command_completes_to_files(scene: &Scene) -> Result<()> {
+    scene.write("secret", "")?;
+    for option in ["--password-file", "--password-command", "--unless"] {
+        assert_eq!(completions(scene, option, "se")?, "secret\n", "{option}");
+    }
+    for option in ["--strategy", "--wait", "--lock"] {
+        assert_eq!(completions(scene, option, "se")?, "se\n", "{option}");
+    }
     Ok(())
 }

@@ -11,7 +11,7 @@ cases! {
         a_check_that_cannot_be_found_is_named_once,
         help_has_groups_examples_and_only_what_applies;
     EACH_KIND => two_rows_with_id_1_are_named;
-    POSTGRES => a_full_temporary_folder_is_named;
+    POSTGRES => a_full_temporary_folder_is_named, an_account_with_no_name_is_asked_for_a_user;
 }
 
 fn a_slip_on_the_command_line_gets_a_tip(scene: &Scene) -> Result<()> {
@@ -78,4 +78,13 @@ fn a_full_temporary_folder_is_named(scene: &Scene) -> Result<()> {
                   TMPDIR=$PWD/full dblock run --liquibase -- true";
     let ended = unshared(script).env("DBLOCK_URL", scene.database.url()).exits(71)?;
     ended.says("full: No space left on device")?.says("TMPDIR").map(drop)
+}
+
+fn an_account_with_no_name_is_asked_for_a_user(scene: &Scene) -> Result<()> {
+    let nameless = || scene.call("unshare").args(["--map-user=54321"]);
+    if nameless().args(["true"]).exits(0).is_err() {
+        return Err(anyhow::Error::msg(Unsupported("user namespaces are not allowed here")));
+    }
+    let url = format!("postgres://127.0.0.1:{}", scene.server.port().unwrap_or_default());
+    nameless().args(["dblock", "status", "--url", &url]).exits(78)?.says("names no user").map(drop)
 }

@@ -24,17 +24,12 @@ fn hides(call: Call, code: i32, secret: &str) -> Result<()> {
     Ok(())
 }
 
-fn url_without_account(scene: &Scene) -> String {
-    let database = &scene.database;
-    database.url().replace(&format!("{}:{}@", database.user(), database.password()), "")
-}
-
 fn the_account_can_come_apart_from_the_url(scene: &Scene) -> Result<()> {
     let (user, password) = (scene.database.user(), scene.database.password());
     let run = |options| {
         scene
             .run(options, "true")
-            .env("DBLOCK_URL", url_without_account(scene))
+            .env("DBLOCK_URL", scene.url_without_account())
             .env("DBLOCK_USER", user)
     };
     run("").env("DBLOCK_PASSWORD", password).exits(0)?;
@@ -58,14 +53,16 @@ fn the_account_can_come_apart_from_the_url(scene: &Scene) -> Result<()> {
 }
 
 fn the_password_file_can_be_a_pipe(scene: &Scene) -> Result<()> {
-    for (subcommand, rest) in [("run", "-- true"), ("status", ""), ("doctor", "")] {
-        let (user, password) = (scene.database.user(), scene.database.password());
-        let script = format!(
-            "echo {password} | dblock {subcommand} --user {user} --password-file /dev/stdin {rest}"
-        );
-        scene.shell(&script).env("DBLOCK_URL", url_without_account(scene)).exits(0)?;
-    }
-    Ok(())
+    let (user, password) = (scene.database.user(), scene.database.password());
+    let piped = |subcommand: &str, rest: &str| {
+        let options = format!("--user {user} --password-file /dev/stdin");
+        let script =
+            format!("printf '{password}\\nmore\\n' | dblock {subcommand} {options} {rest}");
+        scene.shell(&script).env("DBLOCK_URL", scene.url_without_account()).exits(0)
+    };
+    assert_eq!(piped("run", "-- wc -c")?.output, "0\n");
+    piped("status", "")?;
+    piped("doctor", "").map(drop)
 }
 
 fn liquibases_account_goes_only_with_its_url(scene: &Scene) -> Result<()> {
@@ -75,7 +72,7 @@ fn liquibases_account_goes_only_with_its_url(scene: &Scene) -> Result<()> {
         format!("url=jdbc:h2:shop\nusername={user}\npassword={password}"),
     )?;
     let run = |options| {
-        scene.run(&format!("--url {} --user {user} {options}", url_without_account(scene)), "true")
+        scene.run(&format!("--url {} --user {user} {options}", scene.url_without_account()), "true")
     };
     run("").exits(77)?;
     run("--liquibase").exits(0).map(drop)
@@ -88,7 +85,7 @@ fn hides_everywhere(scene: &Scene, password: &str, code: i32) -> Result<()> {
     let urls = [
         scene.database.url().replace(scene.database.password(), password),
         format!("{jdbc}{joint}user={user}&password={password}"),
-        url_without_account(scene),
+        scene.url_without_account(),
     ];
     for words in SUBCOMMANDS {
         for url in &urls {

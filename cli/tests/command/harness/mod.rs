@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use dblock_conformance::servers::{self, Choice, Server};
+use dblock_conformance::servers::{self, Choice, LeftOut, Server};
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::Runtime;
 
@@ -113,10 +113,10 @@ pub fn run(modules: impl IntoIterator<Item = Vec<Case>>) -> Result<ExitCode> {
             let (host, runtime) = (host.clone(), runtime.clone());
             trials.push(Trial::ignorable_test(name, move || match host.run(&runtime, case.body) {
                 Ok(()) => Ok(Completion::Completed),
-                Err(error) => match error.downcast_ref() {
-                    Some(Unsupported(why)) => Ok(Completion::ignored_with(why)),
-                    None => Err(format!("{error:#}").into()),
-                },
+                Err(error) if error.is::<Unsupported>() || error.is::<LeftOut>() => {
+                    Ok(Completion::ignored_with(error.root_cause()))
+                }
+                Err(error) => Err(format!("{error:#}").into()),
             }));
         }
     }

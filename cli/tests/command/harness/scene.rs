@@ -101,6 +101,11 @@ impl<'a> Scene<'a> {
         self.database.url().replace(&format!(":{}@", self.database.password()), "@")
     }
 
+    pub fn url_without_account(&self) -> String {
+        let database = &self.database;
+        database.url().replace(&format!("{}:{}@", database.user(), database.password()), "")
+    }
+
     /// Writes a file that only its owner can read.
     pub fn write_secret(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         self.write(name, contents)?;

@@ -1,0 +1,18 @@
+//! The recipes of `docs/recipes.md`, taken from that page and run around the real tools.
+
+mod flyway;
+mod jobs;
+mod knex;
+mod page;
+mod project;
+mod python;
+mod scripts;
+mod statement;
+
+use crate::harness::Case;
+
+pub fn cases() -> Vec<Case> {
+    let modules =
+        [jobs::cases(), scripts::cases(), knex::cases(), python::cases(), flyway::cases()];
+    modules.into_iter().flatten().collect()
+}

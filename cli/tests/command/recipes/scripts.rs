@@ -1,0 +1,68 @@
+//! A file of SQL, given to the database's own client.
+
+use std::env::consts::ARCH;
+
+use anyhow::{Context, Result};
+use dblock_conformance::servers::fetched;
+
+use super::page::{recipe, swap};
+use super::project::{Project, write_script};
+use super::statement;
+use crate::harness::{POSTGRES, Scene};
+
+cases! {
+    POSTGRES => psql_is_ended_after_a_kill_and_fails_as_a_whole;
+    &["mariadb"] => mysql_is_ended_after_a_kill;
+}
+
+const CREATE: &str = "CREATE TABLE orders (id INT);";
+
+fn kill_and_run_again(scene: &Scene, project: &Project, recipe: &str) -> Result<()> {
+    scene.write("change.sql", statement::slow(scene))?;
+    statement::abandon(scene, project.shell(recipe))?;
+
+    scene.write("change.sql", CREATE)?;
+    project.shell(recipe).exits(0)?.says("ended its database session")?;
+    assert!(!statement::is_running(scene)?);
+    assert_eq!(scene.sql("SELECT COUNT(*) FROM orders")?, "0");
+    Ok(())
+}
+
+fn psql_is_ended_after_a_kill_and_fails_as_a_whole(scene: &Scene) -> Result<()> {
+    let project = Project::new(scene, &[fetched("postgres18/bin")?])?;
+    let project = project.env("DATABASE_URL", scene.url_without_password());
+    scene.write_secret(".pgpass", format!("*:*:*:*:{}\n", scene.database.password()))?;
+    let recipe = recipe("A psql script")?;
+    kill_and_run_again(scene, &project, recipe)?;
+
+    scene.write("change.sql", "INSERT INTO orders VALUES (1); SELECT 1 / 0;")?;
+    project.shell(recipe).exits(3)?;
+    assert_eq!(scene.sql("SELECT COUNT(*) FROM orders")?, "0");
+    Ok(())
+}
+
+fn mysql_is_ended_after_a_kill(scene: &Scene) -> Result<()> {
+    let unpacked = fetched("mariadb-client")?;
+    let root = unpacked.display();
+    let libraries = format!("{root}/usr/lib/{ARCH}-linux-gnu:{root}/lib/{ARCH}-linux-gnu");
+    // Some servers have this mode, in which text between double quotes is a column's name.
+    let launcher = format!(
+        r#"init="SET sql_mode = ANSI_QUOTES; ${{1#--init-command=}}"; shift
+        LD_LIBRARY_PATH='{libraries}' exec '{root}/usr/bin/mariadb' --init-command="$init" "$@""#
+    );
+    write_script(scene, "bin/mysql", &launcher)?;
+
+    let database = &scene.database;
+    let address = database.address().context("the server has no address")?;
+    let options = [
+        "[client]".to_owned(),
+        format!("host={}", address.ip()),
+        format!("port={}", address.port()),
+        format!("user={}", database.user()),
+        format!("password={}\n", database.password()),
+    ];
+    scene.write_secret(".my.cnf", options.join("\n"))?;
+
+    let recipe = swap(recipe("A mysql script")?, "shop", database.name())?;
+    kill_and_run_again(scene, &Project::new(scene, &[])?, &recipe)
+}
