@@ -238,9 +238,7 @@ fn a_signal_ends_a_run_that_waits_for_a_frozen_keeper(scene: &Scene) -> Result<(
 
 fn without_its_own_proc_a_killed_keeper_gives_74(scene: &Scene) -> Result<()> {
     let cover = "mount -t tmpfs none /proc";
-    if scene.call("unshare").args(["-Urmpf", "sh", "-c", cover]).exits(0).is_err() {
-        bail!(Unsupported("this account cannot make a process namespace and mount in it"));
-    }
+    scene.require_unshare("-Urmpf", cover)?;
     for hide in ["true", cover] {
         let script =
             format!("{hide} && exec dblock run --url sqlite:own.db -- sh -c '{HOLD} & sleep 600'");
@@ -260,12 +258,9 @@ fn without_its_own_proc_a_killed_keeper_gives_74(scene: &Scene) -> Result<()> {
 }
 
 fn a_run_needs_no_device_files(scene: &Scene) -> Result<()> {
-    let unshared = |script| scene.call("unshare").args(["-Urm", "sh", "-c", script]);
-    if unshared("mount -t tmpfs none /dev").exits(0).is_err() {
-        bail!(Unsupported("user namespaces are not allowed here"));
-    }
+    scene.require_unshare("-Urm", "mount -t tmpfs none /dev")?;
     let script = "mount -t tmpfs none /dev && dblock run --url sqlite:own.db -- echo ran";
-    unshared(script).exits(0)?.prints("ran").map(drop)
+    scene.unshare("-Urm", script).exits(0)?.prints("ran").map(drop)
 }
 
 fn a_keeper_that_was_killed_unseen_gives_74(scene: &Scene) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::harness::{EACH_KIND, POSTGRES, SQLITE, Scene, Unsupported};
+use crate::harness::{EACH_KIND, POSTGRES, SQLITE, Scene};
 
 cases! {
     SQLITE =>
@@ -70,21 +70,17 @@ fn two_rows_with_id_1_are_named(scene: &Scene) -> Result<()> {
 }
 
 fn a_full_temporary_folder_is_named(scene: &Scene) -> Result<()> {
-    let unshared = |script| scene.call("unshare").args(["-Urm", "sh", "-c", script]);
-    if unshared("mkdir full && mount -t tmpfs none full").exits(0).is_err() {
-        return Err(anyhow::Error::msg(Unsupported("user namespaces are not allowed here")));
-    }
+    scene.require_unshare("-Urm", "mkdir full && mount -t tmpfs none full")?;
     let script = "mount -t tmpfs -o size=4k none full && head -c 4096 /dev/zero > full/zeros && \
                   TMPDIR=$PWD/full dblock run --liquibase -- true";
-    let ended = unshared(script).env("DBLOCK_URL", scene.database.url()).exits(71)?;
+    let ended = scene.unshare("-Urm", script).env("DBLOCK_URL", scene.database.url()).exits(71)?;
     ended.says("full: No space left on device")?.says("TMPDIR").map(drop)
 }
 
 fn an_account_with_no_name_is_asked_for_a_user(scene: &Scene) -> Result<()> {
-    let nameless = || scene.call("unshare").args(["--map-user=54321"]);
-    if nameless().args(["true"]).exits(0).is_err() {
-        return Err(anyhow::Error::msg(Unsupported("user namespaces are not allowed here")));
-    }
+    let nameless = "--map-user=54321";
+    scene.require_unshare(nameless, "true")?;
     let url = format!("postgres://127.0.0.1:{}", scene.server.port().unwrap_or_default());
-    nameless().args(["dblock", "status", "--url", &url]).exits(78)?.says("names no user").map(drop)
+    let status = scene.unshare(nameless, &format!("dblock status --url {url}"));
+    status.exits(78)?.says("names no user").map(drop)
 }

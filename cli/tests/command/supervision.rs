@@ -1,9 +1,9 @@
 //! COMMAND never outlives the lock, and the lock never ends before COMMAND.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 
-use crate::harness::{DBLOCK, EACH_KIND, POSTGRES, SQLITE, Scene, Unsupported};
+use crate::harness::{DBLOCK, EACH_KIND, POSTGRES, SQLITE, Scene};
 use crate::harness::{children, is_alive, is_stopped, send, until};
 
 cases! {
@@ -148,14 +148,13 @@ fn a_stopped_supervisor_does_not_keep_the_lock_past_command(scene: &Scene) -> Re
 }
 
 fn process_one_reaps_orphans_and_passes_on_term(scene: &Scene) -> Result<()> {
-    let unshare = || scene.call("unshare").args(["-Urp", "--kill-child", "--mount-proc"]);
-    if unshare().args(["true"]).exits(0).is_err() {
-        bail!(Unsupported("this account cannot make a process namespace"));
-    }
+    let flags = "-Urp --kill-child --mount-proc";
+    scene.require_unshare(flags, "true")?;
     let script = "orphan=$(sh -c 'sleep 0.1 > /dev/null & echo $!')
         while [ -e /proc/$orphan ]; do sleep 0.02; done; echo parent $PPID; sleep 600";
     let url = "sqlite:own.db";
-    let run = unshare().args([DBLOCK, "run", "--url", url, "--", "sh", "-c", script]).holding()?;
+    let unshare = scene.call("unshare").args(flags.split_whitespace());
+    let run = unshare.args([DBLOCK, "run", "--url", url, "--", "sh", "-c", script]).holding()?;
     send(*children(run.pid()).first().context("dblock is not running")?, SIGTERM)?;
     run.exits(143)?.prints("parent 1\n")?;
     scene.bare("status --url sqlite:own.db").exits(0)?.prints("No lock is held").map(drop)

@@ -3,14 +3,14 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use dblock_conformance::Relay;
 use dblock_conformance::servers::{Database, Family, Server};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Call, Run, until};
+use super::{Call, Run, Unsupported, until};
 
 pub const DBLOCK: &str = env!("CARGO_BIN_EXE_dblock");
 
@@ -40,6 +40,19 @@ impl<'a> Scene<'a> {
     /// The same, with `DBLOCK_URL`, and with dblock on the path.
     pub fn shell(&self, script: &str) -> Call {
         self.call("sh").args(["-c", script]).env("DBLOCK_URL", self.database.url())
+    }
+
+    /// `unshare FLAGS sh -c SCRIPT`
+    pub fn unshare(&self, flags: &str, script: &str) -> Call {
+        self.call("unshare").args(flags.split_whitespace()).args(["sh", "-c", script])
+    }
+
+    /// Leaves the case out unless this account may run that.
+    pub fn require_unshare(&self, flags: &str, script: &str) -> Result<()> {
+        if self.unshare(flags, script).exits(0).is_err() {
+            bail!(Unsupported("this account cannot make the namespaces that the case needs"));
+        }
+        Ok(())
     }
 
     /// dblock with no settings. `words` is split at spaces.
