@@ -142,13 +142,10 @@ pub fn from_conda_forge(folder: &Path, packages: &[&str]) -> Result<()> {
 
 /// Copies the jars of `packages` alone.
 fn jars_from_maven(folder: &Path, packages: &[&str]) -> Result<()> {
-    jar::require_tools()?;
     fs::create_dir(folder)?;
     for package in packages {
-        run(Command::new("mvn")
-            .args(["--batch-mode", "--quiet"])
-            .arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy")
-            .arg(format!("-Dmaven.repo.local={}", cache::root()?.join("maven").display()))
+        run(jar::mvn()?
+            .args(["--quiet", "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"])
             .arg(format!("-Dartifact={package}"))
             .arg(format!("-DoutputDirectory={}", folder.display()))
             .current_dir(folder))?;

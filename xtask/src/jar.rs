@@ -19,11 +19,16 @@ pub fn build() -> Result<()> {
 }
 
 pub fn maven(project: &str, goals: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+    run(mvn()?.args(["--file", project]).args(goals))
+}
+
+/// Maven, with the cache's repository.
+pub fn mvn() -> Result<Command> {
     require_tools()?;
-    run(Command::new("mvn")
-        .args(["--batch-mode", "--no-transfer-progress", "--file", project])
-        .arg(format!("-Dmaven.repo.local={}", cache::root()?.join("maven").display()))
-        .args(goals))
+    let mut command = Command::new("mvn");
+    command.args(["--batch-mode", "--no-transfer-progress"]);
+    command.arg(format!("-Dmaven.repo.local={}", cache::root()?.join("maven").display()));
+    Ok(command)
 }
 
 pub fn require_tools() -> Result<()> {
