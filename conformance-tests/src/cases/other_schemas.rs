@@ -7,7 +7,9 @@ use dblock::ErrorKind;
 use dblock::adapter::{NativeLock, Scope};
 
 use super::moved_schema::{move_default_schema, require_search_path};
-use crate::harness::{Context, Log, Process, QUICK, SOON, Sql, Way, failure, unsupported, until};
+use crate::harness::{
+    Context, Log, Process, QUICK, SLOW, SOON, Sql, Way, failure, unsupported, until,
+};
 use crate::servers::Family;
 
 cases![
@@ -83,33 +85,51 @@ async fn settings_that_the_server_cuts_to_one_name_are_one_lock(cx: &Context) ->
     Ok(())
 }
 
+/// The rivals wait only in the server, as the jar does. Ones that stood in the line would let it
+/// go first whichever key it waited for, or take its seat and pass it while it was away.
 async fn a_long_name_takes_turns_with_the_cut_one(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
-    let rowless = cx.changelog().set("no-report", true);
-    let [cut, long] = [63, 64].map(|length| rowless.set("schema", "s".repeat(length)));
-    let mut guard = cut.acquire().await?;
+    let (mut holder, mut rival) = (cx.direct().await?, cx.direct().await?);
+    let cut = changelog_lock_in(&holder, &"s".repeat(63));
+    ensure!(holder.session.lock(&cut, Duration::ZERO).await?);
+    let long = cx.changelog().set("no-report", true).set("schema", "s".repeat(64));
     let mut waiter = std::pin::pin!(long.acquire());
-    // A rival is always queued, so the key is never free.
+    // It loses its place between two of its waits, so it may need another turn.
     for _ in 0..20 {
         let turn = async {
-            let rival = cut.queue().await?;
-            guard.release().await?;
-            rival.granted().await
+            until_queued(&mut holder, &cut, 1).await?;
+            let queue = async { Ok(rival.session.lock(&cut, SLOW).await?) };
+            let release = async {
+                until_queued(&mut holder, &cut, 2).await?;
+                anyhow::Ok(holder.session.unlock(std::slice::from_ref(&cut)).await?)
+            };
+            tokio::try_join!(queue, release).map(|(is_granted, ())| is_granted)
         };
         tokio::select! {
             granted = &mut waiter => return granted.map(drop),
-            next = turn => guard = next?,
+            is_granted = turn => ensure!(is_granted?, "neither got the lock"),
         }
+        std::mem::swap(&mut holder, &mut rival);
     }
     bail!("it was overtaken 20 times")
+}
+
+/// Made of the schema's name as it is given.
+fn changelog_lock_in(sql: &Sql, schema: &str) -> NativeLock {
+    let scope = Scope::new(&sql.scope.database, schema, sql.scope.table.clone());
+    NativeLock::exclusive(sql.dialect.changelog_key(&scope))
+}
+
+async fn until_queued(sql: &mut Sql, lock: &NativeLock, count: u32) -> Result<()> {
+    let are_queued = async || Ok(sql.session.holders(&lock.key).await?.waiters == Some(count));
+    until(&format!("{count} to wait in the server"), are_queued).await
 }
 
 /// As the first release and liquibase-sessionlock hold it.
 async fn a_holder_that_does_not_cut_a_long_name_is_seen_and_ended(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
     let (schema, mut sql) = ("s".repeat(64), cx.direct().await?);
-    let scope = Scope::new(&sql.scope.database, &schema, sql.scope.table.clone());
-    let lock = NativeLock::exclusive(sql.dialect.changelog_key(&scope));
+    let lock = changelog_lock_in(&sql, &schema);
     ensure!(sql.session.lock(&lock, Duration::ZERO).await?);
     let changelog = cx.changelog().set("no-report", true).set("schema", schema);
     changelog.finds_it_busy().await?;
