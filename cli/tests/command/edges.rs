@@ -242,10 +242,7 @@ fn without_its_own_proc_a_killed_keeper_gives_74(scene: &Scene) -> Result<()> {
     for hide in ["true", cover] {
         let script =
             format!("{hide} && exec dblock run --url sqlite:own.db -- sh -c '{HOLD} & sleep 600'");
-        let run = scene
-            .call("unshare")
-            .args(["-Urmpf", "--kill-child", "sh", "-c", &script])
-            .holding()?;
+        let run = scene.unshare("-Urmpf --kill-child", &script).holding()?;
         let supervisor = children(run.pid())[0];
         let leads_a_session = |&pid: &Pid| nix::unistd::getsid(Some(pid)) == Ok(pid);
         children(supervisor)
