@@ -72,8 +72,9 @@ impl Dialect for MsSql {
     fn activity(&self, sessions: &[&str]) -> Option<Statement> {
         let sql = format!(
             "SELECT c.session_id, CAST(c.client_net_address AS nvarchar(48)), \
-             CAST(LEFT(t.text, 1000) AS nvarchar(2000)) \
-             FROM sys.dm_exec_connections c LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id \
+             CAST(LEFT(t.text, 1000) AS nvarchar(2000)), s.login_name \
+             FROM sys.dm_exec_connections c JOIN sys.dm_exec_sessions s ON s.session_id = c.session_id \
+             LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id \
              OUTER APPLY sys.dm_exec_sql_text(r.sql_handle) t \
              WHERE CAST(c.session_id AS nvarchar(10)) IN ({})",
             self.placeholders(sessions.len())
@@ -87,6 +88,29 @@ impl Dialect for MsSql {
 
     fn find_schema(&self, schema: &str) -> Option<Statement> {
         Some(Statement::new("SELECT 1 WHERE SCHEMA_ID(@P1) IS NOT NULL", &[schema]))
+    }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
+
+    fn find_other_table(&self, schema: &str, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT TOP (1) 1 FROM sys.tables WHERE name NOT IN ({}) AND schema_id = SCHEMA_ID({}) \
+             AND is_ms_shipped = 0",
+            self.placeholders(names.len()),
+            self.placeholder(names.len() + 1),
+        );
+        Some(Statement::new(sql, &[names, &[schema]].concat()))
+    }
+
+    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name IN ({}) \
+             OR object_id IN (SELECT object_id FROM sys.columns WHERE name = N'LOCKGRANTED')",
+            self.placeholders(names.len()),
+        );
+        Some(Statement::new(sql, names))
     }
 }
 

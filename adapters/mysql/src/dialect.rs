@@ -64,7 +64,7 @@ impl Dialect for MySql {
 
     fn activity(&self, sessions: &[&str]) -> Option<Statement> {
         let sql = format!(
-            "SELECT id, host, LEFT(info, 1000) FROM information_schema.processlist \
+            "SELECT id, host, LEFT(info, 1000), user FROM information_schema.processlist \
              WHERE CAST(id AS CHAR) COLLATE utf8mb4_bin IN ({})",
             self.placeholders(sessions.len())
         );
@@ -81,6 +81,31 @@ impl Dialect for MySql {
     fn find_schema(&self, schema: &str) -> Option<Statement> {
         let sql = format!("SELECT 1 FROM information_schema.schemata WHERE schema_name = {MARKER}");
         Some(Statement::new(sql, &[schema]))
+    }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
+
+    fn find_other_table(&self, schema: &str, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT 1 FROM information_schema.tables WHERE table_schema = {MARKER} \
+             AND table_type <> 'VIEW' AND table_name NOT IN ({}) LIMIT 1",
+            self.placeholders(names.len())
+        );
+        Some(Statement::new(sql, &[&[schema], names].concat()))
+    }
+
+    /// MariaDB opens each table to list its columns, so that is done in one database only.
+    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT table_schema, table_name FROM information_schema.tables \
+             WHERE table_name IN ({}, 'DATABASECHANGELOGLOCK') \
+             UNION SELECT table_schema, table_name FROM information_schema.columns \
+             WHERE table_schema = DATABASE() AND column_name = 'LOCKGRANTED'",
+            self.placeholders(names.len())
+        );
+        Some(Statement::new(sql, names))
     }
 }
 

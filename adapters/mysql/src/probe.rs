@@ -14,7 +14,8 @@ const LOOK_ALIKES: &[&str] = &["Vitess", "SingleStore", "MemSQL", "Doris", "Star
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version_comment', 'read_only', \
     'innodb_read_only', 'wsrep_on', 'wsrep_provider', 'group_replication_group_name', \
-    'group_replication_single_primary_mode', 'innodb_flush_log_at_trx_commit')";
+    'group_replication_single_primary_mode', 'innodb_flush_log_at_trx_commit', \
+    'ndb_connectstring', 'hostname', 'port')";
 
 /// A real lock shows this session as its holder; a stub shows nothing.
 ///
@@ -80,6 +81,8 @@ impl Probe {
             .get("innodb_flush_log_at_trx_commit")
             .filter(|value| matches!(value.as_str(), "0" | "2"))
             .map(|value| format!("innodb_flush_log_at_trx_commit is {value}"));
+        let get = |name| variables.get(name).map_or("", String::as_str);
+        server.key_space = Some(format!("{} {}", get("hostname"), get("port")));
         let number = version.split('-').next().unwrap_or_default();
         server.product = format!("{} {number}", if is_mariadb { "MariaDB" } else { "MySQL" });
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
@@ -153,12 +156,19 @@ fn topology_problem(version: &str, variables: &HashMap<String, String>) -> Optio
             && get("group_replication_single_primary_mode") == "OFF"
         {
             "it is in multi-primary Group Replication, and other members do not see its locks"
+        } else if is_ndb_node(version, get("ndb_connectstring")) {
+            "it is an SQL node of NDB Cluster, and other nodes do not see its locks"
         } else if banner.contains("TiDB") {
             TIDB
         } else {
             return None;
         };
     Some(problem.to_owned())
+}
+
+/// Oracle's ordinary builds have the engine too, and leave it without a cluster to connect to.
+fn is_ndb_node(version: &str, connect_string: &str) -> bool {
+    !connect_string.is_empty() || version.contains("-ndb-") || version.contains("-cluster")
 }
 
 #[cfg(test)]
@@ -180,6 +190,15 @@ mod tests {
         };
         assert!(problem("8.0.40", &group("OFF")).contains("multi-primary"));
         assert_eq!(problem("8.0.40", &group("ON")), "");
+    }
+
+    #[test]
+    fn a_node_of_ndb_cluster_is_unsafe() {
+        for version in ["5.7.44-ndb-7.6.30-cluster-gpl", "8.4.3-cluster"] {
+            assert!(problem(version, &[]).contains("NDB Cluster"), "{version}");
+        }
+        assert!(problem("8.4.3", &[("ndb_connectstring", "mgm-1")]).contains("NDB Cluster"));
+        assert_eq!(problem("8.4.3", &[("ndb_connectstring", "")]), "");
     }
 
     #[test]

@@ -78,7 +78,7 @@ impl Dialect for Oracle {
     fn activity(&self, sessions: &[&str]) -> Option<Statement> {
         let sql = format!(
             "SELECT s.sid || '.' || s.inst_id, s.machine, (SELECT MAX(q.sql_text) FROM gv$sql q \
-             WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id) \
+             WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id), s.username \
              FROM gv$session s WHERE s.sid || '.' || s.inst_id IN ({})",
             self.placeholders(sessions.len())
         );
@@ -90,6 +90,26 @@ impl Dialect for Oracle {
             "SELECT 1 FROM all_tables WHERE owner = :1 AND table_name = :2",
             &[&table.schema, &table.name],
         )
+    }
+
+    fn find_other_table(&self, schema: &str, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT 1 FROM all_tables WHERE table_name NOT IN ({}) AND owner = {} \
+             AND dropped = 'NO' AND ROWNUM = 1",
+            self.placeholders(names.len()),
+            self.placeholder(names.len() + 1),
+        );
+        Some(Statement::new(sql, &[names, &[schema]].concat()))
+    }
+
+    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT owner, table_name FROM all_tables WHERE table_name IN ({}) \
+             UNION SELECT owner, table_name FROM all_tab_columns \
+             WHERE column_name = 'LOCKGRANTED' AND table_name NOT LIKE 'BIN$%'",
+            self.placeholders(names.len()),
+        );
+        Some(Statement::new(sql, names))
     }
 }
 

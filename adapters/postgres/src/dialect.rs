@@ -1,4 +1,6 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Schemas, Scope, Statement, Table, digest};
+
+use crate::schemas;
 
 pub(crate) const MAX_NAME_BYTES: usize = 63;
 
@@ -68,7 +70,7 @@ impl Dialect for Postgres {
     fn activity(&self, sessions: &[&str]) -> Option<Statement> {
         let sql = format!(
             "SELECT pid, CASE WHEN client_port = -1 THEN 'local' ELSE host(client_addr) END, \
-             CASE WHEN state = 'active' THEN query END \
+             CASE WHEN state = 'active' THEN query END, usename::text \
              FROM pg_catalog.pg_stat_activity WHERE pid::text IN ({})",
             self.placeholders(sessions.len())
         );
@@ -88,6 +90,18 @@ impl Dialect for Postgres {
             "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = $1::name",
             &[schema],
         ))
+    }
+
+    fn find_other_table(&self, schema: &str, names: &[&str]) -> Option<Statement> {
+        Some(schemas::other_table(schema, names))
+    }
+
+    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
+        Some(schemas::lock_tables(names))
+    }
+
+    fn schemas(&self) -> Option<&dyn Schemas> {
+        Some(self)
     }
 }
 

@@ -31,7 +31,8 @@ fn kind_of(code: &str) -> FaultKind {
         "25006" => FaultKind::ReadOnly,
         "42P01" => FaultKind::MissingTable,
         "42703" => FaultKind::MissingColumn,
-        "22P05" => FaultKind::Untranslatable,
+        // In SQL_ASCII each byte counts as a character, so a name can be too long.
+        "22P05" | "22001" => FaultKind::Untranslatable,
         "23505" | "42P06" | "42P07" | "42710" | "42701" => FaultKind::Exists,
         "55P03" | "57014" | "40P01" | "40001" => FaultKind::Contended,
         "3F000" => FaultKind::MissingSchema,

@@ -15,6 +15,7 @@ mod noted_tls;
 mod pooled;
 mod pooler;
 mod probe;
+mod schemas;
 mod search_path;
 mod session;
 mod synonyms;

@@ -16,6 +16,11 @@ const DURABLE: &str = "SELECT pg_catalog.set_config('synchronous_commit', 'on', 
 pub(crate) const WITHOUT_FLUSH: &str =
     " RETURNING pg_catalog.set_config('synchronous_commit', 'off', true)";
 
+/// Takes back what [`WITHOUT_FLUSH`] has done to a transaction.
+pub(crate) fn flush_after_all() -> String {
+    DURABLE.replace("{local}", "true")
+}
+
 /// For a connection that is ours alone.
 pub(crate) fn of_session(limits: Limits, version: u32) -> String {
     let (idle, seconds) = (idle_millis(limits), whole_seconds(limits.idle));
@@ -47,7 +52,7 @@ pub(crate) fn of_transaction(limits: Limits, version: u32) -> String {
 
 /// As [`of_transaction`], for one that may write.
 pub(crate) fn of_durable_transaction(limits: Limits, version: u32) -> String {
-    of_transaction(limits, version) + &DURABLE.replace("{local}", "true")
+    of_transaction(limits, version) + &flush_after_all()
 }
 
 /// PgDog refuses a `SET` beside other statements, and takes one lone `set_config` for a `SET`.

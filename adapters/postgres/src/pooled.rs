@@ -3,15 +3,16 @@
 //!
 //! That transaction must hold no snapshot, or it would hold up vacuum and `CREATE INDEX
 //! CONCURRENTLY`. So it is READ COMMITTED, uses the simple protocol, and runs nothing but the lock
-//! calls. All else goes to a second connection.
+//! calls. All else goes to a second connection, until the release. The pool may be full by then, so
+//! the last writes are made in that transaction, and its commit frees the locks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dblock_core::Remedy;
-use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock};
-use tokio::time::timeout;
+use dblock_core::adapter::{Fault, FaultKind, Limits, NativeLock, Statement};
+use tokio::time::{Instant, timeout};
 use tokio_postgres::Client;
 
 use crate::fault::of_statement;
@@ -30,19 +31,54 @@ const IS_AWAITED: &str = "(SELECT coalesce(bool_or(both_sides), false) FROM (\
     SELECT bool_or(pid = pg_backend_pid()) AND NOT bool_and(granted) AS both_sides \
     FROM pg_catalog.pg_locks WHERE locktype = 'virtualxid' GROUP BY virtualxid) AS transactions)";
 
+/// The second connection is not pinged, so a network may drop it unnoticed if it is kept for long.
+const SECOND_IDLE_FOR: Duration = Duration::from_millis(500);
+
 pub(crate) struct Pooled {
     target: Arc<Target>,
     endpoint: usize,
     limits: Limits,
     held: usize,
     second: Option<Wire>,
+    second_used: Instant,
+    release: Option<Release>,
     /// Held only during a wait in the server, so that it keeps no second server connection.
     pub seat: Option<NativeLock>,
 }
 
+/// What has been done in the locks' own transaction.
+#[derive(Default)]
+struct Release {
+    has_written: bool,
+    must_be_flushed: bool,
+}
+
 impl Pooled {
     pub fn new(target: Arc<Target>, endpoint: usize, limits: Limits) -> Self {
-        Self { target, endpoint, limits, held: 0, second: None, seat: None }
+        let second_used = Instant::now();
+        Self {
+            target,
+            endpoint,
+            limits,
+            held: 0,
+            second: None,
+            second_used,
+            release: None,
+            seat: None,
+        }
+    }
+
+    /// False if it holds no lock.
+    pub fn begin_release(&mut self) -> bool {
+        self.release = (self.held > 0).then(Release::default);
+        self.release.is_some()
+    }
+
+    pub fn note_write(&mut self, statement: &Statement) {
+        if let Some(release) = &mut self.release {
+            release.has_written = true;
+            release.must_be_flushed |= !statement.is_report;
+        }
     }
 
     /// On a grant, gives the id of the server session that has the lock.
@@ -98,12 +134,27 @@ impl Pooled {
     }
 
     pub async fn unlock(&mut self, wire: &Wire, count: usize) -> Result<(), Fault> {
-        self.roll_back_to(wire, self.held.saturating_sub(count)).await
+        let keep = self.held.saturating_sub(count);
+        let Some(release) = self.release.as_ref().filter(|release| release.has_written) else {
+            self.release.take_if(|_| keep == 0);
+            return self.roll_back_to(wire, keep).await;
+        };
+        // Going back any further would undo the writes, so all the locks stay until the last goes.
+        let flush = if release.must_be_flushed { limits::flush_after_all() } else { String::new() };
+        let end = if keep == 0 { "COMMIT".to_owned() } else { format!("SAVEPOINT lock_{keep}") };
+        let (client, back) = (&wire.client, format!("ROLLBACK TO lock_{}", self.held));
+        let (went_back, flushed, ended) =
+            tokio::join!(biased; run(client, &back), run(client, &flush), run(client, &end));
+        went_back.and(flushed).and(ended)?;
+        self.held = keep;
+        self.release.take_if(|_| keep == 0);
+        Ok(())
     }
 
     /// Only the transaction that has the locks knows this savepoint. Unlike a query, going back to
     /// it takes no snapshot.
-    pub async fn ping(&self, wire: &Wire) -> Result<(), Fault> {
+    pub async fn ping(&mut self, wire: &Wire) -> Result<(), Fault> {
+        self.second.take_if(|_| self.second_used.elapsed() > SECOND_IDLE_FOR);
         let sql = match self.held {
             0 => String::new(),
             held => format!("ROLLBACK TO lock_{held}"),
@@ -122,7 +173,25 @@ impl Pooled {
         Ok(())
     }
 
-    /// Runs `job` in a bounded transaction, apart from the one that holds the locks.
+    /// Runs `job` in the locks' transaction. The savepoint that pings go back to moves past it.
+    async fn with_locks<T>(
+        &self,
+        wire: &Wire,
+        job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        // A transaction sees the server's sessions as they were at its first look.
+        let limits = limits::of_transaction(self.limits, wire.version);
+        let prepare = format!("{limits}SELECT pg_catalog.pg_stat_clear_snapshot()");
+        let (prepared, outcome) =
+            tokio::join!(biased; run(&wire.client, &prepare), job(&wire.client));
+        let outcome = prepared.and(outcome);
+        let verb = if outcome.is_ok() { "SAVEPOINT" } else { "ROLLBACK TO" };
+        let lost = |fault: Fault| Fault::new(FaultKind::Disconnected, fault.to_string());
+        run(&wire.client, &format!("{verb} lock_{}", self.held)).await.map_err(lost)?;
+        outcome
+    }
+
+    /// Runs `job` in a bounded transaction.
     pub async fn in_transaction<T>(
         &mut self,
         wire: &Wire,
@@ -131,6 +200,19 @@ impl Pooled {
         if self.held == 0 {
             return transact(wire, self.limits, &AtomicBool::new(false), job).await;
         }
+        if self.release.is_some() {
+            return self.with_locks(wire, job).await;
+        }
+        let outcome = self.on_second(wire, job).await;
+        self.second_used = Instant::now();
+        outcome
+    }
+
+    async fn on_second<T>(
+        &mut self,
+        wire: &Wire,
+        job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         let (kept, has_begun) = (
             self.second.take().filter(|second| !second.client.is_closed()),
             AtomicBool::new(false),

@@ -28,6 +28,12 @@ const YUGABYTE: &str = "it is YugabyteDB, whose pg_locks hides young locks, so d
 const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
     current_setting('fsync'), current_setting('search_path'), current_setting('application_name')";
 
+/// Whether the search path is the server's, and what tells this database from any other.
+/// The jar asks the same.
+const ORIGINS: &str = "SELECT source NOT IN ('client', 'session'), \
+    floor(extract(epoch FROM pg_postmaster_start_time()))::int8 || ' ' || current_database() \
+    FROM pg_catalog.pg_settings WHERE name = 'search_path'";
+
 /// Neon's servers run without fsync, since a quorum of other machines keeps each commit.
 const IS_NEON: &str = "SELECT coalesce(current_setting('neon.tenant_id', true), '') <> ''";
 
@@ -59,8 +65,13 @@ impl Probe {
             "{set_path}SELECT version(), current_database(), current_schema(), current_user, \
              pg_backend_pid()"
         );
-        // A look-alike may not know the second query, and then its answer is not needed.
-        let (row, state) = tokio::join!(biased; last_row(client, &who), last_row(client, STATE));
+        // A look-alike may not know the later queries, and then their answers are not needed.
+        let (row, state, origins) = tokio::join!(
+            biased;
+            last_row(client, &who),
+            last_row(client, STATE),
+            last_row(client, ORIGINS),
+        );
         let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row?)
         else {
             return Err(Fault::new(FaultKind::Other, "the server did not describe the session"));
@@ -92,6 +103,11 @@ impl Probe {
         server.search_path =
             search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
         search_path::cut_long_names(client, &mut server.search_path).await?;
+        if let Ok([is_servers, key_space]) = <[_; 2]>::try_from(origins.unwrap_or_default()) {
+            let is_servers = own_path.is_none() && is_servers.as_deref() == Some("t");
+            server.path_of_role = is_servers.then(|| user.clone());
+            server.key_space = key_space;
+        }
         server.lacks_schema = server.schema.is_none();
         if server.lacks_schema {
             server.schema = search_path::schema_to_be(&server.search_path, &user);

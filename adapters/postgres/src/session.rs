@@ -189,13 +189,20 @@ impl Session for PostgresSession {
 
     /// A backend never turns from a primary into a standby, so that needs no asking again.
     async fn ping(&mut self) -> Result<(), Fault> {
-        match &self.way {
+        match &mut self.way {
             Way::Pooled(pooled) => pooled.ping(&self.wire).await,
             // Its locks do not show, and it may not know the functions that would look.
             Way::Direct(_) if self.server.unsafe_because.is_some() => {
                 wire::run(&self.wire.client, "").await
             }
             Way::Direct(_) => Direct::ping(&self.wire.client, &self.ping_question()?).await,
+        }
+    }
+
+    fn commit_with_release(&mut self) -> bool {
+        match &mut self.way {
+            Way::Direct(_) => false,
+            Way::Pooled(pooled) => pooled.begin_release(),
         }
     }
 
@@ -298,6 +305,9 @@ impl Session for PostgresSession {
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
+        if let Way::Pooled(pooled) = &mut self.way {
+            pooled.note_write(statement);
+        }
         self.run(async |client: &Client| wire::execute(client, statement).await).await
     }
 

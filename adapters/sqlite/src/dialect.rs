@@ -1,5 +1,6 @@
 use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
 
+use crate::files::{IN_REPORTS, REPORTS_SCHEMA};
 use crate::lock_file::KEY_BITS;
 
 pub(crate) struct Sqlite;
@@ -15,9 +16,9 @@ impl Dialect for Sqlite {
         Key::new((u64::from_be_bytes([a, b, c, d, e, f, g, h]) >> (64 - KEY_BITS)).to_string())
     }
 
-    /// A file has one schema, whatever the settings call it.
+    /// A database has one schema, whatever the settings call it.
     fn qualify(&self, table: &Table) -> String {
-        self.quote(&table.name)
+        format!("{}{}", file_of(table), self.quote(&table.name))
     }
 
     fn placeholder(&self, position: usize) -> String {
@@ -53,9 +54,38 @@ impl Dialect for Sqlite {
     }
 
     fn find_table(&self, table: &Table) -> Statement {
-        let sql = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?1 COLLATE NOCASE";
+        let sql = format!(
+            "SELECT 1 FROM {}sqlite_master WHERE type = 'table' AND name = ?1 COLLATE NOCASE",
+            file_of(table)
+        );
         Statement::new(sql, &[&table.name])
     }
+
+    fn find_other_table(&self, _: &str, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*' \
+             AND name NOT IN ({}) LIMIT 1",
+            self.placeholders(names.len())
+        );
+        Some(Statement::new(sql, names))
+    }
+
+    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
+        let sql = format!(
+            "SELECT 'main', name FROM sqlite_master WHERE type = 'table' \
+             AND (name IN ({}) OR sql LIKE '%LOCKGRANTED%')",
+            self.placeholders(names.len())
+        );
+        Some(Statement::new(sql, names))
+    }
+
+    fn schema_beside(&self) -> Option<&'static str> {
+        Some(REPORTS_SCHEMA)
+    }
+}
+
+fn file_of(table: &Table) -> &'static str {
+    if table.schema == REPORTS_SCHEMA { IN_REPORTS } else { "" }
 }
 
 #[cfg(test)]

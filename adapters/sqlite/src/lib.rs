@@ -7,6 +7,7 @@
 
 mod dialect;
 mod fault;
+mod files;
 mod lock_file;
 mod path;
 mod session;
@@ -35,12 +36,16 @@ impl Adapter for SqliteAdapter {
         &dialect::Sqlite
     }
 
+    /// The work of a lock's holder may have yet to create it.
     fn require_database(&self) -> Result<(), Fault> {
+        if files::canonical(&self.0).is_ok_and(|path| files::beside(&path, files::LOCKS).exists()) {
+            return Ok(());
+        }
         let missing = |error| format!("cannot find the database {:?}: {error}", self.0);
         self.0.metadata().map(drop).map_err(|error| Fault::new(FaultKind::Settings, missing(error)))
     }
 
     async fn connect(&self, limits: Limits) -> Result<Box<dyn Session>, Fault> {
-        Ok(Box::new(SqliteSession::open(self.0.clone(), limits).await?))
+        Ok(Box::new(SqliteSession::open(&self.0, limits).await?))
     }
 }

@@ -4,8 +4,8 @@
 //! Each key has a region. Its first byte is the lock and its second is the head of the queue.
 //! In its upper half each holder locks the byte of its process id, to say who it is.
 
-use std::fs::{File, OpenOptions, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock, Peer};
@@ -14,6 +14,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, c_int, flock};
 
 use crate::fault::of_file;
+use crate::files;
 
 /// With the size of a region, this fills the range of a file offset.
 pub(crate) const KEY_BITS: u32 = 39;
@@ -31,24 +32,15 @@ pub(crate) struct LockFile {
 impl LockFile {
     /// The file is never unlinked: a second one under the same name would have locks of its own.
     pub fn beside(database: &Path) -> Result<Self, Fault> {
-        let mut path = database.as_os_str().to_owned();
-        path.push(".dblock");
-        let open =
-            |is_new| OpenOptions::new().read(true).write(true).create_new(is_new).open(&path);
-        let file = match open(true) {
-            Ok(file) => {
-                // Whoever may write the database must be able to lock it.
-                let like = database.metadata().map_err(of_file)?;
-                let _ = fchown(&file, Some(like.uid()), Some(like.gid()));
-                let _ = file.set_permissions(Permissions::from_mode(like.mode() & 0o666));
-                file
-            }
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                open(false).map_err(of_file)?
-            }
-            Err(error) => return Err(of_file(error)),
-        };
-        Ok(Self { file, path: path.into() })
+        let path = files::beside(database, files::LOCKS);
+        files::create_like(&path, database).map_err(of_file)?;
+        let file = OpenOptions::new().read(true).write(true).open(&path).map_err(of_file)?;
+        Ok(Self { file, path })
+    }
+
+    /// It stays the same when the folder is moved or mounted elsewhere, and is another in a copy.
+    pub fn identity(&self) -> Result<String, Fault> {
+        Ok(self.file.metadata().map_err(of_file)?.ino().to_string())
     }
 
     /// Fails if the file was removed or replaced, since newcomers would then lock another.

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use rusqlite::{Connection, OpenFlags, Row, params_from_iter};
 use tokio::time::{Instant, sleep};
 
 use crate::dialect::Sqlite;
-use crate::fault::{of_file, of_sqlite};
+use crate::files::{self, Access, Files};
 use crate::lock_file::LockFile;
 
 /// A blocking wait for a file lock cannot be given a limit, so waiters poll.
@@ -20,29 +20,27 @@ const POLL: Duration = Duration::from_millis(2);
 const RIGHT_OF_WAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct SqliteSession {
-    database: Worker<Connection>,
+    files: Worker<Files>,
     locks: LockFile,
     held: Vec<NativeLock>,
     server: Server,
 }
 
 impl SqliteSession {
-    pub async fn open(path: PathBuf, limits: Limits) -> Result<Self, Fault> {
-        let given = path.clone();
-        let open = move || {
-            let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-            let connection = Connection::open_with_flags(given, flags).map_err(of_sqlite)?;
-            connection.busy_timeout(limits.statement).map_err(of_sqlite)?;
-            Ok(connection)
-        };
-        let database = Worker::start("dblock-sqlite", open).await?;
-        let path = path.canonicalize().map_err(of_file)?;
+    pub async fn open(path: &Path, limits: Limits) -> Result<Self, Fault> {
+        let files = Files { database: files::canonical(path)?, busy_limit: limits.statement };
+        let locks = LockFile::beside(&files.database)?;
         let mut server = Server::default();
         server.product = format!("SQLite {}", rusqlite::version());
-        (server.database, server.schema) = (Some(path.display().to_string()), Some("main".into()));
+        server.database = Some(files.database.display().to_string());
+        server.schema = Some("main".into());
+        server.key_space = Some(locks.identity()?);
+        server.is_file = true;
+        server.unsafe_because = files.other_paths();
         server.without_idle_limit = "a frozen one keeps it until it resumes or is killed";
         server.capabilities.shared = true;
-        Ok(Self { database, locks: LockFile::beside(&path)?, held: Vec::new(), server })
+        let files = Worker::start("dblock-sqlite", move || Ok(files)).await?;
+        Ok(Self { files, locks, held: Vec::new(), server })
     }
 
     async fn take(&self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
@@ -148,32 +146,31 @@ impl Session for SqliteSession {
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
         let Statement { sql, parameters, .. } = statement.clone();
-        let job = move |connection: &mut Connection| {
-            connection.execute(&sql, params_from_iter(parameters)).map_err(of_sqlite)
+        let job = move |connection: &mut Connection, sql: &str| {
+            connection.execute(sql, params_from_iter(&parameters))
         };
-        Ok(self.database.call(job).await? as u64)
+        Ok(self.files.call(move |files| files.run(&sql, Access::Write, job)).await? as u64)
     }
 
     async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
-        let Statement { sql, parameters, .. } = statement.clone();
-        let job = move |connection: &mut Connection| {
-            let mut prepared = connection.prepare(&sql).map_err(of_sqlite)?;
+        let Statement { sql, parameters, is_glance, .. } = statement.clone();
+        let job = move |connection: &mut Connection, sql: &str| {
+            let mut prepared = connection.prepare(sql)?;
             let width = prepared.column_count();
             let to_text =
                 |row: &Row| (0..width).map(|index| row.get_ref(index).map(text)).collect();
-            let rows = prepared.query_map(params_from_iter(parameters), to_text);
-            rows.and_then(Iterator::collect).map_err(of_sqlite)
+            prepared.query_map(params_from_iter(&parameters), to_text)?.collect()
         };
-        self.database.call(job).await
+        let access = if is_glance { Access::Glance } else { Access::Read };
+        self.files.call(move |files| files.run(&sql, access, job)).await
     }
 
     /// The transaction is dropped, and so rolled back.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
         let sql = Sqlite.create_table(table, "n INT");
-        let job = move |connection: &mut Connection| {
-            connection.transaction().and_then(|it| it.execute(&sql, [])).map_err(of_sqlite)
-        };
-        match self.database.call(job).await {
+        let job =
+            |connection: &mut Connection, sql: &str| connection.transaction()?.execute(sql, []);
+        match self.files.call(move |files| files.run(&sql, Access::Read, job)).await {
             Err(fault) if fault.kind() != FaultKind::Exists => Err(fault),
             _ => Ok(None),
         }

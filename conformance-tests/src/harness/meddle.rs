@@ -172,6 +172,10 @@ impl Session for MeddledSession {
         answer
     }
 
+    fn commit_with_release(&mut self) -> bool {
+        self.session.commit_with_release()
+    }
+
     async fn ended(&mut self) -> Fault {
         if self.by.flaw == Some(Flaw::ReconnectsSilently) {
             return std::future::pending().await;

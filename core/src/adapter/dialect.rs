@@ -114,7 +114,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// A query that gives the id, the client's address and the running statement of each of these
-    /// sessions.
+    /// sessions, and may add its account.
     fn activity(&self, _sessions: &[&str]) -> Option<Statement> {
         None
     }
@@ -126,6 +126,48 @@ pub trait Dialect: Send + Sync {
     fn find_schema(&self, _schema: &str) -> Option<Statement> {
         None
     }
+
+    /// Whether [`find_table`](Self::find_table) misses a table that the account has no right on.
+    fn hides_tables(&self) -> bool {
+        false
+    }
+
+    /// A query that gives a row if `schema` has a table with none of these names, by which a
+    /// migration tool would see that it is not empty. Without it, dblock's table may be the first.
+    fn find_other_table(&self, _schema: &str, _names: &[&str]) -> Option<Statement> {
+        None
+    }
+
+    /// A query that gives the schema and the name of every table in reach that has one of these
+    /// names, or has Liquibase's column `LOCKGRANTED`. Without it, `status` looks in one schema.
+    fn list_tables(&self, _names: &[&str]) -> Option<Statement> {
+        None
+    }
+
+    /// The queries of a server that has a search path, and room for a schema of dblock's own.
+    fn schemas(&self) -> Option<&dyn Schemas> {
+        None
+    }
+
+    /// On a database that [is a file](super::Server::is_file): the schema that stands for another
+    /// file beside it, where session locks can be reported.
+    fn schema_beside(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// See [`Dialect::schemas`].
+pub trait Schemas: Sync {
+    /// A query that gives the schema and the name, both as they are given here, of each table with
+    /// one of these names in one of these schemas. With `or_own`, of the account's in any schema too.
+    fn find_tables(&self, names: &[&str], schemas: &[&str], or_own: bool) -> Statement;
+
+    /// A query that gives a row if tables for work in `default_schema` belong in the schema `spare`.
+    /// Every account that works there must get the same answer, once `spare` exists.
+    fn find_spare(&self, spare: &str, default_schema: &str) -> Statement;
+
+    /// A query that gives the name of each schema that the account may use.
+    fn list(&self) -> Statement;
 }
 
 /// Where a locker's keys and tables belong, with the settings applied and letter case folded.
@@ -148,7 +190,7 @@ impl Scope {
 }
 
 /// A table's exact name, unquoted.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Table {
     /// Its schema.
@@ -175,6 +217,9 @@ pub struct Statement {
     /// It is an `INSERT`, `UPDATE` or `DELETE` of a session lock's report. A crash ends the lock too,
     /// so the commit need not wait for the disk.
     pub is_report: bool,
+    /// It is a waiter's query, whose answer may be out of date. It should not get in the way of the
+    /// holder's work even for an instant.
+    pub is_glance: bool,
 }
 
 impl Statement {
@@ -184,6 +229,7 @@ impl Statement {
             sql: sql.into(),
             parameters: parameters.iter().map(|&parameter| parameter.to_owned()).collect(),
             is_report: false,
+            is_glance: false,
         }
     }
 }

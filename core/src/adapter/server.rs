@@ -40,6 +40,14 @@ pub struct Server {
     pub creates_schema: bool,
     /// Where the default schema is the first of a list that exists: that list, with those that do not.
     pub search_path: Vec<String>,
+    /// The account's name, if that list is the server's setting, which the work can change, and not
+    /// the client's choice.
+    pub path_of_role: Option<String>,
+    /// What tells this session's space of keys from any other, where `database` does not.
+    pub key_space: Option<String>,
+    /// Whether the database is a file, which the work may copy or replace. A session lock then leaves
+    /// it alone while the work runs.
+    pub is_file: bool,
     /// The account, as a `GRANT` statement names it.
     pub grantee: String,
     /// Whether the connection is encrypted, where the adapter can tell.

@@ -21,7 +21,7 @@ pub trait Adapter: Send + Sync + 'static {
         DEFAULT_CONNECT_TIMEOUT
     }
 
-    /// Fails if [`connect`](Self::connect) would create the database. Calls that only look ask first.
+    /// Fails if [`connect`](Self::connect) would create files where there is no database. Calls that only look ask first.
     fn require_database(&self) -> Result<(), Fault> {
         Ok(())
     }
@@ -62,6 +62,12 @@ pub trait Session: Send {
     /// Proves that the session which took the locks is alive and still has them, on a server that is
     /// still the primary. It resets the idle limit. A holder takes any fault for a loss.
     async fn ping(&mut self) -> Result<(), Fault>;
+
+    /// Says that the locks are about to go. True if statements from now on take effect only when the
+    /// last lock is freed, and not at all if that fails.
+    fn commit_with_release(&mut self) -> bool {
+        false
+    }
 
     /// Resolves when the server ends the session, if the driver can tell. Must be cancel safe.
     async fn ended(&mut self) -> Fault {

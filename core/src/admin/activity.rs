@@ -62,7 +62,7 @@ async fn look_at(
     for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(SESSIONS_PER_QUERY) {
         let Some(query) = session.dialect.activity(ids) else { break };
         for row in session.query(&query).await? {
-            if let Ok([Some(id), address, statement]) = <[_; 3]>::try_from(row) {
+            if let Some([Some(id), address, statement]) = row.first_chunk().cloned() {
                 let start = statement.map(|text| text.chars().take(MAX_STATEMENT_CHARS).collect());
                 seen.insert(id.clone(), Activity::new(id, address, start));
             }

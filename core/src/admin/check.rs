@@ -15,7 +15,8 @@ pub struct Check {
     pub verdict: Verdict,
     /// What was found, for people.
     pub detail: String,
-    /// For [`Verdict::Failed`]: what an acquire would fail with.
+    /// For [`Verdict::Failed`]: what an acquire would fail with. A warning has `PermissionDenied` if
+    /// the account may not look for holders or runs.
     pub failure: Option<ErrorKind>,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::search::{self, Gaps};
 use crate::adapter::{Fault, FaultKind, Key, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
@@ -18,6 +19,7 @@ use crate::rows::rule::{Beats, Outcome, RowRule};
 use crate::rows::stamp::Stamp;
 use crate::rows::store::{self, Store};
 use crate::session::bounded::BoundedSession;
+use crate::session::home::LOCKS;
 
 const TIME_TO_END: Duration = Duration::from_secs(10);
 /// Up to this many are removed one by one.
@@ -46,12 +48,19 @@ pub(crate) enum Force {
 pub(crate) async fn clear(
     session: &mut BoundedSession,
     settings: Arc<Settings>,
-    names: &[Name],
+    names: Option<&[Name]>,
     force: Force,
 ) -> Result<Cleared, Fault> {
+    let mut gaps = Gaps::new(&settings, names).only_own();
+    let mut stores = search::stores(session, &settings, names, &mut gaps).await?;
+    gaps.require_none()?;
+    if force == Force::Everyone {
+        stores.retain(|store| store.foreign_schema(session).is_none());
+    }
+    let names = &search::names_in(&stores, names);
     let mut sweep = Sweep {
         rule: RowRule::new(settings.clone(), Beats::default()),
-        reads_rows: settings.reports(),
+        stores,
         force: force != Force::Nobody,
         only: if let Force::Holder(id) = force { Some(id) } else { None },
         cleared: Cleared::default(),
@@ -74,7 +83,7 @@ pub(crate) async fn clear(
 
 struct Sweep {
     rule: RowRule,
-    reads_rows: bool,
+    stores: Vec<Store>,
     force: bool,
     only: Option<String>,
     cleared: Cleared,
@@ -114,7 +123,7 @@ impl Sweep {
             // Any other fault is met again for one lock, and is then told with its name.
             Ok(None) | Err(_) => return Ok(Vec::from_iter(names)),
         };
-        let after = holders::of_locks(session, &named, true).await?;
+        let after = holders::of_locks(session, &named, &self.stores).await?;
         for ((name, before), after) in named.into_iter().zip(before).zip(after) {
             let is_removed = |old: &Holder| old.state == State::Stale && is_gone(old, &after);
             self.cleared.removed.extend(before.into_iter().filter(is_removed));
@@ -134,17 +143,20 @@ impl Sweep {
         session: &mut BoundedSession,
         names: &[&Name],
     ) -> Result<Option<Vec<Vec<Holder>>>, Fault> {
-        if !self.reads_rows || self.only.is_some() || !session.works_in_bulk() {
+        if self.only.is_some() || !session.works_in_bulk() {
             return Ok(None);
         }
         let mut rows = Vec::new();
-        for (name, found) in names.iter().zip(store::peek_all(session, names).await?) {
-            rows.extend(found.into_iter().map(|row| (Store::of(session, name), row)));
+        for (store, found) in self.stores.iter().zip(store::peek_all(session, &self.stores).await?)
+        {
+            if store.has_slots() && store.table == session.own_table(LOCKS) {
+                rows.extend(found.into_iter().map(|row| (store.clone(), row)));
+            }
         }
         if rows.len() <= FEW_ROWS {
             return Ok(None);
         }
-        let before = holders::of_locks(session, names, true).await?;
+        let before = holders::of_locks(session, names, &self.stores).await?;
         match self.rule.remove_deserted(session, &rows).await {
             Err(fault) if fault.is_passing() => Err(fault),
             _ => Ok(Some(before)),
@@ -157,30 +169,35 @@ impl Sweep {
         name: &Name,
         refusal: &mut Option<Fault>,
     ) -> Result<(), Fault> {
-        let store = Store::of(session, name);
-        let mut before = holders::of_lock(session, name, self.reads_rows).await?;
-        let mut rows = if self.reads_rows { store.peek(session).await? } else { Vec::new() };
+        let stores = Vec::from_iter(self.stores.iter().filter(|it| it.name == *name).cloned());
+        let mut before = holders::of_lock(session, name, &stores).await?;
+        let mut rows = store::peek_all(session, &stores).await?;
         if let Some(id) = &self.only {
             before.retain(|holder| holder.goes_by(id));
-            rows.retain(|row| holders::describe(name, row).goes_by(id));
+            for rows in &mut rows {
+                rows.retain(|row| holders::describe(name, row).goes_by(id));
+            }
         }
         if self.force {
-            *refusal = end_holders(session, name, &rows, &before).await?;
+            *refusal = end_holders(session, name, &rows.concat(), &before).await?;
         }
         // A holder that could not be ended keeps its row.
         let force_rows = self.force && refusal.is_none();
-        for row in &rows {
-            let removed = remove(session, &mut self.rule, &store, row, force_rows).await;
-            set_refusal_aside(removed, session, refusal)?;
-        }
         let may_be_dead = |old: &Holder| self.force || old.state == State::Stale;
-        if before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old)) {
-            let left = self.rule.remove_dead_readers(session, &store, &rows).await;
-            let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
-            set_refusal_aside(removed, session, refusal)?;
+        let has_dead_reader = before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old));
+        for (store, rows) in stores.iter().zip(&rows) {
+            for row in rows {
+                let removed = remove(session, &mut self.rule, store, row, force_rows).await;
+                set_refusal_aside(removed, session, refusal)?;
+            }
+            if has_dead_reader {
+                let left = self.rule.remove_dead_readers(session, store, rows).await;
+                let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
+                set_refusal_aside(removed, session, refusal)?;
+            }
         }
 
-        let after = holders::of_lock(session, name, self.reads_rows).await?;
+        let after = holders::of_lock(session, name, &stores).await?;
         // Unforced, a live holder that is gone has left by itself.
         self.cleared.removed.extend(
             before
@@ -237,7 +254,7 @@ async fn end_holders(
     }
     let mut keys: Vec<Key> =
         rows.iter().filter_map(|row| holders::key_named_by(session, name, row)).collect();
-    keys.extend(session.spellings_of_key(name));
+    keys.extend(session.keys_of(name));
     keys.dedup();
     let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
     let (mut refusal, mut spared) = (None, Vec::new());

@@ -1,19 +1,24 @@
 //! Shows what dblock finds on a server, and proves there that locking works. It writes nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::check::{Check, Verdict, check, failed};
-use super::tables;
+use super::search::Gaps;
+use super::{history, status, tables};
 use crate::adapter::{Fault, FaultKind, NativeLock};
+use crate::model::error::ErrorKind;
 use crate::model::plan::Plan;
+use crate::model::settings::Settings;
 use crate::rows::stamp::RunId;
 use crate::session::bounded::BoundedSession;
 use crate::session::pool::Pool;
 use crate::session::safety;
 use crate::strategy::contract::{Recovery, Strategy};
 
+const HOLDERS_SHOWN: usize = 10;
 const TIME_TO_FREE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn diagnose(
@@ -88,6 +93,8 @@ pub(crate) async fn diagnose(
     checks.extend(tables::check_all(session, &pool.settings, strategy, plan).await?);
     checks.push(exclusion);
     session.unlock_to(0).await?;
+    checks.extend(find_holders(session, &pool.settings).await?);
+    checks.extend(find_journals(session, &pool.settings).await?);
     for grant in session.missing_grants().await? {
         checks.push(check("grant", Verdict::Warning, grant));
     }
@@ -101,6 +108,54 @@ pub(crate) async fn diagnose(
         }
     }
     Ok(checks)
+}
+
+async fn find_holders(
+    session: &mut BoundedSession,
+    settings: &Settings,
+) -> Result<Vec<Check>, Fault> {
+    let holders = match status::holders(session, settings, None).await {
+        Ok(holders) => holders,
+        Err(fault) => return could_not_look(session, "holder", fault),
+    };
+    let mut details = Vec::from_iter(
+        holders
+            .iter()
+            .take(HOLDERS_SHOWN)
+            .map(|holder| format!("{} is {holder}", holder.lock_label())),
+    );
+    if holders.len() > HOLDERS_SHOWN {
+        details.push(format!("and {} more", holders.len() - HOLDERS_SHOWN));
+    }
+    Ok(details.into_iter().map(|detail| check("holder", Verdict::Ok, detail)).collect())
+}
+
+async fn find_journals(
+    session: &mut BoundedSession,
+    settings: &Settings,
+) -> Result<Vec<Check>, Fault> {
+    if !settings.reports() {
+        return Ok(Vec::new());
+    }
+    let mut gaps = Gaps::new(settings, None);
+    let entries = match history::find(session, None, 1, &mut gaps).await {
+        Ok(entries) => entries,
+        Err(fault) => return could_not_look(session, "journal", fault),
+    };
+    let tables = BTreeSet::from_iter(entries.iter().map(|it| session.dialect.qualify(&it.table)));
+    let found = |table| check("journal", Verdict::Ok, format!("runs are recorded in {table}"));
+    gaps.judge(tables.into_iter().map(found).collect(), "whether a run is recorded")
+        .or_else(|fault| could_not_look(session, "journal", fault))
+}
+
+fn could_not_look(
+    session: &BoundedSession,
+    subject: &'static str,
+    fault: Fault,
+) -> Result<Vec<Check>, Fault> {
+    session.require_sound()?;
+    let failure = (fault.kind == FaultKind::Denied).then_some(ErrorKind::PermissionDenied);
+    Ok(vec![Check { failure, ..check(subject, Verdict::Warning, fault.to_string()) }])
 }
 
 /// `None` if it is proven, else what went wrong. It makes each call that a run makes on its lock, and

@@ -5,5 +5,6 @@ pub(crate) mod check;
 pub(crate) mod clear;
 pub(crate) mod doctor;
 pub(crate) mod history;
+mod search;
 pub(crate) mod status;
 mod tables;

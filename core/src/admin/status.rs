@@ -1,64 +1,50 @@
 //! Who holds what. Nothing here takes a lock or writes a row.
 
 use super::activity;
-use crate::adapter::{Fault, FaultKind, log};
-use crate::model::holder::Holder;
+use super::search::{self, Gaps};
+use crate::adapter::{Fault, log};
+use crate::model::holder::{Holder, Mode};
 use crate::model::name::Name;
-use crate::rows::{holders, named};
+use crate::model::settings::Settings;
+use crate::rows::holders;
 use crate::session::bounded::BoundedSession;
 
-/// The changelog lock, and every named lock that has a row.
-pub(crate) async fn every_name(
+/// The holders of these locks, or of all.
+pub(crate) async fn holders(
     session: &mut BoundedSession,
-    reads_rows: bool,
-) -> Result<Vec<Name>, Fault> {
-    let mut names = vec![Name::changelog()];
-    if reads_rows {
-        names.extend(named::names_in_use(session).await?);
-    }
-    Ok(names)
-}
-
-pub(crate) async fn of_every_lock(
-    session: &mut BoundedSession,
-    reads_rows: bool,
+    settings: &Settings,
+    names: Option<&[Name]>,
 ) -> Result<Vec<Holder>, Fault> {
-    let names = match every_name(session, reads_rows).await {
-        Err(fault) if fault.kind == FaultKind::Denied => {
-            log::warn(format!("named locks show only when asked for by name: {}", fault.message));
-            vec![Name::changelog()]
-        }
-        names => names?,
-    };
-    of_locks(session, &names, reads_rows).await
-}
-
-pub(crate) async fn of_locks(
-    session: &mut BoundedSession,
-    names: &[Name],
-    reads_rows: bool,
-) -> Result<Vec<Holder>, Fault> {
-    let mut all = Vec::new();
-    // The account may have the right to read one of the two tables and not the other.
-    for names in names.chunk_by(|a, b| a.is_changelog() == b.is_changelog()) {
-        let names = Vec::from_iter(names);
-        let locks = match holders::of_locks(session, &names, reads_rows).await {
-            Err(fault) if fault.kind == FaultKind::Denied && reads_rows => {
-                log::warn(format!(
-                    "only session locks are shown, with no owner, and no row: {}",
-                    fault.message
-                ));
-                holders::of_locks(session, &names, false).await?
-            }
-            locks => locks?,
-        };
-        for (name, mut holders) in names.into_iter().zip(locks) {
-            holders::count_those_in_line(session, name, &mut holders).await;
-            all.extend(holders);
-        }
-    }
+    let mut gaps = Gaps::new(settings, names);
+    let mut all = find(session, settings, names, &mut gaps).await?;
     if let Err(fault) = activity::add(session, &mut all).await {
         log::info(format!("cannot see what the holders are doing: {fault}"));
     }
+    gaps.judge(all, "whether a lock is held")
+}
+
+pub(super) async fn find(
+    session: &mut BoundedSession,
+    settings: &Settings,
+    names: Option<&[Name]>,
+    gaps: &mut Gaps,
+) -> Result<Vec<Holder>, Fault> {
+    // A holder shows its presence after it has written its rows.
+    let present = if names.is_none() { holders::present(session).await? } else { None };
+    let stores = search::stores(session, settings, names, gaps).await?;
+    let (names, mut all) = (search::names_in(&stores, names), Vec::new());
+    let locks = holders::of_locks(session, &Vec::from_iter(&names), &stores).await?;
+    for (name, mut holders) in names.iter().zip(locks) {
+        holders::count_those_in_line(session, name, &mut holders).await;
+        all.extend(holders);
+    }
+    let mut unnamed = holders::not_among(session, &all, "", present.unwrap_or_default());
+    if !unnamed.is_empty() {
+        // One that has left meanwhile has taken its rows with it.
+        let still = holders::present(session).await?.unwrap_or_default().sessions;
+        unnamed.retain(|holder| still.iter().any(|peer| peer.may_be(holder)));
+    }
+    // The key of presence says nothing of how the lock is held.
+    all.extend(unnamed.into_iter().map(|holder| Holder { mode: Mode::Exclusive, ..holder }));
     Ok(all)
 }

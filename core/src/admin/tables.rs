@@ -4,8 +4,10 @@ use super::check::{Check, Verdict, check, failed};
 use crate::adapter::{Fault, FaultKind, Statement, Table};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
-use crate::rows::{named, runs, sql, tokens};
+use crate::rows::store::Store;
+use crate::rows::{creation, runs, sql};
 use crate::session::bounded::BoundedSession;
+use crate::session::home::{LOCKS, RUNS, Subject, TOKENS};
 use crate::strategy::contract::Strategy;
 
 const NAMED_COLUMNS: &str = "lock_id, slot, lock_name, lockedby, heartbeat, expires_ms";
@@ -31,7 +33,6 @@ struct Usage {
     kind: Kind,
     table: Table,
     role: Role,
-    may_create_schema: bool,
     is_refreshed: bool,
 }
 
@@ -41,35 +42,31 @@ pub(super) async fn check_all(
     strategy: &dyn Strategy,
     plan: &Plan,
 ) -> Result<Vec<Check>, Fault> {
-    let name = &plan.names[0];
-    let own_kind = if name.is_changelog() { Kind::Changelog } else { Kind::Named };
-    let mut tables = vec![
-        (Kind::Changelog, session.scope.table.clone()),
-        (Kind::Named, sql::own_table(session, named::TABLE)),
-        (Kind::Tokens, sql::own_table(session, tokens::TABLE)),
-    ];
+    let subject = Subject::of(plan);
+    session.find_home(if subject == Subject::Named { Subject::Changelog } else { subject }).await?;
+    let store = Store::of(session, &plan.names[0]);
+    let own_kind = if store.is_liquibases() { Kind::Changelog } else { Kind::Named };
+    let mut tables =
+        vec![(Kind::Named, session.own_table(LOCKS)), (Kind::Tokens, session.own_table(TOKENS))];
+    if session.home.uses_liquibases_table {
+        tables.insert(0, (Kind::Changelog, session.scope.table.clone()));
+    }
     if plan.journal.is_some() {
-        tables.push((Kind::Runs, sql::own_table(session, runs::TABLE)));
+        tables.push((Kind::Runs, session.own_table(RUNS)));
     }
     let mut checks = Vec::new();
     for (kind, table) in tables {
         let is_own = kind == own_kind && settings.reports();
         let is_asked_for = kind == Kind::Runs || (kind == Kind::Tokens && plan.token);
-        let role = if is_asked_for || (is_own && strategy.needs_row(name)) {
+        let role = if is_asked_for || (is_own && strategy.needs_row(&store)) {
             Role::Needed
         } else if is_own {
             Role::Report
         } else {
             Role::Unused
         };
-        let may_create_schema = match kind {
-            Kind::Changelog => false,
-            Kind::Named => plan.may_create_schema || settings.config.table_schema.is_some(),
-            Kind::Tokens | Kind::Runs => true,
-        };
-        let is_refreshed = !strategy.rests_on_native_lock() && settings.config.heartbeat;
-        let usage = Usage { kind, table, role, may_create_schema, is_refreshed };
-        checks.push(usage.check(session).await?);
+        let is_refreshed = is_own && !strategy.rests_on_native_lock() && settings.config.heartbeat;
+        checks.push(Usage { kind, table, role, is_refreshed }.check(session).await?);
     }
     Ok(checks)
 }
@@ -77,12 +74,11 @@ pub(super) async fn check_all(
 impl Usage {
     async fn check(&self, session: &mut BoundedSession) -> Result<Check, Fault> {
         let name = session.dialect.qualify(&self.table);
-        let tried = if sql::exists(session, &self.table).await? {
+        let tried = if sql::or_if(FaultKind::Denied, session.has_table(&self.table).await, false)? {
             self.try_to_use(session, &name).await.map(|()| "exists")
         } else {
             let tried = self.try_to_create(session).await;
-            let tried = tried.map_err(|fault| fault.context(format!("{name} cannot be created")));
-            tried.map(|()| "will be created on first use")
+            tried.map_err(|fault| fault.context(format!("{name} cannot be created")))
         };
         match tried {
             Ok(state) => Ok(check("table", Verdict::Ok, format!("{name} {state}"))),
@@ -102,12 +98,13 @@ impl Usage {
         }
     }
 
-    async fn try_to_create(&self, session: &mut BoundedSession) -> Result<(), Fault> {
-        sql::needs_schema(session, &self.table, self.may_create_schema).await?;
-        match session.creation_obstacle(&self.table).await? {
-            Some(obstacle) => Err(Fault::new(FaultKind::Denied, obstacle)),
-            None => Ok(()),
+    async fn try_to_create(&self, session: &mut BoundedSession) -> Result<&'static str, Fault> {
+        creation::rehearse(session, &self.table, self.kind != Kind::Changelog).await?;
+        let can_wait = self.role == Role::Report || self.kind == Kind::Runs;
+        if can_wait && creation::must_wait(session, &self.table).await? {
+            return Ok("will be created once the work has made a table");
         }
+        Ok("will be created on first use")
     }
 
     async fn try_to_use(&self, session: &mut BoundedSession, name: &str) -> Result<(), Fault> {
@@ -155,7 +152,7 @@ impl Usage {
         for write in writes {
             session.execute(&Statement::new(write, &[])).await?;
         }
-        if !self.is_refreshed || matches!(self.kind, Kind::Tokens | Kind::Runs) {
+        if !self.is_refreshed {
             return Ok(());
         }
         match session.execute(&Statement::new(update("heartbeat"), &[])).await {

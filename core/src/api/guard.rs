@@ -100,7 +100,7 @@ impl Guard {
     /// The value for the system property `liquibase.hostDescription`.
     /// See [`Lock::for_liquibase`](crate::Lock::for_liquibase).
     pub fn host_description(&self) -> Option<String> {
-        Some(self.held.stamp()?.to_string())
+        Some(self.held.stamp()?.host_description())
     }
 
     /// Makes a lease last its full time to live from now. Fails on a lost lease, and on other locks.
@@ -126,8 +126,12 @@ impl Guard {
     ///
     /// Cancel safe: the release goes on in the background.
     pub async fn release(self) -> Result<()> {
+        self.release_after(Work::Succeeded).await
+    }
+
+    async fn release_after(self, work: Work) -> Result<()> {
         let tenure = self.hold.as_ref().map(|(handle, _)| handle.tenure.clone());
-        match self.let_go(Work::Succeeded).await {
+        match self.let_go(work).await {
             Err(loss) if loss.kind() == ErrorKind::Lost => Err(loss),
             outcome => tenure.and_then(|tenure| tenure.overdue()).map_or(outcome, Err),
         }
@@ -137,7 +141,7 @@ impl Guard {
     pub(super) async fn run<W: Future>(
         self,
         work: impl FnOnce(Held) -> W,
-        is_success: fn(&W::Output) -> bool,
+        judge: fn(&W::Output) -> Work,
     ) -> Result<W::Output> {
         let output = tokio::select! {
             biased;
@@ -147,7 +151,7 @@ impl Guard {
         let released = match &output {
             // The server may be silent, and the caller is not to wait for it.
             Err(loss) if loss.kind() == ErrorKind::Lost => return output,
-            Ok(output) if is_success(output) => self.release().await,
+            Ok(output) if judge(output) != Work::Failed => self.release_after(judge(output)).await,
             _ => self.abort().await,
         };
         match released {
@@ -191,6 +195,10 @@ impl Guard {
             Verdict::Lost(error) | Verdict::Unconfirmed(error) => Err(error),
         }
     }
+}
+
+pub(super) fn by_result<T, E>(result: &Result<T, E>) -> Work {
+    if result.is_ok() { Work::Succeeded } else { Work::Failed }
 }
 
 impl fmt::Debug for Guard {

@@ -10,14 +10,15 @@ use crate::model::holder::Holder;
 use crate::model::run::Run;
 
 impl Lock {
-    /// This lock's holders and leftover rows, including a holder that reports in no table.
+    /// This lock's holders and leftover rows, including a holder that reports in no table. If there
+    /// is none and the account may not read the lock's table, the error is `PermissionDenied`.
     ///
     /// Cancel safe.
     pub async fn status(&self) -> Result<Vec<Holder>> {
         let names = self.options.checked_names()?;
-        let reads_rows = self.database.settings.reports();
+        let settings = self.database.settings.clone();
         let holders = self.database.inspect(move |session| {
-            Box::pin(async move { status::of_locks(session, &names, reads_rows).await })
+            Box::pin(async move { status::holders(session, &settings, Some(&names)).await })
         });
         holders.await
     }
@@ -27,8 +28,9 @@ impl Lock {
     /// Cancel safe.
     pub async fn history(&self, limit: usize) -> Result<Vec<Run>> {
         let names = self.options.checked_names()?;
+        let settings = self.database.settings.clone();
         let runs = self.database.inspect(move |session| {
-            Box::pin(async move { history::newest(session, Some(&names), limit).await })
+            Box::pin(async move { history::newest(session, &settings, Some(&names), limit).await })
         });
         runs.await
     }
@@ -58,7 +60,7 @@ impl Lock {
         let names = self.options.checked_names()?;
         let settings = self.database.settings.clone();
         let cleared = self.database.inspect(move |session| {
-            Box::pin(async move { clear::clear(session, settings, &names, force).await })
+            Box::pin(async move { clear::clear(session, settings, Some(&names), force).await })
         });
         cleared.await
     }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::guard::Guard;
+use super::guard::{Guard, by_result};
 use super::held::Held;
 use super::lock::{Lock, Turn};
 use crate::model::error::{Error, Result};
@@ -88,6 +88,6 @@ impl Job {
         E: From<Error>,
     {
         let Some(guard) = self.acquire().await? else { return Ok(None) };
-        guard.run(work, Result::is_ok).await?.map(Some)
+        guard.run(work, by_result).await?.map(Some)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 
 use super::database::{Access, Database};
-use super::guard::Guard;
+use super::guard::{Guard, by_result};
 use super::held::Held;
 use crate::engine::deadline::Deadline;
 use crate::engine::waiter::{Waited, Waiter};
@@ -16,7 +16,7 @@ use crate::model::holder::Holder;
 use crate::model::plan::LockOptions;
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
-use crate::strategy::contract::Acquisition;
+use crate::strategy::contract::{Acquisition, Work};
 
 type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
 
@@ -241,7 +241,8 @@ impl Lock {
     }
 
     /// Runs `work` under the lock. If the lock is lost, `work` is dropped and the error is `Lost`.
-    /// A release that the server does not confirm is only logged, since the work is done.
+    /// A release that the server does not confirm is only logged, since the work is done. If one of its
+    /// [tagged sessions](Self::with_tagged_sessions) is still in a statement, they are all ended.
     ///
     /// Cancel safe: `work` is dropped, and then the lock is released.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -258,7 +259,7 @@ impl Lock {
     /// # }
     /// ```
     pub async fn run_with<W: Future>(&self, work: impl FnOnce(Held) -> W) -> Result<W::Output> {
-        self.acquire().await?.run(work, |_| true).await
+        self.acquire().await?.run(work, |_| Work::Returned).await
     }
 
     /// Double-checked locking: runs `work` under the lock unless `is_done` says that there is nothing
@@ -304,7 +305,7 @@ impl Lock {
         let check_and_work = |held| async move {
             if is_done().await? { Ok(None) } else { work(held).await.map(Some) }
         };
-        guard.run(check_and_work, |_| true).await?
+        guard.run(check_and_work, by_result).await?
     }
 }
 

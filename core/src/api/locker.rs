@@ -80,23 +80,28 @@ impl Locker {
             .await
     }
 
-    /// The holders and leftover rows of the changelog lock, and of every named lock that has a row.
-    /// It disturbs no holder or waiter.
+    /// The holders and leftover rows of every lock, in any schema of the database. If there is none
+    /// and the account may not read every lock table, the error is `PermissionDenied`. It disturbs no
+    /// holder or waiter.
     ///
     /// Cancel safe.
     pub async fn status(&self) -> Result<Vec<Holder>> {
-        let reads_rows = self.0.settings.reports();
+        let settings = self.0.settings.clone();
         let holders = self.0.inspect(move |session| {
-            Box::pin(async move { status::of_every_lock(session, reads_rows).await })
+            Box::pin(async move { status::holders(session, &settings, None).await })
         });
         holders.await
     }
 
-    /// The newest runs of every lock in the journal, up to `limit`, newest first.
+    /// The newest runs of every lock, in any journal of the database, up to `limit`, newest first.
     ///
     /// Cancel safe.
     pub async fn history(&self, limit: usize) -> Result<Vec<Run>> {
-        self.0.inspect(move |session| Box::pin(history::newest(session, None, limit))).await
+        let settings = self.0.settings.clone();
+        let runs = self.0.inspect(move |session| {
+            Box::pin(async move { history::newest(session, &settings, None, limit).await })
+        });
+        runs.await
     }
 
     /// Removes the stale rows of every lock.
@@ -104,12 +109,9 @@ impl Locker {
     /// If the future is dropped, the clear still runs to its end.
     pub async fn clear(&self) -> Result<Cleared> {
         let settings = self.0.settings.clone();
-        let cleared = self.0.inspect(move |session| {
-            Box::pin(async move {
-                let names = status::every_name(session, settings.reports()).await?;
-                clear::clear(session, settings, &names, Force::Nobody).await
-            })
-        });
+        let cleared = self
+            .0
+            .inspect(move |session| Box::pin(clear::clear(session, settings, None, Force::Nobody)));
         cleared.await
     }
 

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::Level;
 
 use super::journal::{self, Closing};
+use super::reporter::Reporter;
 use super::tag_watch;
 use super::tenure::Tenure;
 use super::verdict::{self, Progress, Verdict};
@@ -19,6 +20,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::model::run::Outcome;
+use crate::rows::orphans;
 use crate::rows::stamp::Stamp;
 use crate::session::calls::{bounded, no_answer};
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Work};
@@ -83,7 +85,7 @@ impl Drop for EndOnDrop {
 
 pub(super) async fn hold(
     strategy: Arc<dyn Strategy>,
-    acquisition: Acquisition,
+    mut acquisition: Acquisition,
     grant: Grant,
     hand_over: impl FnOnce(Handle),
 ) {
@@ -117,9 +119,12 @@ pub(super) async fn hold(
         statement_limit: pool.settings.timing.statement_limit(),
         if_row_sticks: term.is_none().then(|| remedy_for_stuck_row(&plan)),
     };
+    let reporter = Reporter::new(&mut acquisition);
     let mut holder = Holder { strategy, acquisition, tenure: &tenure, stamp: &stamp, extensions };
     let talk_to_server = async {
-        holder.keep(confirmed.elapsed()).await;
+        let ((), late) =
+            tokio::join!(biased; holder.keep(confirmed.elapsed()), reporter.run(&tenure));
+        holder.acquisition.claim.rows.0.extend(late);
         let (work, closing) = work.await.unwrap_or((Work::Failed, Closing::Abandon));
         let outcome = holder.finish(work, closing, proved_sender, recorded_sender).await;
         let _ = released_sender.send(outcome);
@@ -239,6 +244,11 @@ impl Holder<'_> {
         };
         let (strategy, acquisition) = (&*self.strategy, &mut self.acquisition);
         let finish = async {
+            let commits_last = acquisition.loan.current().is_ok_and(|it| it.commit_with_release());
+            if work == Work::Returned {
+                work = judge_by_sessions(acquisition, self.stamp).await;
+            }
+            let mut uncommitted = None;
             if acquisition.entry.is_some() && work != Work::Lost {
                 let proof = strategy.prove(acquisition).await;
                 let is_held = matches!(proof, Proof::Held | Proof::Renewed(_));
@@ -248,11 +258,17 @@ impl Holder<'_> {
                 } else if is_held {
                     let has_succeeded = work == Work::Succeeded;
                     let outcome = if has_succeeded { Outcome::Succeeded } else { Outcome::Failed };
-                    let _ =
-                        recorded.send(journal::end(strategy, acquisition, outcome, closing).await);
+                    match journal::end(strategy, acquisition, outcome, closing).await {
+                        Ok(()) if commits_last => uncommitted = Some(recorded),
+                        written => drop(recorded.send(written)),
+                    }
                 }
             }
-            strategy.finish(acquisition, self.stamp, work, &mut on_proof).await
+            let released = strategy.finish(acquisition, self.stamp, work, &mut on_proof).await;
+            if let Some(recorded) = uncommitted {
+                let _ = recorded.send(acquisition.loan.current().and_then(|it| it.require_sound()));
+            }
+            released
         };
         let outcome = tokio::select! {
             biased;
@@ -263,6 +279,13 @@ impl Holder<'_> {
         log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
         outcome
     }
+}
+
+/// For work that has not said how it ended. It may have given up on a statement that runs on.
+async fn judge_by_sessions(acquisition: &mut Acquisition, stamp: &Stamp) -> Work {
+    let look = async { orphans::are_busy(acquisition.loan.current()?, stamp).await };
+    let may_be_busy = stamp.tagged && look.await.unwrap_or_else(|fault| fault.is_passing());
+    if may_be_busy { Work::Failed } else { Work::Succeeded }
 }
 
 /// An error says why nothing was learned.

@@ -7,14 +7,16 @@ use humantime::format_duration;
 use crate::adapter::{Fault, FaultKind, log};
 use crate::model::clock::Moment;
 use crate::model::holder::rounded;
-use crate::model::plan::SkipRule;
+use crate::model::plan::{Plan, SkipRule};
 use crate::model::run::Outcome;
+use crate::rows::creation::{self, lock_home, must_wait};
+use crate::rows::entry::OwnEntry;
 use crate::rows::orphans::{self, Reach};
-use crate::rows::page::{OwnEntry, Page};
+use crate::rows::page::Page;
 use crate::rows::runs::{self, Entry};
-use crate::rows::sql::own_table;
 use crate::rows::stamp::Stamp;
 use crate::session::bounded::BoundedSession;
+use crate::session::home::{RUNS, Subject};
 use crate::strategy::attempt;
 use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy};
 use crate::strategy::row::Retries;
@@ -54,6 +56,23 @@ pub(super) async fn look(acquisition: &mut Acquisition) -> Result<Option<Skip>, 
     let Acquisition { plan, loan, .. } = acquisition;
     let session = loan.current()?;
     let Some(rule) = &plan.journal else { return Ok(None) };
+    if session.server().is_file {
+        session.only_glances = true;
+        let glance = look_up(session, plan, rule).await;
+        session.only_glances = false;
+        if glance?.is_none() {
+            return Ok(None);
+        }
+    }
+    look_up(session, plan, rule).await
+}
+
+async fn look_up(
+    session: &mut BoundedSession,
+    plan: &Plan,
+    rule: &SkipRule,
+) -> Result<Option<Skip>, Fault> {
+    session.find_home(Subject::of(plan)).await?;
     let pages = Page::all(session, &plan.names[0]).await?;
     reason_to_skip(session, &pages, rule).await
 }
@@ -79,8 +98,7 @@ pub(super) async fn begin(
 ) -> Result<Option<Skip>, Fault> {
     let Some(rule) = acquisition.plan.journal.clone() else { return Ok(None) };
     let mut writer = Writer { strategy, acquisition };
-    let start =
-        writer.start(&grant.stamp, &rule, None).await.map_err(|fault| writer.explain(fault))?;
+    let start = writer.begin(&grant.stamp, &rule).await.map_err(|fault| writer.explain(fault))?;
     match start {
         Start::Skipped(skip) => return Ok(Some(*skip)),
         Start::After(previous) => grant.previous = previous,
@@ -132,12 +150,25 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// `began` is for a run that is recorded anew.
+    async fn begin(&mut self, stamp: &Stamp, rule: &SkipRule) -> Result<Start, Fault> {
+        let session = self.acquisition.loan.current()?;
+        let table = session.own_table(RUNS);
+        if !stamp.is_report() || !must_wait(session, &table).await? {
+            return self.start(stamp, rule, Moment::now(), false).await;
+        }
+        let held_before = lock_home(session).await?;
+        let start = self.start(stamp, rule, Moment::now(), true).await?;
+        self.acquisition.loan.current()?.unlock_to(held_before).await?;
+        Ok(start)
+    }
+
+    /// With `waits`, the entry is written only if the journal has to be there anyway.
     async fn start(
         &mut self,
         stamp: &Stamp,
         rule: &SkipRule,
-        began: Option<Moment>,
+        began: Moment,
+        waits: bool,
     ) -> Result<Start, Fault> {
         match withdraw(self.acquisition).await {
             Err(fault) if fault.is_passing() => return Err(fault),
@@ -146,8 +177,12 @@ impl Writer<'_> {
         let plan = self.acquisition.plan.clone();
         let session = self.acquisition.loan.current()?;
         let mut pages = Page::all(session, &plan.names[0]).await?;
-        if !pages.iter().any(Page::is_own) {
-            runs::create(session).await?;
+        let page = Page::own(session, &plan.names[0]);
+        let had_table = pages.iter().any(Page::is_own);
+        if !had_table && waits {
+            creation::rehearse(session, &page.table, true).await?;
+        } else if !had_table {
+            runs::create(session, &page.table).await?;
             pages = Page::all(session, &plan.names[0]).await?;
         }
         let (mut number, mut last_entries) = (1, Vec::new());
@@ -164,19 +199,29 @@ impl Writer<'_> {
             last_entries.push(last);
         }
 
-        let Acquisition { loan, entry, .. } = self.acquisition;
+        let Acquisition { loan, entry, claim, .. } = self.acquisition;
         let owner = loan.pool.settings.owner.clone();
         let session = loan.current()?;
         if let Some(skip) = reason_to_skip(session, &pages, rule).await? {
             return Ok(Start::Skipped(Box::new(skip)));
         }
-        let page = Page::own(session, &plan.names[0]);
+        let last = last_entries.into_iter().max_by_key(|entry| entry.run.started);
+        // A first run that died before its entry could be written has left only its row.
+        let died_first = !had_table && session.server().is_file && claim.has_taken_over();
+        let previous = last.map(|last| last.run.outcome).or(died_first.then_some(Outcome::Died));
         if let Err(fault) = page.prune(session, number).await {
             session.require_sound()?;
             log::warn(format!("cannot remove the old runs of {}: {fault}", plan.label()));
         }
-        let began = began.unwrap_or_else(Moment::now);
-        let own = entry.insert(OwnEntry { page, number, stamp: stamp.clone(), began });
+        let mut own = OwnEntry { page, number, stamp: stamp.clone(), began, waits_with: None };
+        if waits {
+            own.waits_with =
+                if had_table { own.set_journal_aside(session).await? } else { Some(Vec::new()) };
+        }
+        let own = entry.insert(own);
+        if own.waits_with.is_some() {
+            return Ok(Start::After(previous));
+        }
         let is_written = own.start(session, &plan, &owner).await;
         if !matches!(is_written, Ok(true)) {
             // Whatever held up this write would hold up the one that takes it back.
@@ -186,8 +231,7 @@ impl Writer<'_> {
             }
             return Err(is_written.err().unwrap_or_else(written_meanwhile));
         }
-        let last = last_entries.into_iter().max_by_key(|entry| entry.run.started);
-        Ok(Start::After(last.map(|last| last.run.outcome)))
+        Ok(Start::After(previous))
     }
 
     async fn mark_as_died(&mut self, page: &Page, entry: &mut Entry) -> Result<(), Fault> {
@@ -225,6 +269,7 @@ impl Writer<'_> {
             orphans::end(self.acquisition.loan.current()?, &entry.stamp, Reach::WholeServer)
                 .await?;
         }
+        self.start_if_waiting(closing).await?;
         match closing {
             Closing::End(exit_code) => self.write_end(outcome, exit_code).await,
             Closing::Withdraw => withdraw(self.acquisition).await,
@@ -232,8 +277,24 @@ impl Writer<'_> {
         }
     }
 
+    /// An entry waits no longer than its run.
+    async fn start_if_waiting(&mut self, closing: Closing) -> Result<(), Fault> {
+        let Acquisition { loan, entry: Some(entry), plan, .. } = self.acquisition else {
+            return Ok(());
+        };
+        let is_needed = |earlier: &Vec<_>| closing != Closing::Withdraw || !earlier.is_empty();
+        if !entry.waits_with.as_ref().is_some_and(is_needed) {
+            return Ok(());
+        }
+        let owner = loan.pool.settings.owner.clone();
+        entry.start_late(loan.current()?, plan, &owner).await?;
+        // A later holder would have found no entry to mark.
+        self.require_lock().await.map(drop)
+    }
+
     async fn write_end(&mut self, outcome: Outcome, exit_code: Option<i32>) -> Result<(), Fault> {
         let Some(mut entry) = self.acquisition.entry.clone() else { return Ok(()) };
+        let plan = self.acquisition.plan.clone();
         let session = self.acquisition.loan.current()?;
         if entry.end(session, outcome, exit_code).await? {
             return Ok(());
@@ -245,7 +306,9 @@ impl Writer<'_> {
         }
         // Work that resets the database drops the journal too.
         if found.is_none() {
-            let restarted = self.start(&entry.stamp, &SkipRule::default(), Some(entry.began)).await;
+            session.find_home(Subject::of(&plan)).await?;
+            let restarted =
+                self.start(&entry.stamp, &SkipRule::default(), entry.began, false).await;
             entry = self.acquisition.entry.get_or_insert(entry).clone();
             // Another try would find the new entry, and end it without this proof.
             let proved = match restarted {
@@ -265,7 +328,7 @@ impl Writer<'_> {
 
     fn explain(&mut self, fault: Fault) -> Fault {
         let Ok(session) = self.acquisition.loan.current() else { return fault };
-        attempt::explain(session, &own_table(session, runs::TABLE), fault, |remedy| remedy)
+        attempt::explain(session, &session.own_table(RUNS), fault, |remedy| remedy)
     }
 }
 

@@ -7,12 +7,16 @@ use tokio::time::{Instant, timeout_at};
 
 use super::deadline::{OVERTIME, Refusal};
 use super::queue::{LOOK_INTERVAL, Queue};
-use crate::adapter::log;
-use crate::model::holder::Holder;
+use crate::adapter::{Fault, log};
+use crate::model::holder::{Holder, State};
+use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
 use crate::model::strategy::Strategy as Setting;
 use crate::rows::claim::Obstacle;
 use crate::rows::holders;
+use crate::rows::store::Store;
+use crate::session::bounded::BoundedSession;
+use crate::session::home::Subject;
 use crate::strategy::contract::{Acquisition, Blocked, Strategy};
 
 pub(super) struct Lookout {
@@ -53,13 +57,17 @@ impl Lookout {
     }
 
     async fn look(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) -> Vec<Holder> {
-        if let Some(Obstacle::Elsewhere { holder, .. }) = &blocked.row {
+        if let Some(Obstacle::Elsewhere(holder)) = &blocked.row {
             return vec![Holder::clone(holder)];
         }
-        let (name, until) = (&acquisition.plan.names[blocked.index], Instant::now() + OVERTIME);
+        let (plan, until) = (&acquisition.plan, Instant::now() + OVERTIME);
         let Ok(session) = acquisition.loan.current() else { return self.last_seen.clone() };
         loop {
-            match timeout_at(until, holders::of_lock(session, name, self.may_read_rows)).await {
+            session.only_glances = blocked.row.is_none();
+            let look = holders_of(session, plan, blocked.index, self.may_read_rows);
+            let found = timeout_at(until, look).await;
+            session.only_glances = false;
+            match found {
                 Ok(Ok(holders)) => return holders,
                 // Asked again each second, a refused query would fill the server's log.
                 Ok(Err(fault)) if self.may_read_rows && !fault.is_passing() => {
@@ -106,11 +114,13 @@ impl Lookout {
                     .part(clear)
                     .text(" removes the row")
             }
-            Some(Obstacle::Elsewhere { schema, .. }) => Remedy::new(format!(
-                "the row is in schema {schema:?}, which is on the search path too. Give that as "
+            Some(Obstacle::Elsewhere(holder)) => Remedy::new(format!(
+                "the row is in schema {:?}, which earlier runs may have used. If its writer is dead, ",
+                holder.schema.unwrap_or_default()
             ))
-            .setting("schema")
-            .text(" to see or clear the row; if it is another lock's, give this lock's own schema"),
+            .part(clear)
+            .text(" removes it; if it is another lock's, give this lock's own schema as ")
+            .setting("schema"),
             Some(Obstacle::Live) if has_heartbeat => {
                 Remedy::new("a dead holder's row is taken over only by a ")
                     .setting("wait")
@@ -129,4 +139,29 @@ impl Lookout {
         self.queue.note_refusal(refusal.clone());
         refusal
     }
+}
+
+async fn holders_of(
+    session: &mut BoundedSession,
+    plan: &Plan,
+    index: usize,
+    reads_rows: bool,
+) -> Result<Vec<Holder>, Fault> {
+    let (name, mut stores) = (&plan.names[index], Vec::new());
+    if reads_rows {
+        session.find_home(Subject::of(plan)).await?;
+        stores.push(Store::of(session, name));
+    }
+    let holders = holders::of_lock(session, name, &stores).await?;
+    let others = if reads_rows { Store::others(session, name) } else { Vec::new() };
+    if others.is_empty() || holders.iter().all(|holder| holder.owner.is_some()) {
+        return Ok(holders);
+    }
+    // A holder with no row here may have one from before a move.
+    let found = holders::of_lock(session, name, &others).await.unwrap_or_default();
+    let with_row = |holder: Holder| {
+        let is_it = |it: &&Holder| it.state == State::Held && it.session == holder.session;
+        found.iter().find(is_it).filter(|_| holder.owner.is_none()).cloned().unwrap_or(holder)
+    };
+    Ok(holders.into_iter().map(with_row).collect())
 }

@@ -6,6 +6,7 @@ pub(crate) mod journal;
 mod line;
 pub(crate) mod lookout;
 pub(crate) mod queue;
+mod reporter;
 mod round;
 pub(crate) mod tag_watch;
 pub(crate) mod tenure;

@@ -27,7 +27,7 @@ pub(super) async fn watch(pool: &Arc<Pool>, plan: &Plan, stamp: &Stamp, tenure: 
     let look_until_settled = async {
         loop {
             sleep((started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-            match look(&mut loan, plan, stamp).await {
+            match look(&mut loan, stamp).await {
                 Ok(false) => {}
                 Err(fault) if fault.is_passing() => {}
                 Ok(true) | Err(_) => return,
@@ -42,12 +42,12 @@ pub(super) async fn watch(pool: &Arc<Pool>, plan: &Plan, stamp: &Stamp, tenure: 
 }
 
 /// True once there is nothing more to find out.
-async fn look(loan: &mut Loan, plan: &Plan, stamp: &Stamp) -> Result<bool, Fault> {
+async fn look(loan: &mut Loan, stamp: &Stamp) -> Result<bool, Fault> {
     let session = loan.connected().await?;
     if !session.server().capabilities.end_sessions {
         return Ok(true);
     }
-    let store = Store::of(session, &plan.names[0]);
+    let store = Store::liquibases(session.scope.table.clone());
     if !store.peek(session).await?.iter().any(|row| row.is_of(&stamp.run)) {
         return Ok(false);
     }

@@ -73,8 +73,13 @@ pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
         _ => unless_silent(released, &last_answer, limit).await,
     };
     if let Err(fault) = recorded {
+        let may_leave_row = fault.is_silence || released.is_err();
         let error = Error::from(fault).context(format!("{label} was held, but {UNRECORDED}"));
-        return Verdict::Unconfirmed(error.with_kind(ErrorKind::Unavailable));
+        let error = error.with_kind(ErrorKind::Unavailable);
+        return Verdict::Unconfirmed(match if_row_sticks.filter(|_| may_leave_row) {
+            Some(remedy) => error.with_remedy(remedy),
+            None => error,
+        });
     }
     let explain = |fault| {
         Error::from(fault)

@@ -15,8 +15,11 @@ use super::strategy::Strategy;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Holder {
-    /// The lock's name.
+    /// The lock's name. It is empty for a holder with no row in sight, whose lock was not asked for.
     pub lock: String,
+    /// The schema of its row, or for the changelog lock the one that it guards, if the settings lead
+    /// to another.
+    pub schema: Option<String>,
     /// Whether the holder is there.
     pub state: State,
     /// How it holds the lock.
@@ -29,6 +32,8 @@ pub struct Holder {
     pub pid: Option<u32>,
     /// The name that it gave to [`Lock::program`](crate::Lock::program), or `liquibase`.
     pub program: Option<String>,
+    /// The database account of its session. Only `status` gives this.
+    pub account: Option<String>,
     /// Where the server sees it connect from. Only `status` gives this.
     pub address: Option<String>,
     /// When it took the lock, on its own clock. For a foreign row this is from `LOCKGRANTED`, which
@@ -99,6 +104,15 @@ impl Holder {
     /// How long ago it took the lock, in whole seconds, or minutes once that is over ten.
     pub fn age(&self) -> Option<Duration> {
         Some(rounded(self.since?.elapsed().unwrap_or_default()))
+    }
+
+    /// Its lock, for a sentence: `lock "reindex"`, with the schema if that is another.
+    pub fn lock_label(&self) -> String {
+        match (&*self.lock, &self.schema) {
+            ("", _) => "a lock of unknown name".to_owned(),
+            (lock, Some(schema)) => format!("lock {lock:?} in schema {schema:?}"),
+            (lock, None) => format!("lock {lock:?}"),
+        }
     }
 
     /// A short name for this one hold, for [`Lock::force_clear_holder`](crate::Lock::force_clear_holder).

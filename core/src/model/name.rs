@@ -36,11 +36,6 @@ impl Name {
         hash(&self.0)
     }
 
-    /// The name that a row shows, which may have been [`escaped`].
-    pub fn of_row(id: &str, text: &str) -> Option<Self> {
-        Self::new(&unescaped(text.to_owned(), |name| hash(name) == id)).ok()
-    }
-
     /// Slot 1 is the plain lock. A name has no NUL, so no other name gives these texts.
     pub fn slot_text(&self, slot: u32) -> String {
         if slot == 1 { self.0.clone() } else { format!("{}\0slot {slot}", self.0) }

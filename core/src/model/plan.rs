@@ -61,10 +61,6 @@ pub(crate) struct Plan {
     pub tags_sessions: bool,
     pub row_left_to_liquibase: bool,
     pub table_left_to_liquibase: bool,
-    /// The work may be about to create a missing default schema, and fail if it is there. So that one
-    /// is created only for a lock that cannot do without its table.
-    pub may_create_schema: bool,
-    pub is_row_lock: bool,
     pub pid: u32,
     pub program: Option<String>,
     pub max_hold: Option<Duration>,
@@ -188,9 +184,6 @@ impl LockOptions {
             tags_sessions: self.tags_sessions,
             row_left_to_liquibase: liquibase,
             table_left_to_liquibase: liquibase && self.table_left_to_liquibase,
-            may_create_schema: !is_changelog
-                && (config.table_schema.is_some() || is_row_lock || self.token || is_recorded),
-            is_row_lock,
             pid,
             program: self.program.as_deref().and_then(as_program),
             max_hold: self.max_hold,

@@ -16,6 +16,8 @@ use super::holder::as_rfc3339;
 pub struct Run {
     /// The lock's name.
     pub lock: String,
+    /// The schema of its journal, or the default schema that it ran in, if the settings lead to another.
+    pub schema: Option<String>,
     /// How it ended.
     pub outcome: Outcome,
     /// Whose run it was.

@@ -4,31 +4,23 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
+use super::creation::{create_schema, create_table};
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
-use super::sql::{Parameters, changed_one, columns, create, create_schema, create_table, or_if};
+use super::sql::{Parameters, changed_one, columns, create, or_if};
 use super::stamp::Writer;
+use super::store::Store;
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
-use crate::model::name::Name;
-use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 pub(super) struct Changelog;
 
 #[async_trait]
 impl Layout for Changelog {
-    fn table(&self, session: &BoundedSession) -> Table {
-        session.scope.table.clone()
-    }
-
-    fn has_slots(&self) -> bool {
-        false
-    }
-
     fn text_column(&self) -> &'static str {
         "LOCKEDBY"
     }
 
-    fn address(&self, parameters: &mut Parameters, _: &Name, _: &str) -> String {
+    fn address(&self, parameters: &mut Parameters, _: &Store, _: &str) -> String {
         format!("ID = 1 AND LOCKED = {}", parameters.dialect.boolean(true))
     }
 
@@ -38,28 +30,22 @@ impl Layout for Changelog {
         format!("UPDATE {table} SET LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = NULL")
     }
 
-    async fn read(
-        &self,
-        session: &mut BoundedSession,
-        table: &Table,
-        _: &Name,
-    ) -> Result<Vec<Row>, Fault> {
-        Ok(read_row_one(session, table).await?.unwrap_or_default())
+    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault> {
+        Ok(read_row_one(session, &store.table).await?.unwrap_or_default())
     }
 
     async fn prepare(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
-        plan: &Plan,
+        store: &Store,
+        _: bool,
     ) -> Result<Option<Vec<Row>>, Fault> {
-        let dialect = session.dialect;
+        let (dialect, table) = (session.dialect, &store.table);
         match read_row_one(session, table).await {
             Ok(Some(rows)) => return Ok(Some(rows)),
             Ok(None) => {}
             Err(fault) if fault.kind == FaultKind::MissingTable => {
-                create_schema(session, table, plan.may_create_schema).await?;
+                create_schema(session, table, false).await?;
                 let purpose = "shows who holds the changelog lock, as Liquibase's own does";
                 create_table(session, table, &dialect.changelog_columns(table), purpose).await?;
             }
@@ -68,17 +54,16 @@ impl Layout for Changelog {
         let (qualified, unlocked) = (dialect.qualify(table), dialect.boolean(false));
         let insert = format!("INSERT INTO {qualified} (ID, LOCKED) VALUES (1, {unlocked})");
         create(session, Statement::new(insert, &[])).await?;
-        self.read(session, table, name).await.map(Some)
+        self.read(session, store).await.map(Some)
     }
 
     fn claim_statement(
         &self,
         session: &BoundedSession,
-        table: &Table,
-        rows: &[(&Name, NewRow<'_>)],
+        rows: &[(&Store, NewRow<'_>)],
     ) -> Statement {
         // The changelog lock is never part of a set.
-        let (_, row) = rows[0];
+        let (Store { table, .. }, row) = rows[0];
         let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
         let mut assignments = format!(
             "LOCKED = {}, LOCKGRANTED = {}, LOCKEDBY = {}",
@@ -98,12 +83,11 @@ impl Layout for Changelog {
     async fn occupy(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
+        store: &Store,
         row: NewRow<'_>,
     ) -> Result<bool, Fault> {
-        let claim = self.claim_statement(session, table, &[(name, row)]);
-        let (dialect, table) = (session.dialect, session.dialect.qualify(table));
+        let claim = self.claim_statement(session, &[(store, row)]);
+        let (dialect, table) = (session.dialect, session.dialect.qualify(&store.table));
         match changed_one(session, claim.clone()).await {
             Err(fault) if fault.kind == FaultKind::MissingColumn && row.fresh.is_some() => {
                 let add = format!("ALTER TABLE {table} ADD heartbeat {}", dialect.ascii_type(255));
@@ -118,9 +102,12 @@ impl Layout for Changelog {
 }
 
 /// When row 1 was locked, if `LOCKGRANTED` tells. A writer in another time zone can put it in the future.
-pub(super) async fn granted(session: &mut BoundedSession) -> Result<Option<SystemTime>, Fault> {
+pub(super) async fn granted(
+    session: &mut BoundedSession,
+    table: &Table,
+) -> Result<Option<SystemTime>, Fault> {
     let Some(age) = session.dialect.seconds_since_granted() else { return Ok(None) };
-    let table = session.dialect.qualify(&session.scope.table);
+    let table = session.dialect.qualify(table);
     let select = Statement::new(format!("SELECT {age} FROM {table} WHERE ID = 1"), &[]);
     let rows = session.query(&select).await.unwrap_or_default();
     session.require_sound()?;

@@ -9,7 +9,7 @@ use super::rule::{Beats, Outcome, RowRule};
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
 use super::{holders, sql};
-use crate::adapter::{Fault, FaultKind, Table, log};
+use crate::adapter::{Fault, FaultKind, log};
 use crate::model::holder::{Holder, Mode};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
@@ -24,11 +24,8 @@ pub(crate) enum Obstacle {
     Foreign,
     /// The sessions of a dead run.
     Orphans(Fault),
-    /// A row in another schema of the search path.
-    Elsewhere {
-        schema: String,
-        holder: Box<Holder>,
-    },
+    /// A row in one of [`Store::others`].
+    Elsewhere(Box<Holder>),
 }
 
 enum Way {
@@ -52,6 +49,8 @@ pub(crate) struct Claim {
     rule: RowRule,
     warned_of_dead_row: Once,
     pub rows: OwnRows,
+    /// Reports that wait for the work to make a table.
+    pub unwritten: Vec<OwnRow>,
 }
 
 impl Claim {
@@ -66,6 +65,7 @@ impl Claim {
             must_read_first: false,
             warned_of_dead_row: Once::new(),
             rows: OwnRows::default(),
+            unwritten: Vec::new(),
         })
     }
 
@@ -73,6 +73,7 @@ impl Claim {
     /// may still be on its way to the server, and must not match the rows of this attempt.
     pub async fn start_afresh(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
         self.rows.vacate(session).await?;
+        self.unwritten.clear();
         self.run = RunId::new()?;
         self.since = unix_seconds();
         Ok(())
@@ -84,16 +85,20 @@ impl Claim {
 
     pub fn stamp(&self, writer: Writer) -> Stamp {
         let (pid, tagged) = (self.plan.pid, self.plan.tags_sessions);
-        Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer }
+        Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer, key_space: None }
     }
 
-    pub(super) fn text_of(&self, stamp: &Stamp) -> String {
+    pub fn text_of(&self, stamp: &Stamp) -> String {
         stamp.row_text(&self.settings.owner, self.plan.program.as_deref())
     }
 
     /// Whether it has removed a row of the run with this tag, and said so.
     pub fn has_taken_over_from(&self, tag: &str) -> bool {
         self.rule.told_of.as_ref().is_some_and(|run| run.tag() == tag)
+    }
+
+    pub fn has_taken_over(&self) -> bool {
+        self.rule.told_of.is_some()
     }
 
     pub fn slot_text(&self, slot: u32) -> String {
@@ -115,14 +120,22 @@ impl Claim {
     ) -> Result<Option<Obstacle>, Fault> {
         let slot = self.slot_text(slot);
         for _ in 0..RACES_BEFORE_BUSY {
-            let Some(rows) = store.prepare(session, &self.plan).await? else { break };
+            let own = OwnRow { store: store.clone(), slot: slot.clone(), stamp: stamp.clone() };
+            let rows = if self.plan.table_left_to_liquibase {
+                Some(store.read(session).await?)
+            } else {
+                store.layout().prepare(session, store, stamp.is_report()).await?
+            };
+            let Some(rows) = rows else {
+                self.unwritten.push(own);
+                return Ok(None);
+            };
             match self.clear_the_way(session, store, &slot, &rows).await? {
                 Way::Clear => {}
                 Way::ClearButTaken => return Ok(None),
                 Way::Changed => continue,
                 Way::Blocked(obstacle) => return Ok(Some(obstacle)),
             }
-            let own = OwnRow { store: store.clone(), slot: slot.clone(), stamp: stamp.clone() };
             if self.plan.row_left_to_liquibase {
                 self.rows.0.push(own);
                 return Ok(None);
@@ -150,11 +163,7 @@ impl Claim {
         let own = self.rows.0.push_mut(own);
         let is_report = own.stamp.is_report();
         let row = NewRow { slot: &own.slot, text: &text, fresh, is_report, is_ascii: false };
-        let mut outcome = own.store.occupy(session, row).await;
-        if outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Untranslatable) {
-            let text = &text.replace(|c: char| !c.is_ascii(), "?");
-            outcome = own.store.occupy(session, NewRow { text, is_ascii: true, ..row }).await;
-        }
+        let outcome = own.store.occupy(session, row).await;
         if !session.in_doubt() {
             self.unanswered.pop();
         }
@@ -224,24 +233,30 @@ impl Claim {
         Ok(way)
     }
 
-    /// Applies the row rule to the same table in another schema of the search path, where a holder
-    /// from before the default schema moved has its rows. Gives the index of the name that is busy.
-    pub async fn look_in_table(
+    /// Applies the row rule where a holder from before or after a move has its rows. Claimants on
+    /// either side each write a row and then look for the other's, so at least one of them steps
+    /// back. Gives the index of the name that is busy.
+    pub async fn look_elsewhere(
         &mut self,
         session: &mut BoundedSession,
-        table: &Table,
         slots: &[u32],
     ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        if !sql::exists(session, table).await? {
-            return Ok(None);
-        }
-        let plan = self.plan.clone();
+        let (plan, mut unreadable) = (self.plan.clone(), Vec::new());
         for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
-            let store = Store::of(session, name).in_schema(&table.schema);
-            if let Some(row) = self.row_in_the_way(session, &store, &self.slot_text(slot)).await? {
-                let holder = Box::new(holders::describe(name, &row));
-                let schema = table.schema.clone();
-                return Ok(Some((index, Obstacle::Elsewhere { schema, holder })));
+            for store in Store::others(session, name) {
+                if unreadable.contains(&store.table) {
+                    continue;
+                }
+                match self.row_in_the_way(session, &store, &self.slot_text(slot)).await {
+                    Ok(None) => {}
+                    Ok(Some(row)) => {
+                        let holder = holders::describe_in(session, &store, &row);
+                        return Ok(Some((index, Obstacle::Elsewhere(Box::new(holder)))));
+                    }
+                    // Then it was never this account's table.
+                    Err(fault) if fault.kind == FaultKind::Denied => unreadable.push(store.table),
+                    Err(fault) => return Err(sql::in_other_schema(session, &store.table, fault)),
+                }
             }
         }
         Ok(None)
@@ -299,11 +314,14 @@ impl Claim {
     ) -> Result<(), Fault> {
         if self.rule.saw_new_beat {
             for name in &self.plan.names[index + 1..] {
-                let mut store = Store::of(session, name);
-                if let Obstacle::Elsewhere { schema, .. } = obstacle {
-                    store = store.in_schema(schema);
+                let stores = match obstacle {
+                    Obstacle::Elsewhere(_) => Store::others(session, name),
+                    _ => vec![Store::of(session, name)],
+                };
+                for store in stores {
+                    let rows = sql::or_if(FaultKind::Denied, store.read(session).await, Vec::new());
+                    rows?.iter().for_each(|row| self.rule.watch(&store, row));
                 }
-                store.read(session).await?.iter().for_each(|row| self.rule.watch(&store, row));
             }
             self.rule.saw_new_beat = false;
         }

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::changelog;
 use super::layout::Row;
 use super::stamp::{Stamp, Writer};
-use super::{changelog, store};
-use crate::adapter::{Fault, Holders, Key, log};
+use super::store::{self, Store};
+use crate::adapter::{Fault, Holders, Key, Peer, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
 use crate::model::session_id::SessionId;
@@ -22,49 +23,46 @@ const FEW_KEYS: usize = 4;
 /// Each key's holders, or `None` where the server will not say.
 type Natives = HashMap<Key, Option<Holders>>;
 
-pub(crate) async fn of_lock(
-    session: &mut BoundedSession,
-    name: &Name,
-    reads_rows: bool,
-) -> Result<Vec<Holder>, Fault> {
-    Ok(of_locks(session, &[name], reads_rows).await?.concat())
-}
-
-/// The holders of each name, in a number of queries that hardly grows with the dead ones.
+/// The holders of each name: those with a row in `stores`, and those with its key. The number of
+/// queries hardly grows with the dead ones.
 pub(crate) async fn of_locks(
     session: &mut BoundedSession,
     names: &[&Name],
-    reads_rows: bool,
+    stores: &[Store],
 ) -> Result<Vec<Vec<Holder>>, Fault> {
-    let no_rows = vec![Vec::new(); names.len()];
-    let rows = if reads_rows { store::peek_all(session, names).await? } else { no_rows.clone() };
-    let mut keys = HashSet::new();
-    for (name, rows) in names.iter().zip(&rows) {
-        keys.extend(session.spellings_of_key(name));
-        keys.extend(rows.iter().filter_map(|row| key_named_by(session, name, row)));
+    let rows = store::peek_all(session, stores).await?;
+    let mut keys = HashSet::<Key>::from_iter(names.iter().flat_map(|name| session.keys_of(name)));
+    for (store, rows) in stores.iter().zip(&rows) {
+        keys.extend(rows.iter().filter_map(|row| key_named_by(session, &store.name, row)));
     }
     let natives = natives_of(session, Vec::from_iter(keys)).await?;
-    let mut locks = Vec::new();
-    for (name, rows) in names.iter().zip(rows) {
-        let judge = |row| (judge(session, name, &row, &natives), row);
-        locks.push(rows.into_iter().map(judge).collect::<Vec<_>>());
+    let mut judged = Vec::new();
+    for (store, rows) in stores.iter().zip(rows) {
+        let judge = |row| (judge(session, store, &row, &natives), row);
+        judged.push(rows.into_iter().map(judge).collect::<Vec<_>>());
     }
     // A holder that released between the two looks has left nothing behind.
-    let has_stale = locks.iter().flatten().any(|(holder, _)| holder.state == State::Stale);
-    let rows_now = if has_stale { store::peek_all(session, names).await? } else { no_rows };
-    let mut all = Vec::new();
-    for ((name, mut entries), rows_now) in names.iter().zip(locks).zip(rows_now) {
-        let rows_now = HashSet::<Row>::from_iter(rows_now);
-        entries.retain(|(holder, row)| holder.state != State::Stale || rows_now.contains(row));
-        let mut holders = entries.into_iter().map(|(holder, _)| holder).collect::<Vec<_>>();
-        if let Some(foreign) =
-            holders.first_mut().filter(|it| it.tag.is_none() && name.is_changelog())
-        {
-            foreign.since = changelog::granted(session).await?;
+    let has_stale = judged.iter().flatten().any(|(holder, _)| holder.state == State::Stale);
+    let rows_now = store::peek_all(session, if has_stale { stores } else { &[] }).await?;
+    let rows_now = HashSet::<Row>::from_iter(rows_now.into_iter().flatten());
+    let mut by_name = HashMap::<_, Vec<_>>::new();
+    for (store, entries) in stores.iter().zip(judged) {
+        for (mut holder, row) in entries {
+            if holder.tag.is_none() && store.is_liquibases() {
+                holder.since = changelog::granted(session, &store.table).await?;
+            }
+            if holder.state != State::Stale || rows_now.contains(&row) {
+                by_name.entry(&store.name).or_default().push(holder);
+            }
         }
-        for key in session.spellings_of_key(name) {
+    }
+    let mut all = Vec::new();
+    for &name in names {
+        let mut holders = by_name.remove(name).unwrap_or_default();
+        for key in session.keys_of(name) {
             if let Some(Some(native)) = natives.get(&key) {
-                add_rowless(session, &mut holders, name, native.clone());
+                let rowless = not_among(session, &holders, name.as_str(), native.clone());
+                holders.extend(rowless);
             }
         }
         all.push(holders);
@@ -72,9 +70,41 @@ pub(crate) async fn of_locks(
     Ok(all)
 }
 
-fn judge(session: &BoundedSession, name: &Name, row: &Row, natives: &Natives) -> Holder {
-    let mut holder = describe(name, row);
-    if let Some(Some(native)) = key_named_by(session, name, row).and_then(|key| natives.get(&key)) {
+pub(crate) async fn of_lock(
+    session: &mut BoundedSession,
+    name: &Name,
+    stores: &[Store],
+) -> Result<Vec<Holder>, Fault> {
+    Ok(of_locks(session, &[name], stores).await?.concat())
+}
+
+/// The sessions that hold any lock of dblock's, without its name. `None` where the server will not say.
+pub(crate) async fn present(session: &mut BoundedSession) -> Result<Option<Holders>, Fault> {
+    let natives = natives_of(session, session.presence_keys()).await?;
+    let natives = natives.into_values().collect::<Option<Vec<_>>>();
+    Ok(natives.map(|all| Holders::new(all.into_iter().flat_map(|it| it.sessions).collect(), None)))
+}
+
+/// The index of the first of these names whose key another session holds, as far as that shows.
+pub(crate) async fn first_held(
+    session: &mut BoundedSession,
+    names: &[Name],
+) -> Result<Option<usize>, Fault> {
+    if session.hides_keys {
+        return Ok(None);
+    }
+    let keys = names.iter().flat_map(|name| session.keys_of(name)).collect();
+    let natives = natives_of(session, keys).await?;
+    // Asked again at each attempt, the server would log a refusal each time.
+    session.hides_keys = natives.values().all(Option::is_none);
+    let is_held = |key: &Key| natives[key].as_ref().is_some_and(|it| !it.sessions.is_empty());
+    Ok(names.iter().position(|name| session.keys_of(name).iter().any(is_held)))
+}
+
+fn judge(session: &BoundedSession, store: &Store, row: &Row, natives: &Natives) -> Holder {
+    let mut holder = describe_in(session, store, row);
+    let key = key_named_by(session, &store.name, row);
+    if let Some(Some(native)) = key.and_then(|key| natives.get(&key)) {
         let is_there = native.sessions.iter().any(|peer| peer.may_be(&holder));
         holder.state = if is_there { State::Held } else { State::Stale };
         holder.waiters = native.waiters;
@@ -106,29 +136,32 @@ async fn natives_of(session: &mut BoundedSession, keys: Vec<Key>) -> Result<Nati
     Ok(natives)
 }
 
-fn add_rowless(session: &BoundedSession, holders: &mut Vec<Holder>, name: &Name, native: Holders) {
+/// The sessions of `native` that no holder in `known` reports, as holders of `lock`.
+pub(crate) fn not_among(
+    session: &BoundedSession,
+    known: &[Holder],
+    lock: &str,
+    native: Holders,
+) -> Vec<Holder> {
     let ids_are_reused = session.id().incarnation.is_some();
-    for peer in native.sessions {
-        let reports_it = |holder: &Holder| holder.state == State::Held && peer.may_be(holder);
-        if !holders.iter().any(reports_it) {
-            let mode = if peer.shared { Mode::Shared } else { Mode::Exclusive };
-            let (state, strategy) = (State::Held, Strategy::Session);
-            holders.push(Holder {
-                state,
-                strategy,
-                mode,
-                session: peer.id,
-                incarnation: peer.incarnation.filter(|_| ids_are_reused),
-                waiters: native.waiters,
-                ..unknown(name)
-            });
-        }
-    }
+    let is_reported =
+        |peer: &Peer| known.iter().any(|holder| holder.state == State::Held && peer.may_be(holder));
+    let describe = |peer: Peer| Holder {
+        state: State::Held,
+        strategy: Strategy::Session,
+        mode: if peer.shared { Mode::Shared } else { Mode::Exclusive },
+        session: peer.id,
+        incarnation: peer.incarnation.filter(|_| ids_are_reused),
+        waiters: native.waiters,
+        ..unknown(lock)
+    };
+    native.sessions.into_iter().filter(|peer| !is_reported(peer)).map(describe).collect()
 }
 
-/// The native key of a `session` row, where it can be told.
+/// The native key of a `session` row, where it can be told, and is in this session's sight.
 pub(crate) fn key_named_by(session: &BoundedSession, name: &Name, row: &Row) -> Option<Key> {
-    let Writer::Session { key, .. } = row.stamp()?.writer else { return None };
+    let stamp = row.stamp().filter(|stamp| !stamp.is_from_elsewhere(&session.key_space()))?;
+    let Writer::Session { key, .. } = stamp.writer else { return None };
     key.resolve(session.key(name, 1))
 }
 
@@ -160,10 +193,14 @@ pub(crate) async fn count_those_in_line(
     }
 }
 
+pub(crate) fn describe_in(session: &BoundedSession, store: &Store, row: &Row) -> Holder {
+    Holder { schema: store.foreign_schema(session), ..describe(&store.name, row) }
+}
+
 /// What a row says of itself.
 pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
     let Some((owner, stamp)) = row.text.as_deref().and_then(Stamp::parse) else {
-        return Holder { owner: row.text.clone(), ..unknown(name) };
+        return Holder { owner: row.text.clone(), ..unknown(name.as_str()) };
     };
     let holder = Holder {
         owner: Some(owner.to_owned()),
@@ -172,7 +209,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
         since: time_at(Duration::from_secs(stamp.since)),
         expires: row.expires.map(Duration::from_millis).and_then(time_at),
         tag: Some(stamp.run.tag()),
-        ..unknown(name)
+        ..unknown(name.as_str())
     };
     match stamp.writer {
         Writer::Session { mode, session, .. } => {
@@ -192,15 +229,17 @@ pub(super) fn time_at(since_epoch: Duration) -> Option<SystemTime> {
     (since_epoch <= LATEST_TIME).then(|| UNIX_EPOCH + since_epoch)
 }
 
-fn unknown(name: &Name) -> Holder {
+fn unknown(lock: &str) -> Holder {
     Holder {
-        lock: name.as_str().to_owned(),
+        lock: lock.to_owned(),
+        schema: None,
         state: State::Unverified,
         mode: Mode::Exclusive,
         strategy: Strategy::Table,
         owner: None,
         pid: None,
         program: None,
+        account: None,
         address: None,
         since: None,
         expires: None,

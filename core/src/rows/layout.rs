@@ -6,9 +6,8 @@ use async_trait::async_trait;
 
 use super::sql::Parameters;
 use super::stamp::{RunId, Stamp};
+use super::store::Store;
 use crate::adapter::{Dialect, Fault, Statement, Table};
-use crate::model::name::Name;
-use crate::model::plan::Plan;
 use crate::session::bounded::BoundedSession;
 
 /// The slot of a plain lock, and of the changelog lock's one row.
@@ -85,48 +84,33 @@ pub(crate) enum Expect<'a> {
 /// One table's columns, and the SQL that differs with them.
 #[async_trait]
 pub(super) trait Layout: Send + Sync {
-    fn table(&self, session: &BoundedSession) -> Table;
-
-    fn has_slots(&self) -> bool;
-
     /// Under a case-sensitive collation, SQL Server knows a column only as it was spelled.
     fn text_column(&self) -> &'static str;
 
     /// The condition that picks a locked row.
-    fn address(&self, parameters: &mut Parameters, name: &Name, slot: &str) -> String;
+    fn address(&self, parameters: &mut Parameters, store: &Store, slot: &str) -> String;
 
     /// The statement that frees a row, up to its `WHERE`.
     fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String;
 
-    async fn read(
-        &self,
-        session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
-    ) -> Result<Vec<Row>, Fault>;
+    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault>;
 
-    /// `None` if a holder that has no row is in the way.
+    /// Reads, after creating whatever a claim needs. `None` if a report has to wait for its table.
     async fn prepare(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
-        plan: &Plan,
+        store: &Store,
+        is_report: bool,
     ) -> Result<Option<Vec<Row>>, Fault>;
 
-    /// Takes the slots of these locks, where they are free.
-    fn claim_statement(
-        &self,
-        session: &BoundedSession,
-        table: &Table,
-        rows: &[(&Name, NewRow<'_>)],
-    ) -> Statement;
+    /// Takes these slots of one table, where they are free.
+    fn claim_statement(&self, session: &BoundedSession, rows: &[(&Store, NewRow<'_>)])
+    -> Statement;
 
     async fn occupy(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
+        store: &Store,
         row: NewRow<'_>,
     ) -> Result<bool, Fault>;
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod changelog;
 pub(crate) mod claim;
+pub(crate) mod creation;
+pub(crate) mod entry;
 pub(crate) mod holders;
 pub(crate) mod layout;
 pub(crate) mod named;

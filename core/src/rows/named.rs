@@ -1,76 +1,49 @@
-//! `dblock_locks`: a row for each holder of a named lock.
+//! `dblock_locks`: a row for each holder of a lock that has none in Liquibase's table.
 
 use std::collections::HashMap;
 
 use async_trait::async_trait;
 
+use super::creation::{create_own, must_wait};
 use super::layout::{Freshness, Layout, NewRow, Row};
-use super::sql::{
-    Parameters, changed_one, columns, create_schema, create_table, exists, if_blocked, or_if,
-    own_table,
-};
+use super::sql::{Parameters, changed_one, columns, if_blocked, or_if};
+use super::store::Store;
 use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
-use crate::model::name::{Name, escaped};
-use crate::model::plan::Plan;
+use crate::model::name::escaped;
 use crate::session::bounded::BoundedSession;
-
-pub(crate) const TABLE: &str = "dblock_locks";
 
 pub(super) struct Named;
 
 #[async_trait]
 impl Layout for Named {
-    fn table(&self, session: &BoundedSession) -> Table {
-        own_table(session, TABLE)
-    }
-
-    fn has_slots(&self) -> bool {
-        true
-    }
-
     fn text_column(&self) -> &'static str {
         "lockedby"
     }
 
-    fn address(&self, parameters: &mut Parameters, name: &Name, slot: &str) -> String {
-        format!(
-            "lock_id = {} AND slot = {}",
-            parameters.bind(&name.row_id()),
-            parameters.bind(slot)
-        )
+    fn address(&self, parameters: &mut Parameters, store: &Store, slot: &str) -> String {
+        format!("lock_id = {} AND slot = {}", parameters.bind(&store.id), parameters.bind(slot))
     }
 
     fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String {
         format!("DELETE FROM {}", dialect.qualify(table))
     }
 
-    async fn read(
-        &self,
-        session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
-    ) -> Result<Vec<Row>, Fault> {
-        let rows = session.query(&select(session, table, &[name])).await?;
+    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault> {
+        let rows = session.query(&select(session, &[store])).await?;
         Ok(by_lock(rows)?.into_values().flatten().collect())
     }
 
     async fn prepare(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
-        plan: &Plan,
+        store: &Store,
+        is_report: bool,
     ) -> Result<Option<Vec<Row>>, Fault> {
-        match self.read(session, table, name).await {
+        match self.read(session, store).await {
             Err(fault) if fault.kind == FaultKind::MissingTable => {}
             outcome => return outcome.map(Some),
         }
-        // That holder's work may be about to create the schema, and would fail if it were there.
-        if has_session_holder(session, table, plan).await? {
-            return Ok(None);
-        }
-        create_schema(session, table, plan.may_create_schema).await?;
-        if has_session_holder(session, table, plan).await? {
+        if is_report && must_wait(session, &store.table).await? {
             return Ok(None);
         }
         let dialect = session.dialect;
@@ -83,22 +56,20 @@ impl Layout for Named {
             dialect.ascii_type(255),
             dialect.bigint_type(),
         );
-        create_table(session, table, &columns, "shows who holds each named lock").await?;
-        self.read(session, table, name).await.map(Some)
+        create_own(session, &store.table, &columns, "shows who holds each lock").await?;
+        self.read(session, store).await.map(Some)
     }
 
     fn claim_statement(
         &self,
         session: &BoundedSession,
-        table: &Table,
-        rows: &[(&Name, NewRow<'_>)],
+        rows: &[(&Store, NewRow<'_>)],
     ) -> Statement {
         let (mut parameters, mut tuples) = (Parameters::new(session), Vec::new());
-        for (name, row) in rows {
-            let id = name.row_id();
-            let shown =
-                if row.is_ascii { escaped(name.as_str()) } else { name.as_str().to_owned() };
-            let values = [&id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
+        for (store, row) in rows {
+            let shown = if row.is_ascii { escaped(&store.label()) } else { store.label() };
+            let values =
+                [&store.id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
             let freshness = match row.fresh {
                 None => "NULL, NULL".to_owned(),
                 Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
@@ -108,7 +79,7 @@ impl Layout for Named {
         }
         let insert = format!(
             "INSERT INTO {} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES {}{}",
-            session.dialect.qualify(table),
+            session.dialect.qualify(&rows[0].0.table),
             tuples.join(", "),
             session.dialect.skip_duplicates()
         );
@@ -119,36 +90,33 @@ impl Layout for Named {
     async fn occupy(
         &self,
         session: &mut BoundedSession,
-        table: &Table,
-        name: &Name,
+        store: &Store,
         row: NewRow<'_>,
     ) -> Result<bool, Fault> {
-        let insert = self.claim_statement(session, table, &[(name, row)]);
+        let insert = self.claim_statement(session, &[(store, row)]);
         or_if(FaultKind::Exists, changed_one(session, insert).await, false)
     }
 }
 
-/// The query for these locks' rows, whose answer [`by_lock`] reads.
-pub(super) fn select(session: &BoundedSession, table: &Table, names: &[&Name]) -> Statement {
+/// The query for these locks' rows in one table, whose answer [`by_lock`] reads.
+pub(super) fn select(session: &BoundedSession, stores: &[&Store]) -> Statement {
     let mut parameters = Parameters::new(session);
-    let ids = names.iter().map(|name| parameters.bind(&name.row_id())).collect::<Vec<_>>();
+    let ids = stores.iter().map(|store| parameters.bind(&store.id)).collect::<Vec<_>>();
     let select = format!(
         "SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id IN ({}) ORDER BY slot",
         session.dialect.now_millis(),
-        session.dialect.qualify(table),
+        session.dialect.qualify(&stores[0].table),
         ids.join(", "),
     );
     parameters.finish(select)
 }
 
-/// By [`Name::row_id`].
+/// By [`Store::id`].
 pub(super) fn by_lock(rows: Rows) -> Result<HashMap<String, Vec<Row>>, Fault> {
     let mut locks = HashMap::<_, Vec<_>>::new();
     for row in rows {
         let [id, slot, text, heartbeat, expires, has_expired] = columns(row)?;
-        // The column's collation may match an id that someone wrote in another form.
-        let id = id.unwrap_or_default().trim_end().to_lowercase();
-        locks.entry(id).or_default().push(Row {
+        locks.entry(plain_id(&id.unwrap_or_default())).or_default().push(Row {
             slot: slot.unwrap_or_default(),
             text,
             heartbeat,
@@ -159,46 +127,25 @@ pub(super) fn by_lock(rows: Rows) -> Result<HashMap<String, Vec<Row>>, Fault> {
     Ok(locks)
 }
 
-/// Whether a row lock has to wait for a `session` holder that found no schema, and so has no row. That
-/// took its key before it looked, so once the schema exists, its key is sure to show. The table is left
-/// uncreated, so that each claimant looks.
-async fn has_session_holder(
+/// Every lock that has a row in this table.
+pub(crate) async fn stores_in(
     session: &mut BoundedSession,
     table: &Table,
-    plan: &Plan,
-) -> Result<bool, Fault> {
-    if !plan.is_row_lock
-        || session.dialect.find_schema(&table.schema).is_none()
-        || session.server().unsafe_because.is_some()
-    {
-        return Ok(false);
-    }
-    for name in &plan.names {
-        match session.holders(&session.key(name, 1)).await {
-            Ok(holders) if !holders.sessions.is_empty() => return Ok(true),
-            Err(fault) if fault.kind != FaultKind::Denied => return Err(fault),
-            _ => {}
+) -> Result<Vec<Store>, Fault> {
+    // DISTINCT would merge names that the column's collation takes for equal.
+    let select = format!("SELECT lock_id, lock_name FROM {}", session.dialect.qualify(table));
+    let mut stores = Vec::new();
+    for row in session.query(&Statement::new(select, &[])).await.map_err(if_blocked)? {
+        if let [Some(id), Some(label)] = columns(row)? {
+            stores.extend(Store::of_row(table, plain_id(&id), &label));
         }
     }
-    Ok(false)
+    stores.sort_by(|a, b| a.id.cmp(&b.id));
+    stores.dedup();
+    Ok(stores)
 }
 
-/// Every named lock that has a row, in order.
-pub(crate) async fn names_in_use(session: &mut BoundedSession) -> Result<Vec<Name>, Fault> {
-    let table = own_table(session, TABLE);
-    if !exists(session, &table).await? {
-        return Ok(Vec::new());
-    }
-    // DISTINCT would merge names that the column's collation takes for equal.
-    let select = format!("SELECT lock_id, lock_name FROM {}", session.dialect.qualify(&table));
-    let mut names = Vec::new();
-    for row in session.query(&Statement::new(select, &[])).await.map_err(if_blocked)? {
-        if let [Some(id), Some(text)] = columns(row)? {
-            names.extend(Name::of_row(&id, &text));
-        }
-    }
-    names.retain(|name| !name.is_changelog());
-    names.sort();
-    names.dedup();
-    Ok(names)
+/// The column's collation may match an id that someone wrote in another form.
+fn plain_id(id: &str) -> String {
+    id.trim_end().to_lowercase()
 }

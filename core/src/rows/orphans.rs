@@ -114,3 +114,13 @@ async fn end_and_see_gone(
         sleep(POLL).await;
     }
 }
+
+/// Whether one of the run's sessions is seen to be in a statement.
+pub(crate) async fn are_busy(session: &mut BoundedSession, stamp: &Stamp) -> Result<bool, Fault> {
+    let peers = find(session, stamp, Reach::WholeServer).await?;
+    let ids = Vec::from_iter(peers.iter().filter_map(|peer| peer.id.as_deref()));
+    let Some(query) = session.dialect.activity(&ids).filter(|_| !ids.is_empty()) else {
+        return Ok(false);
+    };
+    Ok(session.query(&query).await?.iter().any(|row| matches!(row.get(2), Some(Some(_)))))
+}

@@ -1,13 +1,14 @@
 //! The rows that one run has written: keeping them fresh, and giving them up.
 
-use super::layout::{Expect, Freshness};
+use super::layout::{Expect, Freshness, NewRow};
 use super::sql::or_if;
 use super::stamp::Stamp;
 use super::store::{self, Store};
 use crate::adapter::{Fault, FaultKind, Statement};
 use crate::session::bounded::BoundedSession;
 
-pub(super) struct OwnRow {
+#[derive(Clone)]
+pub(crate) struct OwnRow {
     pub store: Store,
     pub slot: String,
     pub stamp: Stamp,
@@ -18,11 +19,29 @@ impl OwnRow {
         let rows = self.store.read(session).await?;
         Ok(rows.iter().any(|row| row.is_of(&self.stamp.run) && !row.has_expired))
     }
+
+    /// Writes a report that is missing, and its table too. False if that has to wait.
+    pub async fn write_late(
+        &self,
+        session: &mut BoundedSession,
+        text: &str,
+    ) -> Result<bool, Fault> {
+        if self.store.layout().prepare(session, &self.store, true).await?.is_none() {
+            return Ok(false);
+        }
+        self.write_again(session, text).await.map(|()| true)
+    }
+
+    /// Writes a report that has gone from its table.
+    pub async fn write_again(&self, session: &mut BoundedSession, text: &str) -> Result<(), Fault> {
+        let row = NewRow { slot: &self.slot, text, fresh: None, is_report: true, is_ascii: false };
+        self.store.occupy(session, row).await.map(drop)
+    }
 }
 
 /// A row is listed before its statement is sent, since one that goes unanswered may still commit.
 #[derive(Default)]
-pub(crate) struct OwnRows(pub(super) Vec<OwnRow>);
+pub(crate) struct OwnRows(pub Vec<OwnRow>);
 
 impl OwnRows {
     pub fn is_empty(&self) -> bool {

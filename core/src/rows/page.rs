@@ -3,15 +3,16 @@
 //! A run takes the next number only once the entry before it has ended, and an entry ends only once.
 //! So a success is either recorded before the next run looks for it, or not at all.
 
-use super::runs::{self, COLUMNS, Entry};
-use super::sql::{Parameters, changed_one, create, exists, in_other_schema, or_if, own_table};
-use super::stamp::Stamp;
+use std::collections::BTreeSet;
+
+use super::runs::{self, Entry};
+use super::sql::{Parameters, changed_one, in_other_schema, or_if};
 use crate::adapter::{Fault, FaultKind, Table};
-use crate::model::clock::Moment;
-use crate::model::name::{Name, escaped, hash};
-use crate::model::plan::{Plan, SkipRule};
+use crate::model::name::{Name, hash};
+use crate::model::plan::SkipRule;
 use crate::model::run::Outcome;
 use crate::session::bounded::BoundedSession;
+use crate::session::home::RUNS;
 
 /// How many of a lock's runs are kept, beside the successes that a later run may ask for.
 const RUNS_KEPT: i64 = 10_000;
@@ -19,55 +20,65 @@ const RUNS_PER_PRUNING: i64 = 100;
 
 #[derive(Clone)]
 pub(crate) struct Page {
-    table: Table,
-    lock_id: String,
-    /// Only the entries of runs with this search path count.
-    path: Option<String>,
-}
-
-/// An entry that this run has written, or may have.
-#[derive(Clone)]
-pub(crate) struct OwnEntry {
-    pub page: Page,
-    pub number: i64,
-    pub stamp: Stamp,
-    pub began: Moment,
+    pub table: Table,
+    pub(super) lock_id: String,
+    /// If there are any, only the entries with one of these count.
+    path_ids: Vec<String>,
+    is_own: bool,
 }
 
 impl Page {
     /// The page that this session's runs are written on.
     pub fn own(session: &BoundedSession, name: &Name) -> Self {
-        let table = own_table(session, runs::TABLE);
+        let table = session.own_table(RUNS);
         let lock_id = runs::lock_id(session, &table, &session.scope.schema, name);
-        Self { table, lock_id, path: None }
+        Self { table, lock_id, path_ids: Vec::new(), is_own: true }
+    }
+
+    pub fn of(entry: &Entry) -> Self {
+        let (table, lock_id) = (entry.table.clone(), entry.lock_id.clone());
+        Self { table, lock_id, path_ids: Vec::new(), is_own: false }
     }
 
     /// All of the lock's pages whose table exists, its own first.
     ///
-    /// Work that creates a schema moves the default one along the search path, and the page with it.
-    /// So a run also reads what others with its path have written elsewhere. Any other entry there
-    /// is a different application's, whose ids say nothing of this one's work.
+    /// Work that creates a schema or changes the search path moves the default schema, and the page
+    /// with it. So a run also reads what others with its path or account have written elsewhere. Any
+    /// other entry there is a different application's, whose ids say nothing of this one's work.
     pub async fn all(session: &mut BoundedSession, name: &Name) -> Result<Vec<Self>, Fault> {
-        let (own, moves_table) =
-            (Self::own(session, name), !session.search_path.other_table_schemas().is_empty());
-        let mut pages = Vec::from_iter(exists(session, &own.table).await?.then(|| own.clone()));
-        for schema in session.search_path.other_schemas() {
-            let table =
-                if moves_table { Table::new(&schema, &own.table.name) } else { own.table.clone() };
-            let lock_id = runs::lock_id(session, &table, &schema, name);
-            if (moves_table || lock_id != own.lock_id) && exists(session, &table).await? {
-                pages.push(Self { table, lock_id, path: runs::path_id(session) });
+        let (own, mut tables, mut pages) = (Self::own(session, name), Vec::new(), Vec::new());
+        if session.has_table(&own.table).await? {
+            tables.push(own.table.clone());
+            pages.push(own.clone());
+        }
+        tables.extend(session.tables_like(&own.table));
+        let defaults =
+            if tables.is_empty() { Vec::new() } else { runs::other_defaults(session).await? };
+        let path_ids = runs::path_ids(session);
+        for table in tables {
+            let present = runs::lock_id(session, &table, &session.scope.schema, name);
+            let mut ids = BTreeSet::new();
+            ids.extend(defaults.iter().map(|schema| runs::lock_id(session, &table, schema, name)));
+            let page =
+                |lock_id, path_ids| Self { table: table.clone(), lock_id, path_ids, is_own: false };
+            // This one has the default schema in its id, so it is the lock's whoever wrote it.
+            if table.schema == own.table.schema || runs::is_shared(session, &table) {
+                ids.remove(&present);
+                pages.extend((table != own.table).then(|| page(present, Vec::new())));
             }
+            let found = ids_with_path(session, &table, Vec::from_iter(ids), &path_ids).await;
+            let found = or_if(FaultKind::Denied, found, Vec::new());
+            let found = match found {
+                Err(fault) if table != own.table => Err(in_other_schema(session, &table, fault)),
+                found => found,
+            }?;
+            pages.extend(found.into_iter().map(|lock_id| page(lock_id, path_ids.clone())));
         }
         Ok(pages)
     }
 
     pub fn is_own(&self) -> bool {
-        self.path.is_none()
-    }
-
-    pub fn has(&self, entry: &Entry) -> bool {
-        self.lock_id == entry.lock_id && self.table.schema == entry.schema
+        self.is_own
     }
 
     pub async fn newest(
@@ -139,9 +150,9 @@ impl Page {
 
     fn filter(&self, parameters: &mut Parameters) -> String {
         let lock = format!("lock_id = {}", parameters.bind(&self.lock_id));
-        match &self.path {
-            Some(path) => format!("{lock} AND path_id = {}", parameters.bind(path)),
-            None => lock,
+        match &self.path_ids[..] {
+            [] => lock,
+            ids => format!("{lock} AND path_id IN ({})", parameters.bind_all(ids)),
         }
     }
 
@@ -164,7 +175,7 @@ impl Page {
         match fault.kind {
             _ if self.is_own() => fault,
             FaultKind::Denied => fault.with_help(format!(
-                "let this account update {table}, which is on the search path too"
+                "let this account update {table}, which earlier runs have used"
             )),
             _ => in_other_schema(session, &self.table, fault),
         }
@@ -199,7 +210,7 @@ impl Page {
         session.execute(&parameters.finish(delete)).await.map(drop)
     }
 
-    async fn change_if_running(
+    pub(super) async fn change_if_running(
         &self,
         session: &mut BoundedSession,
         change: &str,
@@ -217,85 +228,25 @@ impl Page {
     }
 }
 
-impl OwnEntry {
-    /// False if another run has the number.
-    pub async fn start(
-        &self,
-        session: &mut BoundedSession,
-        plan: &Plan,
-        owner: &str,
-    ) -> Result<bool, Fault> {
-        match self.insert(session, plan, owner, str::to_owned).await {
-            Err(fault) if fault.kind == FaultKind::Untranslatable => {
-                self.insert(session, plan, owner, escaped).await
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn insert(
-        &self,
-        session: &mut BoundedSession,
-        plan: &Plan,
-        owner: &str,
-        spell: fn(&str) -> String,
-    ) -> Result<bool, Fault> {
-        let once = plan.journal.as_ref().and_then(|rule| rule.once.as_deref());
+/// Those of these locks that have an entry with one of these paths.
+async fn ids_with_path(
+    session: &mut BoundedSession,
+    table: &Table,
+    lock_ids: Vec<String>,
+    path_ids: &[String],
+) -> Result<Vec<String>, Fault> {
+    let mut found = Vec::new();
+    for ids in lock_ids.chunks(session.dialect.rows_per_statement()) {
         let mut parameters = Parameters::new(session);
-        let mut bind = |text: Option<String>| text.map_or("NULL".into(), |it| parameters.bind(&it));
-        let values = [
-            bind(Some(self.page.lock_id.clone())),
-            self.number.to_string(),
-            bind(Some(self.stamp.run.to_string())),
-            bind(Some(spell(plan.names[0].as_str()))),
-            "'running'".to_owned(),
-            bind(Some(spell(owner))),
-            bind(plan.program.as_deref().map(spell)),
-            bind(once.map(spell)),
-            bind(once.map(hash)),
-            bind(self.stamp.session().map(ToString::to_string)),
-            format!("{} - {}", session.dialect.now_millis(), self.began.elapsed().as_millis()),
-            "NULL, NULL".to_owned(),
-            bind(runs::path_id(session)),
-        ];
-        let table = session.dialect.qualify(&self.page.table);
-        let insert = format!("INSERT INTO {table} ({COLUMNS}) VALUES ({})", values.join(", "));
-        create(session, parameters.finish(insert)).await
-    }
-
-    /// False if it has ended already, or is gone.
-    pub async fn end(
-        &self,
-        session: &mut BoundedSession,
-        outcome: Outcome,
-        exit_code: Option<i32>,
-    ) -> Result<bool, Fault> {
-        let update = format!(
-            "UPDATE {} SET outcome = '{outcome}', ended_ms = {}, exit_code = {}",
-            session.dialect.qualify(&self.page.table),
-            session.dialect.now_millis(),
-            exit_code.map_or("NULL".to_owned(), |code| code.to_string()),
+        let select = format!(
+            "SELECT DISTINCT lock_id FROM {} WHERE lock_id IN ({}) AND path_id IN ({})",
+            session.dialect.qualify(table),
+            parameters.bind_all(ids),
+            parameters.bind_all(path_ids),
         );
-        self.change_if_running(session, &update).await
+        found.extend(
+            session.query(&parameters.finish(select)).await?.into_iter().flatten().flatten(),
+        );
     }
-
-    /// Takes back the start of a run that did no work.
-    pub async fn withdraw(&self, session: &mut BoundedSession) -> Result<(), Fault> {
-        let delete = format!("DELETE FROM {}", session.dialect.qualify(&self.page.table));
-        self.change_if_running(session, &delete).await.map(drop)
-    }
-
-    /// `None` if it is gone.
-    pub async fn outcome(&self, session: &mut BoundedSession) -> Result<Option<Outcome>, Fault> {
-        let entry = self.page.entry(session, self.number).await?;
-        Ok(entry.filter(|entry| entry.run.tag == self.stamp.run.tag()).map(|it| it.run.outcome))
-    }
-
-    async fn change_if_running(
-        &self,
-        session: &mut BoundedSession,
-        change: &str,
-    ) -> Result<bool, Fault> {
-        self.page.change_if_running(session, change, self.number, &self.stamp.run.to_string()).await
-    }
+    Ok(found)
 }

@@ -135,6 +135,15 @@ impl RowRule {
             // Holding the key here would prove nothing.
             return Ok(Outcome::Foreign);
         }
+        // Its key is out of sight, or this is a copy of its database. Only its sessions can tell.
+        if found.stamp.is_from_elsewhere(&session.key_space()) {
+            if !found.stamp.tagged {
+                return Ok(Outcome::Foreign);
+            }
+            if !orphans::find(session, found.stamp, Reach::ThisDatabase).await?.is_empty() {
+                return Ok(Outcome::Live);
+            }
+        }
         let held_before = session.held().len();
         match session.held().iter().find(|lock| KeyRef::of(&lock.key) == *key) {
             Some(ours) if ours.shared && mode == Mode::Shared => return Ok(Outcome::Live),

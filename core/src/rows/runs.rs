@@ -2,23 +2,24 @@
 
 use std::time::Duration;
 
+use super::creation::create_own;
 use super::holders::time_at;
-use super::sql::{Parameters, columns, create_schema, create_table, exists, or_if, own_table};
-use crate::adapter::{Fault, FaultKind, Table};
+use super::sql::{Parameters, columns};
+use crate::adapter::{Fault, Table};
 use crate::model::name::{Name, hash, unescaped};
 use crate::model::run::{Outcome, Run};
 use crate::model::session_id::SessionId;
 use crate::session::bounded::BoundedSession;
+use crate::session::home::{RUNS, SPARE_SCHEMA};
+use crate::session::scope::STOCK_SCHEMA;
 
-pub(crate) const TABLE: &str = "dblock_runs";
 pub(crate) const COLUMNS: &str = "lock_id, run_number, run_id, lock_name, outcome, run_by, program, \
     once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id";
 
 /// A row of the journal.
 pub(crate) struct Entry {
-    pub(super) lock_id: String,
-    /// That of its table.
-    pub(super) schema: String,
+    pub lock_id: String,
+    pub table: Table,
     /// Counts each lock's runs from 1.
     pub number: i64,
     pub run_id: String,
@@ -28,8 +29,8 @@ pub(crate) struct Entry {
     pub run: Run,
 }
 
-pub(crate) async fn create(session: &mut BoundedSession) -> Result<(), Fault> {
-    let (table, dialect) = (own_table(session, TABLE), session.dialect);
+pub(crate) async fn create(session: &mut BoundedSession, table: &Table) -> Result<(), Fault> {
+    let dialect = session.dialect;
     let (hash, word, number) =
         (dialect.ascii_type(64), dialect.ascii_type(16), dialect.bigint_type());
     let text = dialect.unicode_type(200);
@@ -43,14 +44,14 @@ pub(crate) async fn create(session: &mut BoundedSession) -> Result<(), Fault> {
          UNIQUE (lock_id, once_hash, outcome, run_number), UNIQUE (lock_id, outcome, run_number), \
          UNIQUE (started_ms, run_number, lock_id)"
     );
-    create_schema(session, &table, true).await?;
-    create_table(session, &table, &columns, "records each run, and must not be dropped").await
+    create_own(session, table, &columns, "records each run, and must not be dropped").await
 }
 
 /// Locks of one name can share a table and yet be different locks: the changelog locks of two
-/// schemas or lock tables, and on MySQL the named locks of two databases. `schema` is the default one.
+/// schemas or lock tables, and on MySQL the named locks of two databases. Nor do tenants share their
+/// ids because they share dblock's schema. `schema` is the default one.
 /// A lock that is at home in the table's schema stays the same when that is restored under another name.
-pub(super) fn lock_id(
+pub(crate) fn lock_id(
     session: &BoundedSession,
     table: &Table,
     schema: &str,
@@ -75,39 +76,67 @@ pub(super) fn lock_id(
         }
     } else if dialect.schemas_are_databases() && scope.database != table.schema {
         home = scope.database.clone();
+    } else if is_shared(session, table) && ![STOCK_SCHEMA, SPARE_SCHEMA].contains(&schema) {
+        home = dialect.cut_short(schema).to_owned();
     }
     hash(&format!("{}\0{home}\0{lock_table}", name.as_str()))
 }
 
-/// `None` where the default schema cannot move.
-pub(super) fn path_id(session: &BoundedSession) -> Option<String> {
-    let can_move = !session.search_path.other_schemas().is_empty();
-    can_move.then(|| hash(&session.server().search_path.join("\0")))
+pub(crate) fn is_shared(session: &BoundedSession, table: &Table) -> bool {
+    session.dialect.schemas().is_some() && !session.home.is_fixed && table.schema == SPARE_SCHEMA
 }
 
-/// The newest entries of every lock: all in the own journal, and this search path's in the others.
+/// What marks the runs that count as one application's, whatever their default schema. A run is
+/// written with the first. There is none where the default schema cannot move.
+pub(super) fn path_ids(session: &BoundedSession) -> Vec<String> {
+    let path = &session.search_path;
+    // The account's stock path stands for every other that the server may give it.
+    let of_role = path.role.as_ref().map(|role| hash(&format!("{role}\0{STOCK_SCHEMA}")));
+    let can_move = !path.other_schemas().is_empty();
+    let of_path = can_move.then(|| hash(&session.server().search_path.join("\0")));
+    let mut ids = Vec::from_iter(of_role.into_iter().chain(of_path));
+    ids.dedup();
+    ids
+}
+
+/// The default schemas that the application may have, or have had, apart from the session's.
+pub(crate) async fn other_defaults(session: &mut BoundedSession) -> Result<Vec<String>, Fault> {
+    let mut schemas = session.search_path.other_defaults(&session.scope.schema);
+    if let Some(server) = session.dialect.schemas().filter(|_| session.search_path.role.is_some()) {
+        schemas.extend(session.query(&server.list()).await?.into_iter().flatten().flatten());
+    }
+    Ok(schemas)
+}
+
+/// The newest entries of one journal, of every lock or of those with these ids.
 pub(crate) async fn newest(
     session: &mut BoundedSession,
+    table: &Table,
+    lock_ids: Option<&[String]>,
     limit: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let own = own_table(session, TABLE);
-    let order =
-        format!("ORDER BY started_ms DESC, run_number DESC {}", session.dialect.first_rows(limit));
-    let mut entries = Vec::new();
-    if exists(session, &own).await? {
-        entries =
-            select(session, &own, Parameters::new(session), &format!("1 = 1 {order}")).await?;
-    }
-    for schema in session.search_path.other_table_schemas() {
-        let (table, mut parameters) = (Table::new(&schema, &own.name), Parameters::new(session));
-        let filter =
-            format!("path_id = {} {order}", parameters.bind(&path_id(session).unwrap_or_default()));
-        if exists(session, &table).await? {
-            let found = select(session, &table, parameters, &filter).await;
-            entries.extend(or_if(FaultKind::Denied, found, Vec::new())?);
-        }
-    }
-    Ok(entries)
+    let mut parameters = Parameters::new(session);
+    let filter = match lock_ids {
+        Some([]) => return Ok(Vec::new()),
+        Some(ids) => format!("lock_id IN ({})", parameters.bind_all(ids)),
+        None => "1 = 1".to_owned(),
+    };
+    let first = session.dialect.first_rows(limit);
+    let filter = format!("{filter} ORDER BY started_ms DESC, run_number DESC {first}");
+    select(session, table, parameters, &filter).await
+}
+
+/// The id and the name of each lock in a journal.
+pub(crate) async fn locks_in(
+    session: &mut BoundedSession,
+    table: &Table,
+) -> Result<Vec<(String, String)>, Fault> {
+    let table = session.dialect.qualify(table);
+    let select = format!("SELECT lock_id, MAX(lock_name) FROM {table} GROUP BY lock_id");
+    let rows = session.query(&Parameters::new(session).finish(select)).await?;
+    let lock =
+        |row| columns(row).map(|[id, name]| (id.unwrap_or_default(), name.unwrap_or_default()));
+    rows.into_iter().map(lock).collect()
 }
 
 pub(super) async fn select(
@@ -134,7 +163,7 @@ fn entry(
     ] = columns(row)?;
     let integer = |text: Option<String>| {
         let number = text.as_deref().and_then(|text| text.parse::<i64>().ok());
-        number.ok_or_else(|| Fault::unexpected(TABLE, text))
+        number.ok_or_else(|| Fault::unexpected(RUNS, text))
     };
     let time = |millis: Option<String>| time_at(Duration::from_millis(millis?.parse().ok()?));
     let (id, run_id) = (id.unwrap_or_default(), run_id.unwrap_or_default());
@@ -144,6 +173,7 @@ fn entry(
     };
     let run = Run {
         lock: unescaped(lock.unwrap_or_default(), is_the_lock),
+        schema: None,
         outcome: Outcome::from_stored(&outcome.unwrap_or_default()),
         owner,
         program,
@@ -156,7 +186,7 @@ fn entry(
     let (number, age_millis) = (integer(number)?, integer(age)?);
     Ok(Entry {
         lock_id: id,
-        schema: table.schema.clone(),
+        table: table.clone(),
         number,
         run_id,
         session: session_id.as_deref().and_then(SessionId::parse),

@@ -40,7 +40,10 @@ impl Claim {
             self.rows.0.push(OwnRow { store, slot, stamp });
         }
         let (writes, reads) = (self.writes(session), self.reads(session));
-        let calls = [&writes[..], &reads, &self.looks_elsewhere(session), &[Call::Ping]].concat();
+        let others = Store::others(session, &self.plan.names[0]);
+        let looks = others.iter().filter(|store| !store.has_slots());
+        let looks = Vec::from_iter(looks.map(|store| Call::Query(store.find_first_slot(session))));
+        let calls = [&writes[..], &reads, &looks, &[Call::Ping]].concat();
         let outcomes = session.send_together(&calls, &mut |_, _| {}).await;
         let is_complete = outcomes.len() == calls.len() && outcomes.iter().all(Result::is_ok);
         let (written, rest) = outcomes.split_at(writes.len().min(outcomes.len()));
@@ -54,8 +57,9 @@ impl Claim {
             return self.take_back(session, written, read).await.map(|()| Shortcut::Missed);
         }
         let crowded = self.with_neighbours(read, is_complete)?;
-        let has_table = |outcome: &Outcome| matches!(outcome, Ok(Answer::Rows(r)) if !r.is_empty());
-        if is_complete && crowded.is_empty() && !elsewhere.iter().any(has_table) {
+        let has_row = |outcome: &Outcome| matches!(outcome, Ok(Answer::Rows(r)) if !r.is_empty());
+        let is_clear_elsewhere = looks.len() == others.len() && !elsewhere.iter().any(has_row);
+        if is_complete && crowded.is_empty() && is_clear_elsewhere {
             return Ok(Shortcut::Confirmed);
         }
         Ok(Shortcut::Written(crowded))
@@ -64,31 +68,24 @@ impl Claim {
     fn writes(&self, session: &BoundedSession) -> Vec<Call> {
         let mut rows = Vec::from_iter(&self.rows.0);
         // In the order of the primary key, as a statement that frees rows goes, or the two could deadlock.
-        rows.sort_by_cached_key(|row| row.store.name.row_id());
+        rows.sort_by_key(|row| &row.store.id);
         let write = |rows: &[&OwnRow]| {
             let texts = rows.iter().map(|row| self.text_of(&row.stamp));
             let texts = texts.collect::<Vec<_>>();
             let new_rows = rows.iter().zip(&texts).map(|(OwnRow { store, slot, .. }, text)| {
-                (&store.name, NewRow { slot, text, fresh: None, is_report: true, is_ascii: false })
+                (store, NewRow { slot, text, fresh: None, is_report: true, is_ascii: false })
             });
-            let Store { layout, table, .. } = &rows[0].store;
-            Call::Execute(layout.claim_statement(session, table, &new_rows.collect::<Vec<_>>()))
+            let layout = rows[0].store.layout();
+            Call::Execute(layout.claim_statement(session, &new_rows.collect::<Vec<_>>()))
         };
         rows.chunks(session.dialect.rows_per_statement()).map(write).collect()
     }
 
     /// Only a named lock can have rows beside the one that was written.
     fn reads(&self, session: &BoundedSession) -> Vec<Call> {
-        let store = &self.rows.0[0].store;
-        let names = Vec::from_iter(self.plan.names.iter().filter(|_| store.has_slots()));
-        let read = |names| Call::Query(named::select(session, &store.table, names));
-        names.chunks(session.dialect.rows_per_statement()).map(read).collect()
-    }
-
-    fn looks_elsewhere(&self, session: &BoundedSession) -> Vec<Call> {
-        let store = &self.rows.0[0].store;
-        let look = |schema: &String| session.dialect.find_table(&store.in_schema(schema).table);
-        session.search_path.other_table_schemas().iter().map(look).map(Call::Query).collect()
+        let stores = self.rows.0.iter().map(|row| &row.store).filter(|store| store.has_slots());
+        let read = |stores| Call::Query(named::select(session, stores));
+        Vec::from_iter(stores).chunks(session.dialect.rows_per_statement()).map(read).collect()
     }
 
     /// The indexes of the names that may have a row which the row rule has to judge.
@@ -103,7 +100,7 @@ impl Claim {
         let has_neighbour = |own: &OwnRow| {
             let matters =
                 |row: &Row| row.conflicts_with(&own.slot) || layout::is_readers(&row.slot);
-            let mut rows = found.get(&own.store.name.row_id()).into_iter().flatten();
+            let mut rows = found.get(&own.store.id).into_iter().flatten();
             own.store.has_slots()
                 && (!is_complete
                     || rows.any(|row| !row.is_own(&own.slot, &self.run) && matters(row)))

@@ -2,23 +2,14 @@
 
 use std::time::Duration;
 
-use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table, log};
+use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::model::remedy::Remedy;
 use crate::session::bounded::BoundedSession;
 
-/// One of dblock's own tables.
-pub(crate) fn own_table(session: &BoundedSession, name: &str) -> Table {
-    Table::new(&session.scope.table.schema, &session.dialect.fold_table(name))
-}
-
-pub(crate) async fn exists(session: &mut BoundedSession, table: &Table) -> Result<bool, Fault> {
-    Ok(!session.query(&session.dialect.find_table(table)).await?.is_empty())
-}
-
 /// Explains why a look at the rows has failed, if that is for a lock on them. On SQL Server it takes
 /// no more than a row that someone has written and not committed.
-pub(super) fn if_blocked(fault: Fault) -> Fault {
-    if fault.kind != FaultKind::Contended {
+pub(crate) fn if_blocked(fault: Fault) -> Fault {
+    if fault.kind != FaultKind::Contended || fault.remedy.is_some() {
         return fault;
     }
     let remedy =
@@ -37,7 +28,7 @@ pub(crate) fn in_other_schema(session: &BoundedSession, table: &Table, fault: Fa
         _ => return fault,
     };
     let remedy = Remedy::new(
-        "it is on the search path too. If it is not this lock's table, give the lock's own \
+        "earlier runs may have used it. If it is not this lock's table, give the lock's own \
          schema as ",
     );
     fault
@@ -68,65 +59,7 @@ pub(super) async fn create(
     or_if(FaultKind::Exists, session.execute(&statement).await.map(|_| true), false)
 }
 
-/// Creates the table's schema, if it is missing.
-pub(super) async fn create_schema(
-    session: &mut BoundedSession,
-    table: &Table,
-    may_create: bool,
-) -> Result<(), Fault> {
-    let (schema, name) = (session.dialect.quote(&table.schema), session.dialect.qualify(table));
-    let create_if_missing = async {
-        let statement = Statement::new(format!("CREATE SCHEMA {schema}"), &[]);
-        if needs_schema(session, table, may_create).await? && create(session, statement).await? {
-            log::notice(format!("created the schema {schema}"));
-        }
-        Ok(())
-    };
-    create_if_missing.await.map_err(|fault: Fault| fault.context(format!("cannot create {name}")))
-}
-
-/// `purpose` completes "created the table, which ...".
-pub(super) async fn create_table(
-    session: &mut BoundedSession,
-    table: &Table,
-    columns: &str,
-    purpose: &str,
-) -> Result<(), Fault> {
-    let (dialect, name) = (session.dialect, session.dialect.qualify(table));
-    let created = create(session, Statement::new(dialect.create_table(table, columns), &[])).await;
-    if created.map_err(|fault| fault.context(format!("cannot create {name}")))? {
-        log::notice(format!("created the table {name}, which {purpose}"));
-    }
-    Ok(())
-}
-
-/// Whether the table's schema has to be created first. Fails if that is not dblock's to do.
-pub(crate) async fn needs_schema(
-    session: &mut BoundedSession,
-    table: &Table,
-    may_create: bool,
-) -> Result<bool, Fault> {
-    let Some(find) = session.dialect.find_schema(&table.schema) else { return Ok(false) };
-    if !session.query(&find).await?.is_empty() {
-        return Ok(false);
-    }
-    let server = session.server();
-    let is_default = server.schema.as_ref() == Some(&table.schema);
-    // A new session may have another default by now.
-    if is_default && !server.lacks_schema {
-        return Err(Fault::new(
-            FaultKind::Settings,
-            "the session's default schema has been dropped",
-        ));
-    }
-    if may_create || (is_default && server.creates_schema) {
-        return Ok(true);
-    }
-    let problem = format!("there is no schema {}", session.dialect.quote(&table.schema));
-    Err(Fault::new(FaultKind::MissingSchema, problem))
-}
-
-pub(super) fn or_if<T>(
+pub(crate) fn or_if<T>(
     kind: FaultKind,
     outcome: Result<T, Fault>,
     fallback: T,
@@ -156,11 +89,16 @@ impl Parameters {
         self.dialect.placeholder(self.values.len())
     }
 
+    /// With commas between.
+    pub fn bind_all(&mut self, values: &[String]) -> String {
+        values.iter().map(|value| self.bind(value)).collect::<Vec<_>>().join(", ")
+    }
+
     pub fn expiry(&self, ttl: Duration) -> String {
         format!("{} + {}", self.dialect.now_millis(), ttl.as_micros().div_ceil(1000))
     }
 
     pub fn finish(self, sql: String) -> Statement {
-        Statement { sql, parameters: self.values, is_report: false }
+        Statement { parameters: self.values, ..Statement::new(sql, &[]) }
     }
 }

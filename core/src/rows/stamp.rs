@@ -10,6 +10,7 @@ use crate::model::session_id::{SessionId, escape, unescape};
 const MAX_KEY_BYTES: usize = 64;
 const MAX_TEXT_BYTES: usize = 255;
 const PROGRAM: &str = "program=";
+const KEY_SPACE: &str = "keys=";
 const PREFIX: &str = "dblock:1:";
 
 /// Names one acquisition: 16 hex digits.
@@ -96,12 +97,19 @@ pub(crate) struct Stamp {
     /// Whether the run has database sessions of its own that carry its tag.
     pub tagged: bool,
     pub writer: Writer,
+    /// Where its key is, if another program writes the row, and might do so in another database.
+    pub key_space: Option<String>,
 }
 
 impl Stamp {
     /// Whether the row only reports a native lock.
     pub fn is_report(&self) -> bool {
         self.session().is_some()
+    }
+
+    /// Whether its key is known to be in another space than this one.
+    pub fn is_from_elsewhere(&self, key_space: &str) -> bool {
+        self.key_space.as_ref().is_some_and(|own| own != key_space)
     }
 
     pub fn session(&self) -> Option<&SessionId> {
@@ -118,6 +126,15 @@ impl Stamp {
         program.map(with).filter(|longer| longer.len() <= MAX_TEXT_BYTES).unwrap_or(text)
     }
 
+    /// What Liquibase writes between its host name and its address. The key space comes first, where
+    /// every version expects the owner.
+    pub fn host_description(&self) -> String {
+        match &self.key_space {
+            Some(space) => format!("{KEY_SPACE}{space}#{self}"),
+            None => self.to_string(),
+        }
+    }
+
     /// The program that a row's text names after its stamp.
     pub fn program_in(text: &str) -> Option<String> {
         let (_, rest) = text.rsplit_once('#')?.1.split_once(' ')?;
@@ -130,6 +147,11 @@ impl Stamp {
     /// Splits a row's text into owner and stamp. Anything not fully understood is foreign.
     pub fn parse(text: &str) -> Option<(&str, Self)> {
         let (owner, rest) = text.rsplit_once('#')?;
+        let key_space = owner.rsplit_once('#').and_then(|(host, last)| {
+            let is_liquibases = rest.contains(" (");
+            last.strip_prefix(KEY_SPACE).filter(|_| is_liquibases).map(|space| (host, space))
+        });
+        let owner = key_space.map_or(owner, |(host, _)| host);
         // Liquibase appends " (address)".
         let fields = rest.split(' ').next()?.strip_prefix(PREFIX)?.split(':').collect::<Vec<_>>();
         let [run, since, pid, tagged, writer @ ..] = fields.as_slice() else { return None };
@@ -161,6 +183,7 @@ impl Stamp {
                 pid: pid.parse().ok()?,
                 tagged,
                 writer,
+                key_space: key_space.map(|(_, space)| space.to_owned()),
             },
         ))
     }

@@ -1,27 +1,23 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
-use super::sql::{
-    Parameters, changed_one, create, create_schema, create_table, exists, in_other_schema,
-    own_table,
-};
+use super::creation::create_own;
+use super::sql::{Parameters, changed_one, create, in_other_schema};
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
-
-pub(crate) const TABLE: &str = "dblock_tokens";
+use crate::session::home::TOKENS;
 
 /// Commits and returns the next token. The caller must confirm its lock afterwards: only then is
 /// it known that no later holder has drawn a lower one.
 pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u64, Fault> {
-    let table = own_table(session, TABLE);
+    let table = session.own_table(TOKENS);
     let last = match last_drawn(session, &table, name).await {
         Err(fault) if fault.kind == FaultKind::MissingTable => {
             let (id, token) = (session.dialect.ascii_type(64), session.dialect.bigint_type());
             let columns =
                 format!("lock_id {id} NOT NULL, token {token} NOT NULL, PRIMARY KEY (lock_id)");
             let purpose = "keeps each lock's last fencing token, and must not be dropped";
-            create_schema(session, &table, true).await?;
-            create_table(session, &table, &columns, purpose).await?;
+            create_own(session, &table, &columns, purpose).await?;
             None
         }
         last => last?,
@@ -29,7 +25,7 @@ pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u6
     let highest = last.max(highest_in_other_schemas(session, &table, name).await?).unwrap_or(0);
     // Past the column's range, some servers would store the same token again.
     let next = highest.checked_add(1).and_then(|next| u64::try_from(next).ok());
-    let next = next.ok_or_else(|| Fault::unexpected(TABLE, highest))?;
+    let next = next.ok_or_else(|| Fault::unexpected(TOKENS, highest))?;
 
     let mut parameters = Parameters::new(session);
     let (table, id) = (session.dialect.qualify(&table), parameters.bind(&name.row_id()));
@@ -56,25 +52,22 @@ async fn last_drawn(
     let (table, id) = (session.dialect.qualify(table), parameters.bind(&name.row_id()));
     let select = parameters.finish(format!("SELECT token FROM {table} WHERE lock_id = {id}"));
     let last = session.query(&select).await?.into_iter().flatten().flatten().next();
-    last.map(|last| last.parse().map_err(|_| Fault::unexpected(TABLE, last))).transpose()
+    last.map(|last| last.parse().map_err(|_| Fault::unexpected(TOKENS, last))).transpose()
 }
 
-/// Tokens must go on rising when the default schema moves along the search path.
+/// Tokens must go on rising when the default schema moves.
 async fn highest_in_other_schemas(
     session: &mut BoundedSession,
     own: &Table,
     name: &Name,
 ) -> Result<Option<i64>, Fault> {
     let mut highest = None;
-    for schema in session.search_path.other_table_schemas() {
-        let table = Table::new(&schema, &own.name);
-        if exists(session, &table).await? {
-            match last_drawn(session, &table, name).await {
-                // Then it was never this account's counter.
-                Err(fault) if fault.kind == FaultKind::Denied => {}
-                Err(fault) => return Err(in_other_schema(session, &table, fault)),
-                Ok(last) => highest = highest.max(last),
-            }
+    for table in session.tables_like(own) {
+        match last_drawn(session, &table, name).await {
+            // Then it was never this account's counter.
+            Err(fault) if fault.kind == FaultKind::Denied => {}
+            Err(fault) => return Err(in_other_schema(session, &table, fault)),
+            Ok(last) => highest = highest.max(last),
         }
     }
     Ok(highest)

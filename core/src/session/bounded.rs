@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::calls::{Calls, LastAnswer};
+use super::home::Home;
 use super::scope::{self, SearchPath};
 use crate::adapter::{
     Dialect, Fault, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session, Statement, Table,
 };
 use crate::model::clock::Moment;
-use crate::model::name::Name;
+use crate::model::name::{Name, hash};
 use crate::model::session_id::SessionId;
 use crate::model::settings::{Settings, Timing};
 
@@ -24,6 +25,11 @@ pub(crate) struct BoundedSession {
     pub dialect: &'static dyn Dialect,
     pub scope: Scope,
     pub search_path: SearchPath,
+    pub home: Home,
+    /// Its queries are [glances](Statement::is_glance).
+    pub only_glances: bool,
+    /// The server has refused to say who holds a key.
+    pub hides_keys: bool,
     pub(super) timing: Timing,
     pub(super) held: Vec<NativeLock>,
     /// A waiter's place in line.
@@ -41,8 +47,12 @@ impl BoundedSession {
         dialect: &'static dyn Dialect,
         settings: &Settings,
     ) -> Result<Self, Fault> {
+        let scope = scope::resolve(dialect, session.server(), &settings.config)?;
         Ok(Self {
-            scope: scope::resolve(dialect, session.server(), &settings.config)?,
+            home: Home::new(&scope.table.schema, &settings.config),
+            only_glances: false,
+            hides_keys: false,
+            scope,
             search_path: SearchPath::of(session.server(), &settings.config),
             session,
             dialect,
@@ -71,15 +81,23 @@ impl BoundedSession {
         }
     }
 
-    /// Every key by which a holder of the first slot is known. Older versions and
-    /// liquibase-sessionlock do not cut a long name, so the changelog lock can have two.
-    pub fn spellings_of_key(&self, name: &Name) -> Vec<Key> {
+    /// Every key that a holder of the first slot takes for itself. The changelog lock can have two
+    /// more. liquibase-sessionlock does not cut a long name. And the account's key stays the same
+    /// when the work changes the search path.
+    pub fn keys_of(&self, name: &Name) -> Vec<Key> {
         let mut keys = vec![self.key(name, 1)];
         if name.is_changelog() {
             keys.push(self.dialect.changelog_key(&self.scope));
+            let of_role = self.search_path.role.as_ref().map(|role| self.changelog_key_in(role));
+            keys.extend(of_role.filter(|key| *key != keys[0]));
         }
         keys.dedup();
         keys
+    }
+
+    /// Stands for the space that this session's keys are in.
+    pub fn key_space(&self) -> String {
+        hash(self.server().key_space.as_ref().unwrap_or(&self.scope.database))[..8].to_owned()
     }
 
     /// Made of the names as the server reads them, so that all their spellings are one lock.
@@ -184,6 +202,10 @@ impl BoundedSession {
         Ok(())
     }
 
+    pub fn commit_with_release(&mut self) -> bool {
+        self.session.commit_with_release()
+    }
+
     pub async fn ended(&mut self) -> Fault {
         let fault = self.session.ended().await;
         self.calls.put_in_doubt(fault)
@@ -228,7 +250,8 @@ impl BoundedSession {
 
     pub async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.timing.patience(), self.session.query(statement)).await
+        let statement = Statement { is_glance: self.only_glances, ..statement.clone() };
+        self.calls.statement(self.timing.patience(), self.session.query(&statement)).await
     }
 
     pub async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {

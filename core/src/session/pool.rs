@@ -26,6 +26,8 @@ pub(crate) struct Pool {
     logins: Arc<()>,
     /// The tasks that are still giving something back. Each owns the other end until it is done.
     winding_up: Mutex<Vec<watch::Receiver<()>>>,
+    /// Holders take turns to look after their rows, so that all of them need one more connection.
+    pub turn_to_report: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -41,8 +43,8 @@ impl Pool {
         settings: Arc<Settings>,
         thread: LockThread,
     ) -> Arc<Self> {
-        let (idle, logins, winding_up) = Default::default();
-        Arc::new(Self { adapter, settings, thread, idle, logins, winding_up })
+        let (idle, logins, winding_up, turn_to_report) = Default::default();
+        Arc::new(Self { adapter, settings, thread, idle, logins, winding_up, turn_to_report })
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {

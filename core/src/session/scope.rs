@@ -4,6 +4,9 @@ use crate::adapter::{Dialect, Fault, FaultKind, Scope, Server, Table};
 use crate::model::config::Config;
 use crate::model::remedy::Remedy;
 
+/// The default schema under a stock search path.
+pub(crate) const STOCK_SCHEMA: &str = "public";
+
 pub(crate) fn resolve(
     dialect: &dyn Dialect,
     server: &Server,
@@ -37,7 +40,10 @@ pub(crate) struct SearchPath {
     /// Those before the default schema, which did not exist when the session began.
     pub earlier: Vec<String>,
     later: Vec<String>,
-    moves_tables: bool,
+    /// The account, if the path is the server's. The work can then change it to any other.
+    pub role: Option<String>,
+    /// A setting or the URL has chosen the default schema.
+    pub is_chosen: bool,
 }
 
 impl SearchPath {
@@ -47,19 +53,24 @@ impl SearchPath {
             Some(default) if config.schema.is_none() => Self {
                 earlier: path[..default].to_vec(),
                 later: path[default + 1..].to_vec(),
-                moves_tables: config.table_schema.is_none(),
+                role: server.path_of_role.clone(),
+                is_chosen: server.path_of_role.is_none(),
             },
-            _ => Self::default(),
+            _ => Self { is_chosen: config.schema.is_some(), ..Self::default() },
         }
     }
 
-    /// What the default schema may have been before, or may be by now.
     pub fn other_schemas(&self) -> Vec<String> {
         [&self.earlier[..], &self.later].concat()
     }
 
-    /// Where the tables may have been before, or may be by now.
-    pub fn other_table_schemas(&self) -> Vec<String> {
-        if self.moves_tables { self.other_schemas() } else { Vec::new() }
+    /// What the default schema is likely to have been before, or to be by now.
+    pub fn other_defaults(&self, default: &str) -> Vec<String> {
+        let mut schemas = self.other_schemas();
+        let stock = STOCK_SCHEMA.to_owned();
+        if self.role.is_some() && stock != default && !schemas.contains(&stock) {
+            schemas.push(stock);
+        }
+        schemas
     }
 }

@@ -5,30 +5,9 @@ use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
 use crate::rows::claim::{Claim, Obstacle};
-use crate::rows::store::Store;
-use crate::rows::{sql, tokens};
+use crate::rows::tokens;
 use crate::session::bounded::BoundedSession;
-
-/// Claimants on either side of a moved default schema each write a row and then look for the
-/// other's, so at least one of them steps back.
-pub(super) async fn look_in_other_schemas(
-    claim: &mut Claim,
-    session: &mut BoundedSession,
-    plan: &Plan,
-    slots: &[u32],
-) -> Result<Option<(usize, Obstacle)>, Fault> {
-    for schema in session.search_path.other_table_schemas() {
-        let table = Store::of(session, &plan.names[0]).in_schema(&schema).table;
-        match claim.look_in_table(session, &table, slots).await {
-            Ok(None) => {}
-            Ok(blocked) => return Ok(blocked),
-            // It may not be read, so it was never this account's table.
-            Err(fault) if fault.kind == FaultKind::Denied => {}
-            Err(fault) => return Err(sql::in_other_schema(session, &table, fault)),
-        }
-    }
-    Ok(None)
-}
+use crate::session::home::TOKENS;
 
 /// Nothing is held through a wait for a row, so `status` and `clear` see only its writer.
 pub(super) async fn step_back(
@@ -52,9 +31,7 @@ pub(super) async fn draw_token(
     }
     match tokens::draw(session, &plan.names[0]).await {
         Ok(token) => Ok(Some(token)),
-        Err(fault) => {
-            Err(explain(session, &sql::own_table(session, tokens::TABLE), fault, |remedy| remedy))
-        }
+        Err(fault) => Err(explain(session, &session.own_table(TOKENS), fault, |remedy| remedy)),
     }
 }
 

@@ -8,13 +8,13 @@ use async_trait::async_trait;
 use super::keys::HeldKeys;
 use crate::adapter::{Fault, Server};
 use crate::model::clock::Moment;
-use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::run::Outcome;
 use crate::rows::claim::{Claim, Obstacle};
-use crate::rows::page::OwnEntry;
+use crate::rows::entry::OwnEntry;
 use crate::rows::rule::Beats;
 use crate::rows::stamp::Stamp;
+use crate::rows::store::Store;
 use crate::session::loan::Loan;
 use crate::session::pool::Pool;
 
@@ -35,7 +35,7 @@ pub(crate) trait Strategy: Send + Sync {
     fn rests_on_native_lock(&self) -> bool;
 
     /// Whether a claim fails if it may not write this lock's row.
-    fn needs_row(&self, _: &Name) -> bool {
+    fn needs_row(&self, _: &Store) -> bool {
         true
     }
 
@@ -170,6 +170,8 @@ pub(crate) enum Proof {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
     Succeeded,
+    /// It has returned, and has failed if a tagged session is still in a statement.
+    Returned,
     /// Its tagged sessions must be ended before the lock goes.
     Failed,
     /// The same, and there is nothing left to prove.

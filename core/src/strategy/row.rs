@@ -12,13 +12,18 @@ use super::contract::{
 };
 use crate::adapter::{Fault, Server, log};
 use crate::model::clock::Moment;
+use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::rows::claim::Obstacle;
+use crate::rows::holders;
 use crate::rows::layout::Freshness;
 use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::stamp::{RunId, Stamp, Writer};
 use crate::rows::store::Store;
+use crate::session::bounded::BoundedSession;
 use crate::session::calls::bounded;
+use crate::session::home::Subject;
+use crate::session::safety;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ROW_GONE: &str = "its row was removed, replaced or has expired";
@@ -87,6 +92,11 @@ impl<K: RowKind> RowLock<K> {
         let fresh = self.next_freshness(acquisition);
         let Acquisition { plan, loan, claim, .. } = acquisition;
         let session = loan.current()?;
+        // That holder's work may need its schema empty, so no table is created beside it.
+        if let Some(busy) = self.find_session_holder(session, plan).await? {
+            return Ok(Some(busy));
+        }
+        session.find_home(Subject::of(plan)).await?;
         for (index, name) in plan.names.iter().enumerate() {
             let (store, stamp) = (Store::of(session, name), claim.stamp(self.kind.writer()));
             match claim.take_row(session, &store, 1, stamp, fresh.as_ref()).await {
@@ -97,7 +107,23 @@ impl<K: RowKind> RowLock<K> {
                 }
             }
         }
-        attempt::look_in_other_schemas(claim, session, plan, &vec![1; plan.names.len()]).await
+        match claim.look_elsewhere(session, &vec![1; plan.names.len()]).await? {
+            None => self.find_session_holder(session, plan).await,
+            busy => Ok(busy),
+        }
+    }
+
+    /// A `session` holder may have no row. It takes its key and then looks for ours, so a look for
+    /// its key after our rows are written makes at least one of the two step back.
+    async fn find_session_holder(
+        &self,
+        session: &mut BoundedSession,
+        plan: &Plan,
+    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+        if safety::distrust(session.server(), &self.settings.config).is_some() {
+            return Ok(None);
+        }
+        Ok(holders::first_held(session, &plan.names).await?.map(|index| (index, Obstacle::Live)))
     }
 }
 

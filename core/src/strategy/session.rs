@@ -21,6 +21,7 @@ use crate::rows::shortcut::Shortcut;
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
 use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
+use crate::session::home::Subject;
 use crate::session::safety;
 
 const UNPROTECTED: &str =
@@ -52,6 +53,7 @@ impl SessionLock {
         slots: &[u32],
     ) -> Result<Report, Fault> {
         claim.start_afresh(session).await?;
+        session.find_home(Subject::of(plan)).await?;
         let stamps = stamps(claim, session, plan, slots);
         let shortcut = claim.take_free_rows(session, slots, stamps).await.map_err(|fault| {
             let table = Store::of(session, &plan.names[0]).table;
@@ -65,7 +67,7 @@ impl SessionLock {
             Shortcut::Missed => self.take_each_row(claim, session, plan, slots).await?,
         };
         let in_the_way = match in_the_way {
-            None => attempt::look_in_other_schemas(claim, session, plan, slots).await?,
+            None => claim.look_elsewhere(session, slots).await?,
             found => found,
         };
         Ok(in_the_way.map_or(Report::Written, |(index, obstacle)| Report::Blocked(index, obstacle)))
@@ -115,7 +117,7 @@ impl SessionLock {
         fault: Fault,
     ) -> Result<(), Fault> {
         let name = &store.name;
-        if self.needs_row(name) || !fault.leaves_no_row() {
+        if self.needs_row(store) || !fault.leaves_no_row() {
             let way_out = |remedy: Remedy| {
                 remedy
                     .text("; if no stock Liquibase has to see the lock, set ")
@@ -125,8 +127,7 @@ impl SessionLock {
         }
         self.warned_of_no_row.call_once(|| {
             log::warn(format!(
-                "lock {name} is held, but cannot be reported in its table: {fault}; a table or lease \
-                 lock may not see it, and {UNPROTECTED}"
+                "lock {name} is held, but cannot be reported in its table: {fault}; {UNPROTECTED}"
             ));
         });
         Ok(())
@@ -165,9 +166,9 @@ impl Strategy for SessionLock {
         true
     }
 
-    /// Only the changelog lock does, since stock Liquibase sees nothing else.
-    fn needs_row(&self, name: &Name) -> bool {
-        name.is_changelog() && !self.settings.config.ignore_table_lock
+    /// Only in Liquibase's table, since stock Liquibase sees nothing else.
+    fn needs_row(&self, store: &Store) -> bool {
+        store.is_liquibases() && !self.settings.config.ignore_table_lock
     }
 
     fn recovery(&self, server: &Server) -> Recovery {
@@ -201,16 +202,19 @@ impl Strategy for SessionLock {
             self.warned_of_no_row.call_once(|| log::warn(warning));
         }
         let token = attempt::draw_token(session, plan).await?;
+        session.show_presence().await?;
         // The lock must have outlasted the rows and the token.
         if is_confirmed && token.is_none() {
             session.ping_if_due().await?;
         } else {
             session.ping().await?;
         }
+        let mut stamp = claim.stamp(writer(session, plan, &plan.names[0], slots[0]));
+        stamp.key_space = plan.row_left_to_liquibase.then(|| session.key_space());
         Ok(Step::Granted(Grant {
             confirmed: session.confirmed(),
             term: self.term(session.server()),
-            stamp: claim.stamp(writer(session, plan, &plan.names[0], slots[0])),
+            stamp,
             token,
             previous: None,
         }))

@@ -150,6 +150,7 @@ async fn wait_for(
             return session.unlock_to(0).await.map(|()| None);
         }
     }
+    session.show_presence().await?;
     Ok(Some(session.held().to_vec()))
 }
 

@@ -1,0 +1,133 @@
+//! The database and the files beside it. The work may copy, replace or remove the database, so it is
+//! open only for the length of a statement, and is created only by one that makes a table.
+
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use dblock_core::adapter::{Fault, FaultKind};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, OpenFlags};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+use crate::fault::{of_file, of_sqlite};
+
+pub(crate) const LOCKS: &str = ".dblock";
+const REPORTS: &str = ".dblock-rows";
+
+/// The schema that stands for the file of reports, and how a statement names it.
+pub(crate) const REPORTS_SCHEMA: &str = "dblock-rows";
+pub(crate) const IN_REPORTS: &str = "\"dblock-rows\".";
+
+/// As Linux has it.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It takes no lock, and does not see the write-ahead log.
+    Glance,
+    Read,
+    Write,
+}
+
+pub(crate) struct Files {
+    /// Its canonical path.
+    pub database: PathBuf,
+    pub busy_limit: Duration,
+}
+
+impl Files {
+    /// Runs `job` on the file that `sql` is about, with the SQL as that file knows it.
+    pub fn run<T>(
+        &self,
+        sql: &str,
+        access: Access,
+        job: impl Fn(&mut Connection, &str) -> rusqlite::Result<T>,
+    ) -> Result<T, Fault> {
+        let is_report = sql.contains(IN_REPORTS);
+        let path = if is_report { beside(&self.database, REPORTS) } else { self.database.clone() };
+        let sql = &sql.replace(IN_REPORTS, "");
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
+        if !path.exists() {
+            // A missing database is an empty one, and stays missing unless that would change.
+            let on_empty = Connection::open_in_memory().and_then(|mut it| job(&mut it, sql));
+            if access != Access::Write || on_empty.is_err() {
+                return on_empty.map_err(of_sqlite);
+            }
+            if is_report {
+                create_like(&path, &self.database).map_err(of_file)?;
+            }
+            flags |= OpenFlags::SQLITE_OPEN_CREATE;
+        }
+        if access == Access::Glance && !is_report {
+            // The work may be halfway through a write.
+            let changing =
+                |error: rusqlite::Error| Fault::new(FaultKind::Contended, error.to_string());
+            return job(&mut glance_at(&path)?, sql).map_err(|error| {
+                match error.sqlite_error_code() {
+                    Some(rusqlite::ErrorCode::DatabaseCorrupt) => changing(error),
+                    _ => of_sqlite(error),
+                }
+            });
+        }
+        let mut connection = Connection::open_with_flags(path, flags).map_err(of_sqlite)?;
+        connection.busy_timeout(self.busy_limit).map_err(of_sqlite)?;
+        job(&mut connection, sql).map_err(of_sqlite)
+    }
+
+    /// Why others may come to the same database by a path that has another lock file.
+    pub fn other_paths(&self) -> Option<String> {
+        let found = statx(CWD, &self.database, AtFlags::empty(), StatxFlags::NLINK).ok()?;
+        let cause = if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            "the database file is mounted by itself, without its folder"
+        } else if found.stx_nlink > 1 && self.database.is_file() {
+            "the database file has more than one hard link"
+        } else {
+            return None;
+        };
+        Some(format!("{cause}, so runs that use its other path would not see the lock file"))
+    }
+}
+
+fn glance_at(path: &Path) -> Result<Connection, Fault> {
+    let path = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Connection::open_with_flags(format!("file:{path}?immutable=1"), flags).map_err(of_sqlite)
+}
+
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// The path that the file has, or will have, without symbolic links.
+pub(crate) fn canonical(given: &Path) -> Result<PathBuf, Fault> {
+    let mut path = given.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = path.read_link() else { break };
+        path.pop();
+        path.push(target);
+    }
+    let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), path.is_dir()) else {
+        return Err(Fault::new(FaultKind::Settings, format!("{given:?} is a folder")));
+    };
+    let missing =
+        |error| Fault::new(FaultKind::Settings, format!("cannot find {folder:?}: {error}"));
+    Ok(folder.canonicalize().map_err(missing)?.join(name))
+}
+
+/// Creates a file, if it is missing, so that whoever may write the database may write it too.
+pub(crate) fn create_like(path: &Path, database: &Path) -> io::Result<()> {
+    let file = match File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
+        file => file?,
+    };
+    if let Ok(like) = database.metadata() {
+        let _ = fchown(&file, Some(like.uid()), Some(like.gid()));
+        let _ = file.set_permissions(Permissions::from_mode(like.mode() & 0o666));
+    }
+    Ok(())
+}
