@@ -136,6 +136,7 @@ impl Host {
             (None, Some(self.gate.read().await))
         };
         let database = server.empty_database().await.context("cannot make a database")?;
+        database.put_in_use().await?;
         let context = Context { server, database, adapter: self.adapter, flaw: None };
         let limit = if self.choice.is_outside() { OUTSIDE_CASE_LIMIT } else { CASE_LIMIT };
         within(limit, "the case to end", (case.body)(&context)).await?

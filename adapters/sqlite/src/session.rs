@@ -7,7 +7,7 @@ use dblock_core::adapter::{
     Statement, Table, Worker,
 };
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags, Row, params_from_iter};
+use rusqlite::{Connection, Row, params_from_iter};
 use tokio::time::{Instant, sleep};
 
 use crate::dialect::Sqlite;

@@ -1,4 +1,4 @@
-//! What a case is given: a server, an empty database on it, and the adapter under test.
+//! What a case is given: a server, a database on it with one table, and the adapter under test.
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,6 +36,11 @@ impl Context {
 
     pub fn changelog(&self) -> Contender {
         self.named("changelog")
+    }
+
+    /// Creates Liquibase's table, where the changelog lock is reported from then on.
+    pub async fn create_liquibases_table(&self) -> Result<()> {
+        self.changelog().set("table", "DATABASECHANGELOGLOCK").finds_it_free().await
     }
 
     /// A changelog lock of its own, in a table that an outside server is cleaned of.
@@ -112,10 +117,12 @@ impl Context {
         matches!(self.family(), Family::SqlServer | Family::Oracle)
     }
 
-    /// The same in another, empty database.
+    /// The same in another database.
     pub async fn next_door(&self) -> Result<Self> {
         match self.server.other_database().await? {
-            Some(database) => Ok(Self { database, ..self.clone() }),
+            Some(database) => {
+                database.put_in_use().await.map(|()| Self { database, ..self.clone() })
+            }
             None => unsupported("there is no second database"),
         }
     }

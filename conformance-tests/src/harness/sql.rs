@@ -1,5 +1,7 @@
 //! A plain session, opened through the adapter under test, for looking behind the core's back.
 
+use std::collections::HashMap;
+
 use anyhow::{Context as _, Result};
 use dblock::Config;
 use dblock::adapter::{Dialect, FaultKind, Key, Limits, Rows, Scope, Session, Statement, Table};
@@ -22,6 +24,8 @@ pub struct Sql {
     pub dialect: &'static dyn Dialect,
     /// Where a locker with the default settings keeps its keys and tables.
     pub scope: Scope,
+    /// The schemas in which dblock's own tables were last found.
+    homes: HashMap<String, String>,
 }
 
 impl Sql {
@@ -35,11 +39,22 @@ impl Sql {
         let schema = server.schema.as_deref().context("the session has no default schema")?;
         let table = Table::new(schema, &dialect.fold_table("DATABASECHANGELOGLOCK"));
         let scope = Scope::new(server.database.as_deref().unwrap_or(schema), schema, table);
-        Ok(Self { session, dialect, scope })
+        Ok(Self { session, dialect, scope, homes: HashMap::new() })
     }
 
     fn locate(&self, table: &str) -> Table {
-        Table::new(&self.scope.schema, &self.dialect.fold_table(table))
+        let schema = self.homes.get(table).unwrap_or(&self.scope.schema);
+        Table::new(schema, &self.dialect.fold_table(table))
+    }
+
+    /// Finds those of dblock's own tables that `sql` names.
+    pub(super) async fn find_tables_of(&mut self, sql: &str) -> Result<()> {
+        for table in ["locks", "runs", "tokens"] {
+            if sql.contains(&format!("{{{table}}}")) {
+                self.has_table(&format!("dblock_{table}")).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A table's name for use in SQL.
@@ -55,7 +70,16 @@ impl Sql {
     }
 
     pub async fn has_table(&mut self, table: &str) -> Result<bool> {
-        Ok(!self.session.query(&self.dialect.find_table(&self.locate(table))).await?.is_empty())
+        let spare = self.dialect.schemas().map(|_| "dblock").or(self.dialect.schema_beside());
+        for schema in [&*self.scope.schema].into_iter().chain(spare) {
+            let find =
+                self.dialect.find_table(&Table::new(schema, &self.dialect.fold_table(table)));
+            if !self.session.query(&find).await?.is_empty() {
+                self.homes.insert(table.to_owned(), schema.to_owned());
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub async fn has_heartbeat_column(&mut self) -> Result<bool> {
@@ -65,12 +89,13 @@ impl Sql {
         }
     }
 
-    /// Fills in `{changelog}`, `{locks}`, `{runs}`, `{true}`, `{false}`, `{now}` and `{1}`.
+    /// Fills in `{changelog}`, `{locks}`, `{runs}`, `{tokens}`, `{true}`, `{false}`, `{now}` and `{1}`.
     pub(super) fn statement(&self, sql: &str, parameters: &[&str]) -> Statement {
         let sql = sql
             .replace("{changelog}", &self.table("DATABASECHANGELOGLOCK"))
             .replace("{locks}", &self.table("dblock_locks"))
             .replace("{runs}", &self.table("dblock_runs"))
+            .replace("{tokens}", &self.table("dblock_tokens"))
             .replace("{true}", self.dialect.boolean(true))
             .replace("{false}", self.dialect.boolean(false))
             .replace("{now}", self.dialect.now())
@@ -79,10 +104,12 @@ impl Sql {
     }
 
     pub async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {
+        self.find_tables_of(sql).await?;
         self.session.execute(&self.statement(sql, parameters)).await.context(sql.to_owned())
     }
 
     pub async fn query(&mut self, sql: &str) -> Result<Rows> {
+        self.find_tables_of(sql).await?;
         self.session.query(&self.statement(sql, &[])).await.context(sql.to_owned())
     }
 

@@ -194,6 +194,16 @@ impl Database {
         Ok(Some(with_account(url, &name, &password)))
     }
 
+    /// Gives it a table of the work's, so that dblock's own need not wait for one.
+    pub async fn put_in_use(&self) -> Result<()> {
+        self.sql("CREATE TABLE dblock_suite_work (n INT)").await.map(drop)
+    }
+
+    /// Drops that table again.
+    pub async fn make_new(&self) -> Result<()> {
+        self.sql("DROP TABLE dblock_suite_work").await.map(drop)
+    }
+
     /// Runs one statement as the owner, on a new session past any pooler.
     pub async fn sql(&self, statement: &str) -> Result<Rows> {
         self.client.run(&self.direct_url, &[statement]).await

@@ -20,7 +20,7 @@ pub(super) struct Outside {
 
 impl Outside {
     /// The database at `url`, without the changelog lock's table and those whose names start with
-    /// `dblock_`, in the default schema. Any other table may be somebody's.
+    /// `dblock_`, in the default schema, and on PostgreSQL without the schema `dblock`. Any other table may be somebody's.
     pub async fn emptied(&self, client: Client, url: &str) -> Result<Database> {
         let database = Database::at(client, url.to_owned()).run_by(self.admin_url.as_deref());
         // Another account may have made a table.
@@ -47,6 +47,9 @@ impl Outside {
                 let purge = if family == Family::Oracle { " PURGE" } else { "" };
                 drops.push(format!("DROP TABLE {}{purge}", dialect.quote(&table)));
             }
+        }
+        if family == Family::Postgres {
+            drops.push("DROP SCHEMA IF EXISTS dblock CASCADE".to_owned());
         }
         client.run(url, &drops).await?;
         Ok(database)

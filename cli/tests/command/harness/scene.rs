@@ -17,7 +17,7 @@ pub const DBLOCK: &str = env!("CARGO_BIN_EXE_dblock");
 /// A script that prints its process id, and lasts until its standard input is closed.
 pub const HOLD: &str = "echo $$; cat > /dev/null";
 
-/// An empty folder, where programs start, and an empty database.
+/// An empty folder, where programs start, and a database with one table.
 pub struct Scene<'a> {
     pub runtime: &'a Runtime,
     pub server: &'a Server,
@@ -29,6 +29,7 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub fn new(runtime: &'a Runtime, server: &'a Server) -> Result<Self> {
         let database = runtime.block_on(server.empty_database())?;
+        runtime.block_on(database.put_in_use())?;
         Ok(Self { runtime, server, database, family: server.family(), folder: TempDir::new()? })
     }
 
@@ -125,9 +126,24 @@ impl<'a> Scene<'a> {
         Ok(fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o600))?)
     }
 
+    /// Leaves the database without any table.
+    pub fn make_new(&self) -> Result<()> {
+        self.runtime.block_on(self.database.make_new())
+    }
+
+    /// The changelog lock is reported there from then on.
+    pub fn create_liquibases_table(&self) -> Result<()> {
+        self.run("--table DATABASECHANGELOGLOCK", "true").exits(0).map(drop)
+    }
+
+    /// One of dblock's tables, where a run with no option puts it.
+    pub fn own_table(&self, name: &str) -> String {
+        if self.family == Family::Postgres { format!("dblock.{name}") } else { name.to_owned() }
+    }
+
     /// Takes row 1 as stock Liquibase does.
     pub fn leave_foreign_row(&self, text: &str) -> Result<()> {
-        self.run("", "true").exits(0)?;
+        self.create_liquibases_table()?;
         let update = "UPDATE DATABASECHANGELOGLOCK SET LOCKED = TRUE, LOCKEDBY =";
         self.sql(&format!("{update} '{text}'")).map(drop)
     }
