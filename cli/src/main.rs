@@ -13,16 +13,23 @@ use std::process::ExitCode;
 use clap::ArgMatches;
 use clap_complete::Shell;
 
-use crate::commands::{arguments, clear, doctor, history, run, status};
+use crate::commands::{arguments, check_liquibase, clear, doctor, history, run, status};
 use crate::output::failure::{self, Failure, Outcome};
 use crate::output::{log, stderr, text};
 use crate::process::limits;
 use crate::settings::Settings;
+use crate::wrap::launcher_hook;
 
 fn main() -> ExitCode {
-    let matches = arguments::parse();
-    let outcome =
-        matches.subcommand().map_or(Ok(failure::USAGE), |(name, flags)| dispatch(name, flags));
+    let words = std::env::args_os().skip(1).collect::<Vec<_>>();
+    let outcome = match words.split_first() {
+        Some((first, invocation)) if first == launcher_hook::FLAG => {
+            block_on(check_liquibase::check(invocation))
+        }
+        _ => arguments::parse()
+            .subcommand()
+            .map_or(Ok(failure::USAGE), |(name, flags)| dispatch(name, flags)),
+    };
     let code = outcome.unwrap_or_else(Failure::report);
     stderr::flush();
     ExitCode::from(code)

@@ -1,6 +1,7 @@
 //! The command line, and a file for each subcommand.
 
 pub mod arguments;
+pub mod check_liquibase;
 pub mod clear;
 pub mod doctor;
 pub mod history;

@@ -21,6 +21,7 @@ use crate::supervise::signals::Signals;
 use crate::supervise::supervisor::Supervisor;
 use crate::supervise::watchdog::Watchdog;
 use crate::wrap::exposure;
+use crate::wrap::maven::refuse_hidden_url;
 use crate::wrap::plugin::refuse_plugin;
 
 pub fn run(settings: &Settings) -> Outcome {
@@ -29,6 +30,7 @@ pub fn run(settings: &Settings) -> Outcome {
         settings.liquibase.as_ref().filter(|_| settings.config.strategy != Strategy::None)
     {
         refuse_plugin(liquibase, &settings.command)?;
+        refuse_hidden_url(liquibase, settings)?;
         liquibase.warn_of_hidden_tag(settings.family());
         if settings.layers.get("owner").is_some_and(|owner| owner.source == Source::Flag("owner")) {
             tracing::warn!("--owner has no effect: Liquibase writes the row, and names its host");

@@ -26,6 +26,12 @@ impl Key {
         (self.name != "token")
             .then(|| format!("DBLOCK_{}", self.name.to_uppercase().replace('-', "_")))
     }
+
+    /// Whether it describes one run or its lock, so that a nested run must not inherit it. `wait`
+    /// is rather the patience of a whole deploy.
+    pub fn is_of_one_run(&self) -> bool {
+        (matches!(self.reach, Run) && self.name != "wait") || self.name == "liquibase"
+    }
 }
 
 const fn valued(
@@ -72,7 +78,7 @@ pub const GROUPS: &[(&str, &[Key])] = &[
         switch("shared", Run, "Take a named lock as one of any number of readers"),
         valued("slots", "N", Run, "", "Take a named lock as a semaphore for up to N holders"),
         switch("token", Run, "Give COMMAND a fencing token in DBLOCK_TOKEN"),
-        switch("liquibase", Run, "COMMAND runs Liquibase; implied when the program is called liquibase"),
+        switch("liquibase", Everywhere, "The lock is Liquibase's, so go by its settings; implied when COMMAND is called liquibase"),
     ]),
     ("What holds the lock", &[
         valued("strategy", "STRATEGY", Holder, "session", "What holds the lock: session, table, lease or none"),

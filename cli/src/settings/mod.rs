@@ -11,4 +11,5 @@ mod resolved;
 
 pub use self::keys::{GROUPS, Key, Reach, keys};
 pub use self::layers::warn_of_mistyped_variables;
-pub use self::resolved::Settings;
+pub use self::precedence::{DECIDES_THE_LOCK, NAMED_FILES};
+pub use self::resolved::{Settings, config};

@@ -218,7 +218,7 @@ impl Settings {
     }
 }
 
-fn config(layers: &Layers) -> Result<Config, Failure> {
+pub fn config(layers: &Layers) -> Result<Config, Failure> {
     let mut config = Config::default();
     config.url = layers.text("url").map(Into::into);
     config.user = layers.text("user");

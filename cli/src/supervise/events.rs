@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::children::{self, Work};
 use super::job::Job;
-use super::signals::{FATAL, Signals};
+use super::signals::{FATAL, STOPS, Signals};
 use super::watchdog::{Action, Watchdog};
 use crate::keeper::protocol::{Order, Report, line};
 use crate::output::failure::Failure;
@@ -28,9 +28,10 @@ pub enum Event {
     JobEnded {
         status: ExitStatus,
         had_terminal: bool,
+        from_terminal: Option<Signal>,
     },
     /// A fatal signal was passed to the job.
-    Forwarded,
+    Forwarded(Signal),
     /// A fatal signal came, with no job to pass it to.
     Interrupted(Signal),
     /// The same for a Ctrl-Z.
@@ -121,6 +122,11 @@ impl Events {
         }
     }
 
+    /// A signal that is sent to every process can end the job before the supervisor has read it.
+    pub fn unread_stop(&self) -> Option<Signal> {
+        std::iter::from_fn(|| self.signals.pending.take()).find(|signal| STOPS.contains(signal))
+    }
+
     fn heed_watchdog(&mut self) {
         let is_working = self.running_job().is_some();
         match self.watchdog.act(Instant::now(), is_working) {
@@ -150,9 +156,10 @@ impl Events {
                 (Some(job), Some(stop)) => {
                     job.mirror_stop(Signal::try_from(stop).unwrap_or(SIGSTOP))
                 }
-                (Some(_), None) => {
+                (Some(job), None) => {
+                    let from_terminal = job.ask_witness();
                     let had_terminal = self.finish_job(status.signal().is_some());
-                    return Some(Event::JobEnded { status, had_terminal });
+                    return Some(Event::JobEnded { status, had_terminal, from_terminal });
                 }
                 (None, None) if pid == self.keeper.pid => {
                     while self.keeper.channel.is_some() {
@@ -178,7 +185,7 @@ impl Events {
                 (signal, Some(job)) => {
                     job.forward(signal);
                     if FATAL.contains(&signal) {
-                        return Some(Event::Forwarded);
+                        return Some(Event::Forwarded(signal));
                     }
                 }
                 (signal, None) if FATAL.contains(&signal) => {

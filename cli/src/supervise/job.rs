@@ -15,12 +15,14 @@ use nix::unistd::{ForkResult, fork, setpgid};
 
 use super::signals::{FATAL, stop_own_job};
 use super::terminal::Terminal;
+use super::witness::Witness;
 use crate::process::group::Group;
 use crate::process::system::on_parents_death;
 
 pub struct Job {
     pub group: Group,
     terminal: Option<Terminal>,
+    witness: Option<Witness>,
     /// `None` once the program has been let through.
     gate: Option<Gate>,
 }
@@ -41,7 +43,8 @@ impl Job {
         match unsafe { fork() }? {
             ForkResult::Parent { child } => {
                 setpgid(child, child)?;
-                Ok(Self { group: Group(child), terminal, gate: Some(Gate { go, failure }) })
+                let gate = Some(Gate { go, failure });
+                Ok(Self { group: Group(child), terminal, witness: None, gate })
             }
             ForkResult::Child => {
                 drop((go, failure));
@@ -62,6 +65,7 @@ impl Job {
     pub fn open_gate(&mut self) -> io::Result<()> {
         let Some(Gate { mut go, mut failure }) = self.gate.take() else { return Ok(()) };
         if let Some(terminal) = &self.terminal {
+            self.witness = Some(Witness::join(self.group)?);
             terminal.lend(self.group);
         }
         let mut number = [0; 4];
@@ -96,6 +100,11 @@ impl Job {
     fn resume(&self) {
         self.terminal.iter().for_each(|terminal| terminal.lend(self.group));
         self.group.signal(SIGCONT);
+    }
+
+    /// The signal with which the terminal asked the program to stop, if it did.
+    pub fn ask_witness(&mut self) -> Option<Signal> {
+        self.witness.take()?.ask()
     }
 
     /// Whether it had the terminal.

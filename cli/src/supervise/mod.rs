@@ -9,3 +9,4 @@ mod start_error;
 pub mod supervisor;
 pub mod terminal;
 pub mod watchdog;
+mod witness;

@@ -10,6 +10,10 @@ use crate::process::system::PendingSignals;
 /// Those that end a process by default.
 pub const FATAL: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
+/// Those that ask a program to stop. The others mean what the program makes of them, such as
+/// "show your progress".
+pub const STOPS: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 pub struct Signals {
     pub pending: PendingSignals,
     /// The mask that COMMAND is to start with.
@@ -63,6 +67,12 @@ pub fn die_of_ctrl_c(ctrl_c: CtrlC) {
 pub enum CtrlC {
     HeardByCommandAlone,
     HeardByAll,
+}
+
+impl CtrlC {
+    pub fn of_job(had_terminal: bool) -> Self {
+        if had_terminal { Self::HeardByCommandAlone } else { Self::HeardByAll }
+    }
 }
 
 fn deliver(pending: Signal) {

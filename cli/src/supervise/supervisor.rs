@@ -4,15 +4,16 @@
 //! a full pipe would stop it from watching.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal::{SIGINT, SIGTSTP};
+use nix::sys::signal::Signal::{self, SIGINT, SIGTSTP};
 
 use super::events::{Event, Events, keeper_lost};
 use super::progress::WaitDisplay;
-use super::signals::{CtrlC, die_of_ctrl_c, stop_own_job};
+use super::signals::{CtrlC, STOPS, die_of_ctrl_c, stop_own_job};
 use super::start_error::{cannot_start, program_name};
 use super::terminal::Terminal;
 use crate::keeper::protocol::{Ending, Order, Report};
@@ -26,6 +27,9 @@ use crate::wrap::launch::{self, Launch};
 
 /// An acquire that takes this long has waited, even if it saw no holder.
 const SLOW_ACQUIRE: Duration = Duration::from_secs(2);
+
+/// A shell gives these too, for a child of its own that was killed.
+const BY_SIGNAL: RangeInclusive<u8> = 129..=192;
 
 pub struct Supervisor<'a> {
     settings: &'a Settings,
@@ -43,8 +47,10 @@ pub struct Supervisor<'a> {
 #[derive(Clone, Copy)]
 struct Exit {
     code: u8,
-    /// Whether a signal had a part in it.
+    /// Whether a signal from outside had a part in it.
     was_signalled: bool,
+    /// The signal that asked it to stop. Its work is then not done, whatever the code.
+    stop: Option<(Signal, CtrlC)>,
 }
 
 /// Why a run ends before COMMAND has ended.
@@ -76,7 +82,8 @@ impl<'a> Supervisor<'a> {
 
     pub fn run(mut self) -> Outcome {
         let (outcome, ending) = match self.work() {
-            Ok(exit) | Err(Early::Exit(exit)) => (Ok(exit.code), exit.ending()),
+            Ok(exit) => (self.outcome_of_command(exit), exit.ending()),
+            Err(Early::Exit(exit)) => (Ok(exit.code), exit.ending()),
             Err(Early::Failed(failure)) => (Err(failure), Ending::Failed),
             Err(Early::KeeperGone) if self.events.keeper.has_skipped => (Ok(0), Ending::Succeeded),
             Err(Early::KeeperGone) => (Err(keeper_lost()), Ending::Killed),
@@ -101,10 +108,26 @@ impl<'a> Supervisor<'a> {
             tracing::warn!("the release of the lock was not confirmed");
         }
         if let Some(ctrl_c) = self.ctrl_c.filter(|_| Terminal::controlling().is_some()) {
+            let code = outcome.unwrap_or_else(Failure::report);
             stderr::flush();
             die_of_ctrl_c(ctrl_c);
+            return Ok(code);
         }
         outcome
+    }
+
+    /// With the journal on, 0 says that the work is done. Without it the code is COMMAND's affair,
+    /// as it is for a service that stops in good order.
+    fn outcome_of_command(&mut self, exit: Exit) -> Outcome {
+        match exit.stop {
+            Some((signal, if_ctrl_c)) if exit.code == 0 && self.settings.is_recorded() => {
+                let why = format!(
+                    "COMMAND exited 0 after {signal} told it to stop, so the run has failed"
+                );
+                Err(Failure::new(self.killed_by(signal as i32, if_ctrl_c).code, why))
+            }
+            _ => Ok(exit.code),
+        }
     }
 
     /// Returns when the keeper has ended, whatever signal comes: if this is process 1 of a container,
@@ -141,7 +164,7 @@ impl<'a> Supervisor<'a> {
         self.await_report(|report| matches!(report, Report::Ready))?;
         let grant = loop {
             if let Some(script) = unless {
-                self.skip_if(script, launch::check(script))?;
+                self.skip_if(script, launch::check(self.settings, script))?;
             }
             if let Some(grant) = self.acquire()? {
                 break grant;
@@ -152,8 +175,8 @@ impl<'a> Supervisor<'a> {
         self.events.watchdog.wake(Instant::now());
         self.await_report(|report| matches!(report, Report::SafeFor(_)))?;
         let launch = Launch::new(self.settings, &grant)?;
-        if let Some(file) = &launch.file {
-            self.events.send(&Order::Remove(file.path().to_owned()));
+        for path in launch.files_on_disk() {
+            self.events.send(&Order::Remove(path.to_owned()));
         }
         if let Some(script) = unless {
             self.skip_if(script, launch.check(script))?;
@@ -227,31 +250,48 @@ impl<'a> Supervisor<'a> {
                 Err(Early::Exit(self.killed_by(signal as i32, CtrlC::HeardByAll)))
             }
             // Only a kill ends a program at the gate.
-            Event::KeeperGone | Event::JobEnded { .. } | Event::Forwarded => Err(Early::KeeperGone),
+            Event::KeeperGone | Event::JobEnded { .. } | Event::Forwarded(_) => {
+                Err(Early::KeeperGone)
+            }
         }
     }
 
     fn killed_by(&mut self, signal: i32, if_ctrl_c: CtrlC) -> Exit {
         self.ctrl_c = (signal == SIGINT as i32).then_some(if_ctrl_c);
-        Exit { code: (128 + signal) as u8, was_signalled: true }
+        Exit { code: (128 + signal) as u8, was_signalled: true, stop: None }
     }
 
     fn skip_if(&mut self, script: &str, check: Command) -> Result<(), Early> {
         let exit = self.supervise(check)?;
-        if exit.code == 0 && !exit.was_signalled && self.events.keeper.failure.is_none() {
-            self.say(Line::event("skipped", "skipped: the --unless command succeeded".to_owned()));
+        // A check that was told to stop has not found the work done.
+        if let (0, Some((signal, if_ctrl_c))) = (exit.code, exit.stop) {
+            return Err(Early::Exit(self.killed_by(signal as i32, if_ctrl_c)));
         }
-        if [CANNOT_START, NOT_FOUND].contains(&exit.code) && !self.has_warned_of_check {
+        if self.events.keeper.failure.is_some() || (exit.code != 0 && exit.was_signalled) {
+            return Err(Early::Exit(exit));
+        }
+        let cause = match exit.code {
+            0 => {
+                self.say(Line::event(
+                    "skipped",
+                    "skipped: the --unless command succeeded".to_owned(),
+                ));
+                return Err(Early::Exit(exit));
+            }
+            CANNOT_START | NOT_FOUND => "cannot be found or started",
+            code if BY_SIGNAL.contains(&code) => "crashes or is killed",
+            _ => return Ok(()),
+        };
+        if !self.has_warned_of_check {
             self.has_warned_of_check = true;
             let message = format!(
-                "the --unless command {:?} exited {}, as when a program cannot be found or started; \
-                 that counts as \"not done\"",
+                "the --unless command {:?} exited {}, as when a program {cause}; that counts as \"not done\"",
                 first_word(script),
                 exit.code
             );
             self.say(Line { level: Level::Warning, event: None, message });
         }
-        if exit.code == 0 || exit.was_signalled { Err(Early::Exit(exit)) } else { Ok(()) }
+        Ok(())
     }
 
     fn supervise(&mut self, command: Command) -> Result<Exit, Early> {
@@ -263,13 +303,24 @@ impl<'a> Supervisor<'a> {
             self.await_report(|report| matches!(report, Report::Admitted))?;
         }
         self.events.open_gate().map_err(|error| cannot_start(&name, &error))?;
-        let mut was_signalled = false;
+        let (mut was_signalled, mut forwarded_stop) = (false, None);
         loop {
             match self.events.next()? {
-                Event::JobEnded { status, had_terminal } => {
-                    return Ok(self.exit_of(status, had_terminal, was_signalled));
+                Event::JobEnded { status, had_terminal, from_terminal } => {
+                    let heard = forwarded_stop.or_else(|| self.events.unread_stop());
+                    let stop = match heard {
+                        Some(signal) => Some((signal, CtrlC::HeardByAll)),
+                        None => from_terminal.map(|signal| (signal, CtrlC::of_job(had_terminal))),
+                    };
+                    let if_ctrl_c = CtrlC::of_job(had_terminal && heard.is_none());
+                    let exit = self.exit_of(status, if_ctrl_c);
+                    let was_signalled = exit.was_signalled || was_signalled || stop.is_some();
+                    return Ok(Exit { code: exit.code, was_signalled, stop });
                 }
-                Event::Forwarded => was_signalled = true,
+                Event::Forwarded(signal) => {
+                    was_signalled = true;
+                    forwarded_stop = forwarded_stop.or(STOPS.contains(&signal).then_some(signal));
+                }
                 Event::KeeperGone => {
                     self.events.work.add(group);
                     self.events.work.kill_and_wait();
@@ -280,23 +331,23 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn exit_of(&mut self, status: ExitStatus, had_terminal: bool, was_signalled: bool) -> Exit {
-        match status.signal() {
-            None => Exit { code: status.code().unwrap_or(1) as u8, was_signalled },
-            Some(signal) if had_terminal && !was_signalled => {
-                self.killed_by(signal, CtrlC::HeardByCommandAlone)
+    fn exit_of(&mut self, status: ExitStatus, if_ctrl_c: CtrlC) -> Exit {
+        let code = match status.signal() {
+            None => status.code().unwrap_or(1) as u8,
+            Some(signal) if STOPS.iter().any(|&stop| stop as i32 == signal) => {
+                return self.killed_by(signal, if_ctrl_c);
             }
-            Some(signal) => self.killed_by(signal, CtrlC::HeardByAll),
-        }
+            Some(crash) => (128 + crash) as u8,
+        };
+        Exit { code, was_signalled: false, stop: None }
     }
 }
 
 impl Exit {
     fn ending(self) -> Ending {
         match self.code {
-            0 => Ending::Succeeded,
-            // A shell gives 128 and more for a child of its own that was killed.
-            code if self.was_signalled || (129..=192).contains(&code) => Ending::Killed,
+            0 if self.stop.is_none() => Ending::Succeeded,
+            code if self.was_signalled || BY_SIGNAL.contains(&code) => Ending::Killed,
             _ => Ending::Failed,
         }
     }

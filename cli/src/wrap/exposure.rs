@@ -31,8 +31,8 @@ pub fn warn_before_run(settings: &Settings) {
 pub fn warn_after_kill(settings: &Settings) {
     if is_exposed(settings) {
         tracing::warn!(
-            "COMMAND was killed. If its database sessions have no tag, a statement of its own may \
-             still be running"
+            "COMMAND was killed or told to stop. If its database sessions have no tag, a statement of \
+             its own may still be running"
         );
     }
 }

@@ -2,30 +2,32 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::NamedTempFile;
 
 use super::environment::Environment;
 use super::grant::Grant;
-use super::{libpq, nesting};
+use super::inheritance::{self, PREVIOUS, TOKEN};
+use super::{launcher_hook, libpq, nesting};
+use crate::process::system::PrivateFile;
 use crate::settings::Settings;
 
-const PREVIOUS: &str = "DBLOCK_PREVIOUS";
-/// These speak of one run. With its id, two nested runs of one lock would skip the second's work.
-const NOT_PASSED_ON: [&str; 3] = [PREVIOUS, "DBLOCK_ONCE", "DBLOCK_MIN_INTERVAL"];
-
-pub struct Launch {
+pub struct Launch<'a> {
+    settings: &'a Settings,
     environment: Environment,
-    pub file: Option<NamedTempFile>,
+    /// These two must last as long as the programs.
+    driver_file: Option<PrivateFile>,
+    hook: Option<NamedTempFile>,
 }
 
-impl Launch {
-    pub fn new(settings: &Settings, grant: &Grant) -> io::Result<Self> {
+impl<'a> Launch<'a> {
+    pub fn new(settings: &'a Settings, grant: &Grant) -> io::Result<Self> {
         let mut environment =
             Environment { command: settings.command.clone(), variables: Vec::new() };
         let (Some(tag), Some(description)) = (&grant.tag, &grant.host_description) else {
-            return Ok(Self { environment, file: None });
+            return Ok(Self { settings, environment, driver_file: None, hook: None });
         };
         environment.set(nesting::VARIABLE, nesting::with(grant));
         environment.set("DBLOCK_TAG", tag);
@@ -33,45 +35,47 @@ impl Launch {
             environment.set(PREVIOUS, grant.previous.as_deref().unwrap_or("none"));
         }
         if let Some(token) = grant.token {
-            environment.set("DBLOCK_TOKEN", token.to_string());
+            environment.set(TOKEN, token.to_string());
         }
         if let Some(enclosing) = libpq::enclosing_tags(settings) {
             environment.set(libpq::VARIABLE, format!("{enclosing} {tag}").trim_start());
         }
-        let file = match &settings.liquibase {
-            Some(liquibase) => {
-                liquibase.tag(&mut environment, settings.family(), tag, description)?
-            }
-            None => None,
+        let Some(liquibase) = &settings.liquibase else {
+            return Ok(Self { settings, environment, driver_file: None, hook: None });
         };
-        Ok(Self { environment, file })
+        let driver_file = liquibase.tag(&mut environment, settings.family(), tag, description)?;
+        let hook = Some(launcher_hook::install(settings, &mut environment)?);
+        Ok(Self { settings, environment, driver_file, hook })
+    }
+
+    pub fn files_on_disk(&self) -> impl Iterator<Item = &Path> {
+        let hook = self.hook.iter().map(NamedTempFile::path);
+        hook.chain(self.driver_file.as_ref().and_then(PrivateFile::on_disk))
     }
 
     pub fn program(&self) -> Command {
         let mut words = self.environment.command.iter();
-        let mut program = command(words.next().cloned().unwrap_or_default());
+        let mut program = command(self.settings, words.next().cloned().unwrap_or_default());
         program.args(words).envs(self.environment.variables.clone());
         program
     }
 
     pub fn check(&self, script: &str) -> Command {
-        let mut check = check(script);
+        let mut check = check(self.settings, script);
         check.envs(self.environment.variables.clone());
         check
     }
 }
 
 /// The `--unless` script. Standard input and output are COMMAND's, so it gets neither.
-pub fn check(script: &str) -> Command {
-    let mut check = command("/bin/sh");
+pub fn check(settings: &Settings, script: &str) -> Command {
+    let mut check = command(settings, "/bin/sh");
     check.args(["-c", "--", script]).stdin(std::process::Stdio::null()).stdout(io::stderr());
     check
 }
 
-fn command(program: impl AsRef<OsStr>) -> Command {
+fn command(settings: &Settings, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    for name in NOT_PASSED_ON {
-        command.env_remove(name);
-    }
+    inheritance::withhold(settings, &mut command);
     command
 }

@@ -1,13 +1,13 @@
 //! Marks the child's row and its database sessions as this run's.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 
 use dblock::adapter::tag_markers;
 use java_properties::PropertiesWriter;
-use tempfile::NamedTempFile;
 
 use super::environment::Environment;
+use crate::process::system::PrivateFile;
 use crate::settings::liquibase::sources::Origin;
 use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher, only_prints_scripts};
 
@@ -19,7 +19,7 @@ impl Liquibase {
         family: &str,
         tag: &str,
         host_description: &str,
-    ) -> io::Result<Option<NamedTempFile>> {
+    ) -> io::Result<Option<PrivateFile>> {
         // A script is applied later, when its stamp would pass for a dead run's.
         if only_prints_scripts(&environment.command) {
             return Ok(None);
@@ -99,14 +99,8 @@ impl Liquibase {
         Some((name, value))
     }
 
-    /// Only its owner can read it, since the user's properties may include a password.
-    fn driver_file(&self, (name, value): (&str, String)) -> io::Result<NamedTempFile> {
-        // Java options are split at spaces.
-        let folder = Some(std::env::temp_dir())
-            .filter(|folder| {
-                folder.to_str().is_some_and(|text| !text.contains(char::is_whitespace))
-            })
-            .unwrap_or_else(|| "/tmp".into());
+    /// The user's properties may include a password.
+    fn driver_file(&self, (name, value): (&str, String)) -> io::Result<PrivateFile> {
         // The user's bytes go in as they are, and Java takes the last line for a key.
         let mut contents = Vec::new();
         if let Some(own) = self.sources.of_command(DRIVER_FILE) {
@@ -115,16 +109,7 @@ impl Liquibase {
         }
         let mut writer = PropertiesWriter::new(&mut contents);
         writer.write(name, &value).and_then(|()| writer.finish()).map_err(io::Error::other)?;
-        let made =
-            tempfile::Builder::new().prefix("dblock-").suffix(".properties").tempfile_in(&folder);
-        let written = made.and_then(|file| file.as_file().write_all(&contents).map(|()| file));
-        written.map_err(|error| {
-            io::Error::other(format!(
-                "cannot make a driver properties file in {}: {error}\n  \
-                 help: set TMPDIR to a writable folder with room in it",
-                folder.display()
-            ))
-        })
+        PrivateFile::new(&contents)
     }
 }
 

@@ -3,8 +3,11 @@
 pub mod environment;
 pub mod exposure;
 pub mod grant;
+mod inheritance;
 pub mod launch;
+pub mod launcher_hook;
 pub mod libpq;
 pub mod liquibase;
+pub mod maven;
 pub mod nesting;
 pub mod plugin;

@@ -67,7 +67,6 @@ fn bad_settings_give_78(scene: &Scene) -> Result<()> {
         ("DBLOCK_NO_WAIT", "perhaps", "bad no-wait"),
         ("DBLOCK_HEARTBEAT_TIMEOUT", "1ms", "bad heartbeat-timeout"),
         ("DBLOCK_SHARED", "true", "bad shared"),
-        ("LIQUIBASE_CHANGELOG_LOCK_WAIT_TIME_IN_MINUTES", "5m", "a whole number of minutes"),
     ];
     for (name, value, message) in refusals {
         let run = scene.run("", "touch ran").env(name, value);

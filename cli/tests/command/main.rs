@@ -30,6 +30,7 @@ mod screen;
 mod secrets;
 mod settings;
 mod status;
+mod stopped;
 mod strategies;
 mod supervision;
 mod terminal;
@@ -47,6 +48,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         terminal::cases(),
         waiting::cases(),
         exits::cases(),
+        stopped::cases(),
         nesting::cases(),
         kinds::cases(),
         unless::cases(),

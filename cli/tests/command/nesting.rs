@@ -10,6 +10,8 @@ cases! {
     SQLITE =>
         an_inner_run_waits_for_a_lock_that_someone_else_holds,
         readers_can_nest,
+        an_inner_run_inherits_no_kind_of_lock,
+        an_inner_run_inherits_no_check_and_no_token,
         killing_the_outer_run_stops_the_inner_command;
 }
 
@@ -39,6 +41,34 @@ fn an_inner_run_waits_for_a_lock_that_someone_else_holds(scene: &Scene) -> Resul
 
 fn readers_can_nest(scene: &Scene) -> Result<()> {
     scene.run("--lock a --shared", "dblock run --lock a --shared -- true").exits(0).map(drop)
+}
+
+fn an_inner_run_inherits_no_kind_of_lock(scene: &Scene) -> Result<()> {
+    scene.write("reader.toml", "shared = true")?;
+    scene.write("reader.env", "DBLOCK_SHARED=true")?;
+    let _reader = scene.holder("--lock w --shared")?;
+    let outer = |options: &str, (name, value)| {
+        let inner = format!("dblock run --lock w --no-wait {options} -- true");
+        scene.run("--lock r", &inner).env(name, value)
+    };
+    for variable in [
+        ("DBLOCK_SHARED", "true"),
+        ("DBLOCK_SLOTS", "2"),
+        ("DBLOCK_CONFLICT_EXIT_CODE", "0"),
+        ("DBLOCK_CONFIG", "reader.toml"),
+        ("DBLOCK_ENV_FILE", "reader.env"),
+    ] {
+        outer("", variable).exits(75)?;
+    }
+    outer("--config reader.toml", ("DBLOCK_CONFIG", "reader.toml")).exits(0).map(drop)
+}
+
+fn an_inner_run_inherits_no_check_and_no_token(scene: &Scene) -> Result<()> {
+    let steps = "echo $DBLOCK_TOKEN; touch done
+        dblock run --lock b -- sh -c 'echo ${DBLOCK_TOKEN-unset}'";
+    let outer = scene.run("--lock a --token", steps).env("DBLOCK_UNLESS", "test -e done");
+    assert_eq!(outer.exits(0)?.output, "1\nunset\n");
+    Ok(())
 }
 
 fn killing_the_outer_run_stops_the_inner_command(scene: &Scene) -> Result<()> {

@@ -33,9 +33,12 @@ pub fn resolved(doctor: Call, name: &str) -> Result<String> {
 fn each_source_outranks_the_next(scene: &Scene) -> Result<()> {
     let doctor =
         |words: &str| scene.bare(&format!("doctor {words}")).env("DATABASE_URL", "sqlite:e");
-    assert_eq!(resolved(doctor(""), "url")?, "sqlite:e from DATABASE_URL");
     scene.write("liquibase.properties", "url: jdbc:sqlite:d")?;
-    assert_eq!(resolved(doctor(""), "url")?, "jdbc:sqlite:d from url in liquibase.properties");
+    assert_eq!(
+        resolved(scene.bare("doctor"), "url")?,
+        "jdbc:sqlite:d from url in liquibase.properties"
+    );
+    assert_eq!(resolved(doctor(""), "url")?, "sqlite:e from DATABASE_URL");
     scene.write("dblock.toml", "url = 'sqlite:c'")?;
     assert_eq!(resolved(doctor(""), "url")?, "sqlite:c from url in dblock.toml");
     let doctor = |words| doctor(words).env("DBLOCK_URL", "sqlite:b");
@@ -123,9 +126,9 @@ fn a_bad_file_is_named_with_its_key_or_line(scene: &Scene) -> Result<()> {
 fn a_file_over_one_megabyte_is_refused(scene: &Scene) -> Result<()> {
     for name in ["dblock.toml", "liquibase.properties"] {
         scene.write(name, "#".repeat(1_000_001))?;
-        scene.dblock("status").exits(78)?.says(name)?.says("1 MB")?;
+        scene.dblock("status --liquibase").exits(78)?.says(name)?.says("1 MB")?;
         scene.write(name, "#".repeat(1_000_000))?;
-        scene.dblock("status").exits(0)?;
+        scene.dblock("status --liquibase").exits(0)?;
     }
     scene.dblock("status --config /dev/zero").exits(78)?.says("1 MB").map(drop)
 }

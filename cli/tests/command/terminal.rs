@@ -22,6 +22,7 @@ cases! {
         ctrl_c_stops_a_waiter_and_the_script_around_it,
         ctrl_c_during_the_release_stops_the_script_after_it,
         a_command_that_handles_ctrl_c_keeps_the_lock,
+        a_ctrl_c_that_command_catches_is_no_success,
         ctrl_z_suspends_command_and_keeps_the_lock,
         ctrl_z_takes_a_waiter_out_of_the_queue,
         a_background_run_stops_for_input,
@@ -188,6 +189,18 @@ fn a_command_that_handles_ctrl_c_keeps_the_lock(scene: &Scene) -> Result<()> {
     scene.write("go", "")?;
     assert_eq!(shell.status()?, "0");
     Ok(())
+}
+
+fn a_ctrl_c_that_command_catches_is_no_success(scene: &Scene) -> Result<()> {
+    scene.write("work", "trap 'exit 0' INT; echo working; while :; do sleep 0.05; done")?;
+    let mut shell = Shell::open(scene, "dblock run --once v1 -- sh work; touch went-on")?;
+    shell.answers("bash script\n", "working")?;
+    shell.answers("\x03", "exited 0 after SIGINT")?;
+    assert_eq!(shell.status()?, "130");
+    assert!(!scene.has("went-on"));
+    shell.answers("dblock run --once v1 -- printenv DBLOCK_PREVIOUS\n", "failed")?;
+    assert_eq!(shell.status()?, "0");
+    shell.answers("dblock run --once v1 -- false\n", "skipped").map(drop)
 }
 
 fn ctrl_z_suspends_command_and_keeps_the_lock(scene: &Scene) -> Result<()> {

@@ -12,6 +12,7 @@ cases! {
         when_the_holder_has_finished_the_waiters_check_side_by_side,
         command_follows_a_check_under_the_lock,
         the_check_has_neither_commands_input_nor_its_output,
+        a_check_that_crashes_counts_as_not_done,
         a_signal_during_the_check_ends_the_run;
 }
 
@@ -41,8 +42,17 @@ fn the_check_has_neither_commands_input_nor_its_output(scene: &Scene) -> Result<
     Ok(())
 }
 
+fn a_check_that_crashes_counts_as_not_done(scene: &Scene) -> Result<()> {
+    scene.write("check", "ulimit -c 0; kill -ABRT $$")?;
+    for check in ["exec sh check", "sh check; exit"] {
+        let ended = scene.run("", "echo ran").env("DBLOCK_UNLESS", check).exits(0)?;
+        ended.prints("ran")?.says("exited 134, as when a program crashes")?;
+    }
+    Ok(())
+}
+
 fn a_signal_during_the_check_ends_the_run(scene: &Scene) -> Result<()> {
-    for (handler, code) in [("exit 1", 1), ("-", 143)] {
+    for (handler, code) in [("exit 1", 1), ("-", 143), ("exit 0", 143)] {
         let check = format!("trap '{handler}' TERM; echo checking; while :; do sleep 0.05; done");
         let mut run = scene.run("", "touch ran").env("DBLOCK_UNLESS", check).start()?;
         run.has_said("checking")?;

@@ -1,6 +1,10 @@
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -59,4 +63,31 @@ fn require_own_proc() -> Option<()> {
 /// A process whose first thread has ended also shows as one, though the others run on.
 fn is_zombie(process: Process) -> bool {
     process.stat().is_ok_and(|stat| matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1)
+}
+
+/// A file that only this account can read, by a path that needs no quotes. It is in memory, so it
+/// ends with this process, however that ends.
+pub struct PrivateFile {
+    _memory: File,
+    path: PathBuf,
+}
+
+impl PrivateFile {
+    pub fn new(contents: &[u8]) -> io::Result<Self> {
+        let mut memory = File::from(memfd_create("dblock", MFdFlags::MFD_CLOEXEC)?);
+        memory.write_all(contents)?;
+        // Not an inherited descriptor, which a script in Python or Node would close.
+        let own = std::fs::canonicalize("/proc/self")
+            .map_err(|error| io::Error::other(format!("cannot read /proc/self: {error}")))?;
+        let path = own.join("fd").join(memory.as_raw_fd().to_string());
+        Ok(Self { _memory: memory, path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn on_disk(&self) -> Option<&Path> {
+        None
+    }
 }

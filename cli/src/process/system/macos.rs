@@ -1,8 +1,12 @@
 //! `docs/install.md` says what is weaker here.
 
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
 use nix::libc;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpgid};
+use tempfile::NamedTempFile;
 
 pub use super::polled::PendingSignals;
 
@@ -34,4 +38,25 @@ pub fn has_living_member(group: Pid) -> Option<bool> {
     }
     let is_living = |&pid: &i32| getpgid(Some(Pid::from_raw(pid))) == Ok(group);
     Some(members.len() == MEMBERS_LISTED || members.iter().any(is_living))
+}
+
+/// A file that only this account can read, by a path that needs no quotes.
+pub struct PrivateFile(NamedTempFile);
+
+impl PrivateFile {
+    pub fn new(contents: &[u8]) -> io::Result<Self> {
+        // `TMPDIR` may have a space, at which Java's options are split.
+        let mut file = tempfile::Builder::new().prefix("dblock-").tempfile_in("/tmp")?;
+        file.write_all(contents)?;
+        Ok(Self(file))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// It is left there if this process is killed.
+    pub fn on_disk(&self) -> Option<&Path> {
+        Some(self.path())
+    }
 }

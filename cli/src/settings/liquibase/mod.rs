@@ -15,6 +15,9 @@ use crate::output::failure::Failure;
 use crate::settings::layers::{Given, Layer, bad_value, is_true};
 
 pub const DRIVER_FILE: &str = "driverPropertiesFile";
+/// The driver properties that carry a run's tag. They say nothing of where the database is.
+const TAG_PROPERTIES: [&str; 4] =
+    ["ApplicationName", "applicationName", "v$session.program", "sessionVariables"];
 
 pub struct Liquibase {
     pub sources: Sources,
@@ -112,8 +115,9 @@ impl Liquibase {
     /// The file can choose the schema or demand TLS as well as the URL can. The URL's own
     /// parameters go last, since they win.
     fn with_driver_properties(&self, url: &str) -> String {
-        let is_account = |key: &str| ["user", "password"].contains(&key);
-        let properties = self.driver.iter().filter(|(key, _)| !is_account(key)).collect::<Vec<_>>();
+        let is_for_url =
+            |key: &str| !["user", "password"].contains(&key) && !TAG_PROPERTIES.contains(&key);
+        let properties = self.driver.iter().filter(|(key, _)| is_for_url(key)).collect::<Vec<_>>();
         if properties.is_empty() {
             return url.to_owned();
         }
@@ -140,6 +144,14 @@ impl Liquibase {
 pub fn only_prints_scripts(command: &[OsString]) -> bool {
     let goals = goals(command);
     !goals.is_empty() && goals.iter().all(|goal| prints_script(goal))
+}
+
+/// Whether COMMAND is seen to migrate a database, or to empty it.
+pub fn changes_database(command: &[OsString]) -> bool {
+    let drops_all = |word: &OsString| {
+        word.to_string_lossy().replace('-', "").to_lowercase().rsplit(':').next() == Some("dropall")
+    };
+    goals(command).iter().any(|goal| !prints_script(goal)) || command.iter().any(drops_all)
 }
 
 /// The words of COMMAND that are Liquibase's subcommands or Maven's goals for changing a database.

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::{set_up, wrapped};
-use crate::harness::{POSTGRES, Scene};
+use crate::harness::{HOLD, POSTGRES, Scene};
 
 cases! {
-    POSTGRES => the_users_file_is_kept_wherever_it_is_named, a_tag_that_the_url_hides_draws_a_warning;
+    POSTGRES => the_users_file_is_kept_wherever_it_is_named, a_tag_that_the_url_hides_draws_a_warning,
+        no_copy_outlives_a_killed_run;
     &["mariadb"] => the_users_session_variables_are_kept;
 }
 
@@ -18,6 +19,7 @@ fn the_users_file_is_kept_wherever_it_is_named(scene: &Scene) -> Result<()> {
     );
     scene.write("my driver", &own)?;
     scene.write("driver", &own)?;
+    std::fs::create_dir(scene.path("it's $HOME"))?;
     let places: [(&str, &[&str], (&str, &str)); 5] = [
         ("", &["--driver-properties-file", "my driver"], ("A", "")),
         ("", &[], ("LIQUIBASE_COMMAND_DRIVER_PROPERTIES_FILE", "my driver")),
@@ -41,7 +43,7 @@ fn the_users_file_is_kept_wherever_it_is_named(scene: &Scene) -> Result<()> {
             .write("liquibase.properties", format!("url={}\n{line}", scene.database.jdbc_url()))?;
         let show = "SELECT current_setting('application_name') || ' in ' || current_schema()";
         let call = wrapped(scene, "execute-sql --sql")?.args([show]).args(flags).env(name, value);
-        call.env("TMPDIR", "/with space")
+        call.env("TMPDIR", scene.path("it's $HOME"))
             .exits(0)?
             .prints("dblock-")?
             .prints(" mine in a\u{20ac}")?;
@@ -62,4 +64,14 @@ fn a_tag_that_the_url_hides_draws_a_warning(scene: &Scene) -> Result<()> {
     let url = format!("{}?ApplicationName=mine", scene.database.jdbc_url());
     let run = scene.bare("run --liquibase -- true").env("LIQUIBASE_COMMAND_URL", url);
     run.exits(0)?.says("warning: ApplicationName in Liquibase's URL hides dblock's tag").map(drop)
+}
+
+fn no_copy_outlives_a_killed_run(scene: &Scene) -> Result<()> {
+    scene.write("liquibase.properties", "driverPropertiesFile=driver")?;
+    scene.write("driver", "password=hunter2")?;
+    let script =
+        format!("grep -q hunter2 $LIQUIBASE_COMMAND_DRIVER_PROPERTIES_FILE || exit; {HOLD}");
+    scene.run("--liquibase", &script).holding()?.kill_everything()?;
+    assert_eq!(scene.shell("grep -rl hunter2 $TMPDIR | wc -l").exits(0)?.output, "1\n");
+    Ok(())
 }

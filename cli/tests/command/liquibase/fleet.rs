@@ -58,7 +58,7 @@ fn a_changeset_that_is_killed_halfway_is_applied_once(scene: &Scene) -> Result<(
 fn a_terminated_update_leaves_no_row(scene: &Scene) -> Result<()> {
     let work = Work::set_up(scene)?;
     let run = work.started_by(wrapped(scene, "update")?, 1)?;
-    let files = || scene.shell("stat -c %a dblock-*.properties; true").exits(0);
+    let files = || scene.shell("stat -c %a dblock-*; true").exits(0);
     assert_eq!(files()?.output, "600\n");
     send(run.pid(), SIGTERM)?;
     run.exits(143)?;
@@ -128,11 +128,12 @@ fn drop_all_is_survived(scene: &Scene) -> Result<()> {
 
 fn every_jvm_of_a_killed_script_is_fenced(scene: &Scene) -> Result<()> {
     let work = Work::set_up(scene)?;
-    // The first starts as Maven or an application would, with no launcher to read JAVA_OPTS.
+    // They start as Maven or an application would, with no launcher to read JAVA_OPTS.
     // The second has tables of its own, so that both work at once.
-    let script = "LIQUIBASE_HOME=${0%/*} java -XX:TieredStopAtLevel=1 \
-        -jar \"${0%/*}/internal/lib/liquibase-core.jar\" update &
-        \"$0\" --database-changelog-table-name=a --database-changelog-lock-table-name=b update";
+    let script = "export LIQUIBASE_HOME=${0%/*}
+        start() { java -XX:TieredStopAtLevel=1 -jar \"$LIQUIBASE_HOME/internal/lib/liquibase-core.jar\" \"$@\"; }
+        start update &
+        start --database-changelog-table-name=a --database-changelog-lock-table-name=b update";
     let run = scene.bare("run --liquibase -- sh -c").args([script]).args([liquibase()?]);
     work.started_by(with_java(run)?, 2)?.kill_everything()?;
     assert_eq!(work.running()?, 2);

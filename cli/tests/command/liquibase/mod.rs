@@ -5,6 +5,7 @@ mod fleet;
 mod journal;
 mod others;
 mod own_table;
+mod scripts;
 mod settings;
 
 use std::fs;
@@ -21,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         fleet::cases(),
         driver_file::cases(),
         settings::cases(),
+        scripts::cases(),
         others::cases(),
         own_table::cases(),
         journal::cases(),

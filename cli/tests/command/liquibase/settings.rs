@@ -8,7 +8,7 @@ use crate::harness::{NETWORK, SQLITE, Scene};
 use crate::settings::resolved;
 
 cases! {
-    NETWORK => both_use_the_same_schemas_and_table;
+    NETWORK => both_use_the_same_schemas_and_table, another_program_takes_the_same_lock_from_any_folder;
     SQLITE =>
         both_choose_the_same_database,
         properties_as_people_save_them,
@@ -79,6 +79,23 @@ fn both_use_the_same_schemas_and_table(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+fn another_program_takes_the_same_lock_from_any_folder(scene: &Scene) -> Result<()> {
+    let (_holder, url) = (scene.holder("")?, scene.database.url());
+    for text in [
+        "url=jdbc:sqlite:other.db",
+        "defaultSchemaName=other",
+        "databaseChangeLogLockTableName=other",
+        "liquibase.lockservice.enabled=false",
+        "searchPath=C:\\users",
+    ] {
+        scene.write("liquibase.properties", text)?;
+        for name in ["DATABASE_URL", "DBLOCK_URL"] {
+            scene.bare("run --no-wait -- true").env(name, url).exits(75)?;
+        }
+    }
+    Ok(())
+}
+
 fn properties_as_people_save_them(scene: &Scene) -> Result<()> {
     let files: [&[u8]; 8] = [
         b"defaultSchemaName=caf\xe9",
@@ -92,12 +109,15 @@ fn properties_as_people_save_them(scene: &Scene) -> Result<()> {
     ];
     for bytes in files {
         scene.write("liquibase.properties", bytes)?;
-        let schema = resolved(scene.dblock("doctor"), "schema")?;
+        let schema = resolved(scene.dblock("doctor --liquibase"), "schema")?;
         assert!(schema.starts_with("café from "), "{schema:?} from {}", bytes.escape_ascii());
     }
     for text in ["\nsearchPath=C:\\users", "\npassword=\\ud83d\\ude00"] {
         scene.write("liquibase.properties", text)?;
-        scene.dblock("status").exits(78)?.says("liquibase.properties: line 2 has a \\u escape")?;
+        scene
+            .dblock("status --liquibase")
+            .exits(78)?
+            .says("liquibase.properties: line 2 has a \\u escape")?;
     }
     Ok(())
 }
@@ -109,16 +129,22 @@ fn the_wait_and_the_lock_service_keys_are_honoured(scene: &Scene) -> Result<()> 
     for (name, value) in
         [("heartbeat", "TRUE"), ("heartbeat-rate", "2s"), ("heartbeat-timeout", "9s")]
     {
-        assert!(resolved(scene.dblock("doctor"), name)?.starts_with(&format!("{value} from")));
+        assert!(
+            resolved(scene.dblock("doctor --liquibase"), name)?
+                .starts_with(&format!("{value} from"))
+        );
     }
     let _holder = scene.holder("")?;
-    scene.run("", "true").exits(75)?.says("is busy").map(drop)
+    scene.run("--liquibase", "true").exits(75)?.says("is busy")?;
+    let name = "LIQUIBASE_CHANGELOG_LOCK_WAIT_TIME_IN_MINUTES";
+    let refused = scene.run("--liquibase", "true").env(name, "5m").exits(78)?;
+    refused.says("a whole number of minutes")?.says(&format!("set by {name}")).map(drop)
 }
 
 fn turning_liquibases_lock_off_leaves_other_locks_on(scene: &Scene) -> Result<()> {
     let _holders = (scene.holder("")?, scene.holder("--lock a")?);
     scene.write("liquibase.properties", "liquibase.lockservice.enabled=false")?;
-    scene.run("--no-wait", "true").exits(0)?;
+    scene.run("--no-wait --liquibase", "true").exits(0)?;
     scene.run("--no-wait --lock a", "true").exits(75)?;
 
     scene.write("liquibase.properties", "url=offline:postgresql")?;
