@@ -46,10 +46,12 @@ pub fn fingerprint(layers: &Layers) -> [u8; 32] {
 
 /// The file that this gives must last as long as COMMAND. It holds no secret.
 pub fn install(settings: &Settings, environment: &mut Environment) -> io::Result<NamedTempFile> {
-    let mut script = users_own_hook();
+    // A script may read `$_` to learn whether it was sourced, so that is put back.
+    let mut script = b": \"${_dblock_last=$_}\"\n".to_vec();
+    script.extend(users_own_hook());
     let dblock = quoted(&env::current_exe()?.to_string_lossy());
     let check = format!(
-        r#"trap - DEBUG; case ${{0##*/}} in liquibase) {dblock} {FLAG} "$0" "$@" < /dev/null || exit;; esac"#
+        r#"trap - DEBUG; case ${{0##*/}} in liquibase) {dblock} {FLAG} "$0" "$@" < /dev/null || exit;; esac; : "$_dblock_last""#
     );
     // Before bash 5.2, `$0` is not the script's name until its first command, where this trap fires.
     script.extend(format!("trap {} DEBUG\n", quoted(&check)).bytes());

@@ -1,7 +1,7 @@
 //! `docs/install.md` says what is weaker here.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::libc;
 use nix::sys::signal::Signal;

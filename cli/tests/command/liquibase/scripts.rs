@@ -14,6 +14,8 @@ cases! {
         what_cannot_be_checked_is_refused,
         what_migrates_nothing_is_let_through,
         the_users_own_bash_env_still_runs,
+        another_bash_script_starts_as_it_does_alone,
+        an_inner_run_locks_another_database,
         a_maven_property_inside_a_shell_line_is_refused;
 }
 
@@ -105,6 +107,19 @@ fn the_users_own_bash_env_still_runs(scene: &Scene) -> Result<()> {
         run.env("BASH_ENV", name).exits(78)?.prints("hello")?;
     }
     Ok(())
+}
+
+fn another_bash_script_starts_as_it_does_alone(scene: &Scene) -> Result<()> {
+    scene.write("script", "echo $_ $? $- $0 $*; trap -p")?;
+    let line = "_=script bash -eu script a b";
+    assert_eq!(scene.run("--liquibase", line).exits(0)?.output, scene.shell(line).exits(0)?.output);
+    Ok(())
+}
+
+fn an_inner_run_locks_another_database(scene: &Scene) -> Result<()> {
+    set_up(scene, &[])?;
+    let script = "dblock run -- $0 update --url=jdbc:sqlite:other.db";
+    with_stand_in(scene, "", script)?.exits(0)?.prints("started").map(drop)
 }
 
 fn a_maven_property_inside_a_shell_line_is_refused(scene: &Scene) -> Result<()> {
