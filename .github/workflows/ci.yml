@@ -4,12 +4,14 @@ on:
   push:
     branches: [main]
   pull_request:
+  # A run by hand is the release check.
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 env:
@@ -19,7 +21,7 @@ jobs:
   checks:
     name: Lints, and tests on throwaway servers
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: ${{ github.event_name == 'workflow_dispatch' && 120 || 45 }}
     # The throwaway PostgreSQL 15, MariaDB and PgBouncer are Debian 12's.
     container:
       image: rust:1.95-bookworm
@@ -31,7 +33,7 @@ jobs:
           init-shell: none
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'workflow_dispatch' && '--release' || '' }}
 
   macos:
     name: The library's unit tests and the command, on macOS

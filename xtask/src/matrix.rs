@@ -76,6 +76,21 @@ impl Server {
     }
 }
 
+/// The last arguments of the suite's `cargo test`, and the filter for the jar's cases.
+#[derive(Clone, Copy)]
+pub struct Cases {
+    suite: &'static [&'static str],
+    jar: &'static str,
+}
+
+pub const ALL: Cases = Cases { suite: &[], jar: "jar::every_server::" };
+
+/// Enough to use each server's accounts, its second database and its control script.
+pub const SMOKE: Cases = Cases {
+    suite: &["--", "::exclusion::", "::rights::", "::restart::"],
+    jar: "jar::every_server::a_killed_instance_blocks_nobody",
+};
+
 /// What runs the services.
 enum Engine {
     Docker,
@@ -86,11 +101,11 @@ enum Engine {
 pub fn in_containers(arguments: &[String]) -> Result<()> {
     require("docker", "the matrix runs in Docker, with its compose plugin")?;
     jar::build()?;
-    Engine::Docker.test(REHEARSED.iter().chain(&ONLY_IN_CONTAINERS), arguments)
+    Engine::Docker.test(REHEARSED.iter().chain(&ONLY_IN_CONTAINERS), ALL, arguments)
 }
 
 /// The same on the throwaway servers, which must have been fetched.
-pub fn rehearse(arguments: &[String]) -> Result<()> {
+pub fn rehearse(cases: Cases, arguments: &[String]) -> Result<()> {
     run(cargo_test().args(["--quiet", "--no-run"]))?;
     let program = env::current_exe()?.with_file_name("examples").join("rehearsal");
     let mut servers =
@@ -99,7 +114,7 @@ pub fn rehearse(arguments: &[String]) -> Result<()> {
     BufReader::new(servers.stdout.take().context("no output")?).read_line(&mut address)?;
     ensure!(!address.is_empty(), "the servers did not start");
     let engine = Engine::Rehearsal { program, address: address.trim().to_owned() };
-    let outcome = engine.test(&REHEARSED, arguments);
+    let outcome = engine.test(&REHEARSED, cases, arguments);
     // This closes its input first.
     servers.wait()?;
     outcome
@@ -109,6 +124,7 @@ impl Engine {
     fn test<'a>(
         &self,
         servers: impl IntoIterator<Item = &'a Server>,
+        cases: Cases,
         arguments: &[String],
     ) -> Result<()> {
         let variables = Vec::from_iter(servers.into_iter().flat_map(Server::variables));
@@ -121,8 +137,8 @@ impl Engine {
         };
         let mut outcome = self.compose(&["up", "--build", "--wait", "--wait-timeout", "900"]);
         if outcome.is_ok() {
-            let suite = run(on_matrix("conformance").args(arguments));
-            let jar = run(on_matrix("command").args(["--", "jar::every_server::"]));
+            let suite = run(on_matrix("conformance").args(arguments).args(cases.suite));
+            let jar = run(on_matrix("command").args(["--", cases.jar]));
             outcome = suite.and(jar);
         } else {
             let _ = self.compose(&["logs", "--tail", "100"]);

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Prints the options with which a change's check leaves out tests that mostly repeat others.
+set -euo pipefail
+cd "$(dirname "$0")/../conformance-tests/src/cases"
+
+# These differ little from postgres18, mysql9 and pgbouncer-transaction, so they get the core files only.
+similar=(postgres15 mysql8 pgbouncer-session)
+core=(exclusion recovery loss release verdicts keys formats status tagged_sessions diagnose)
+
+# A core file that was renamed must not drop out unseen.
+ls "${core[@]/%/.rs}" >/dev/null
+
+for file in *.rs; do
+    name=${file%.rs}
+    [[ " mod ${core[*]} " == *" $name "* ]] || printf -- '--skip=%s\n' "${similar[@]/%/::$name::}"
+done
+printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite mariadb
