@@ -22,6 +22,19 @@ const PYTHON_TOOLS: &[&str] = &[
     "PyMySQL==1.2.4",
 ];
 
+const NODE_TOOLS: &[&str] = &[
+    "knex@3.3.0",
+    "pg@8.23.1",
+    "mysql2@3.27.0",
+    // The same interface, already compiled, for a Node.js as old as Debian's.
+    "better-sqlite3@npm:libsql@0.5.29",
+    // Prisma 6 can migrate with an engine that is in its package, and so downloads none.
+    "prisma@6.19.3",
+    "@prisma/adapter-libsql@6.19.3",
+    // Version 6 cannot read the catalog's type `name`.
+    "@prisma/adapter-pg@7.10.1",
+];
+
 /// Flyway's command and what it loads. Its full list of dependencies has every vendor's driver.
 const FLYWAY: &[&str] = &[
     "org.flywaydb:flyway-commandline:12.4.0",
@@ -50,7 +63,7 @@ const SOURCES: &[(&str, Fetch, &[&str])] = &[
     ("liquibase", from_npm, &["liquibase@4.28.1"]),
     // The tools of docs/recipes.md.
     ("python-tools", from_pypi, PYTHON_TOOLS),
-    ("knex", from_npm, &["knex@3.3.0", "pg@8.23.1", "mysql2@3.27.0"]),
+    ("node-tools", from_npm, NODE_TOOLS),
     ("flyway", jars_from_maven, FLYWAY),
     ("mariadb-client", from_debian, &["mariadb-client-core"]),
 ];

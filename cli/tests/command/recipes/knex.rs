@@ -1,15 +1,17 @@
 //! knex, whose own lock is a flag that outlasts a kill.
 
 use anyhow::{Context, Result};
-use dblock_conformance::servers::{Family, fetched};
+use dblock_conformance::servers::Family;
 use nix::sys::signal::Signal::SIGKILL;
 
-use super::page::{block, recipe};
-use super::project::{Project, copy_fixture, usual_url};
+use super::control::{self, ONCE, PLAIN, Tool};
+use super::page::{block, recipe, swap};
+use super::project::{Project, node_project, usual_url};
 use super::statement;
 use crate::harness::{NETWORK, Scene, send};
 
 cases! {
+    control::SERVERS => knex_does_as_it_does_alone;
     &["postgres18", "mariadb", "mysql9"] => a_killed_runs_flag_is_cleared_but_its_work_stays;
     NETWORK => the_flag_is_cleared_when_knex_alone_was_killed;
     &["mariadb"] => a_flag_that_follows_a_success_is_left_alone;
@@ -18,21 +20,31 @@ cases! {
 const STUCK: &str = "Migration table is already locked";
 
 fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
-    let modules = fetched("knex/node_modules")?;
-    copy_fixture(scene, "knex")?;
-    std::os::unix::fs::symlink(&modules, scene.path("node_modules"))?;
-    let (client, pool) = match scene.family {
-        Family::Postgres => ("pg", ""),
-        _ => ("mysql2", block("knex", "afterCreate")?),
+    let project = node_project(scene, "knex")?.env("DATABASE_URL", usual_url(scene));
+    let by_url = "connection: process.env.DATABASE_URL";
+    let settings = match scene.family {
+        Family::Postgres => format!("client: 'pg', {by_url}"),
+        Family::Sqlite => {
+            let file = swap(scene.database.url(), "sqlite:", "")?;
+            format!("client: 'better-sqlite3', connection: {{ filename: '{file}' }}")
+        }
+        _ => format!("client: 'mysql2', {by_url}, {}", block("knex", "afterCreate")?),
     };
-    let settings = format!("client: '{client}', connection: process.env.DATABASE_URL, {pool}");
     scene.write("knexfile.js", format!("module.exports = {{ {settings} }};"))?;
-    Ok(Project::new(scene, &[modules.join(".bin")])?.env("DATABASE_URL", usual_url(scene)))
+    Ok(project)
+}
+
+fn knex_does_as_it_does_alone(scene: &Scene) -> Result<()> {
+    Tool { project, command: "knex migrate:latest", check: None }.compare(scene, &[PLAIN, ONCE])
 }
 
 fn a_killed_runs_flag_is_cleared_but_its_work_stays(scene: &Scene) -> Result<()> {
     let (project, recipe) = (project(scene)?, recipe("knex")?);
-    statement::abandon(scene, project.shell(recipe).env("STATEMENT", statement::slow(scene)))?;
+    let slow = project.shell(recipe).env("STATEMENT", statement::slow(scene));
+    let mut run = statement::start(scene, slow)?;
+    let journal = || scene.dblock("history --json").exits(0);
+    run.until("its journal entry", |_| Ok(journal()?.output.contains("migrate")))?;
+    statement::kill(scene, run)?;
     project.shell("knex migrate:latest").exits(1)?.says(STUCK)?;
 
     project.shell(recipe).exits(1)?.says("ended its database session")?.says("already exists")?;

@@ -1,9 +1,12 @@
 //! The recipes of `docs/recipes.md`, taken from that page and run around the real tools.
 
+mod contents;
+mod control;
 mod flyway;
 mod jobs;
 mod knex;
 mod page;
+mod prisma;
 mod project;
 mod python;
 mod scripts;
@@ -12,7 +15,13 @@ mod statement;
 use crate::harness::Case;
 
 pub fn cases() -> Vec<Case> {
-    let modules =
-        [jobs::cases(), scripts::cases(), knex::cases(), python::cases(), flyway::cases()];
+    let modules = [
+        jobs::cases(),
+        scripts::cases(),
+        knex::cases(),
+        python::cases(),
+        prisma::cases(),
+        flyway::cases(),
+    ];
     modules.into_iter().flatten().collect()
 }

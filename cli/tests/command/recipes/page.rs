@@ -1,9 +1,6 @@
 //! Reads the page, so that what it shows is what is run.
 
 use anyhow::{Context, Result, bail, ensure};
-use dblock_conformance::servers::Family;
-
-use crate::harness::Scene;
 
 const PAGE: &str = include_str!("../../../../docs/recipes.md");
 
@@ -33,16 +30,8 @@ pub fn swap(text: &str, old: &str, new: &str) -> Result<String> {
     Ok(text.replace(old, new))
 }
 
-/// `recipe`, with the option and the grant that "Where dblock's table goes" gives for this server.
-pub fn for_this_server(scene: &Scene, recipe: &str) -> Result<String> {
-    const OPTION: &str = "--table-schema dblock";
-    match scene.family {
-        Family::Postgres => Ok(recipe.to_owned()),
-        Family::Sqlite => swap(recipe, OPTION, "--no-report"),
-        _ => {
-            let schema = format!("{}_dblock", scene.database.name());
-            scene.admin_sql(&format!("GRANT ALL ON {schema}.* TO {}", scene.database.user()))?;
-            swap(recipe, OPTION, &format!("--table-schema {schema}"))
-        }
-    }
+/// What the recipe under `heading` wraps. Fails if it gives dblock any option but the lock's name.
+pub fn command_of(heading: &str) -> Result<&'static str> {
+    let command = recipe(heading)?.trim().strip_prefix("dblock run --lock migrate -- ");
+    command.with_context(|| format!("the recipe for {heading} is not the plain one"))
 }

@@ -3,10 +3,11 @@
 use std::env::{join_paths, split_paths, var_os};
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use dblock_conformance::servers::fetched;
 
 use crate::harness::{Call, DBLOCK, Scene};
 
@@ -45,6 +46,14 @@ impl<'a> Project<'a> {
         }
         call
     }
+}
+
+/// The fixture `name`, with its `node_modules`.
+pub fn node_project<'a>(scene: &'a Scene, name: &str) -> Result<Project<'a>> {
+    let modules = fetched("node-tools/node_modules")?;
+    copy_fixture(scene, name)?;
+    symlink(&modules, scene.path("node_modules"))?;
+    Project::new(scene, &[modules.join(".bin")])
 }
 
 pub fn copy_fixture(scene: &Scene, name: &str) -> Result<()> {

@@ -18,6 +18,8 @@ cases! {
 const CREATE: &str = "CREATE TABLE orders (id INT);";
 
 fn kill_and_run_again(scene: &Scene, project: &Project, recipe: &str) -> Result<()> {
+    // On MySQL a run has no row until the database has a table.
+    scene.sql("CREATE TABLE customers (id INT)")?;
     scene.write("change.sql", statement::slow(scene))?;
     statement::abandon(scene, project.shell(recipe))?;
 
