@@ -20,7 +20,9 @@ cases! {
 const STUCK: &str = "Migration table is already locked";
 
 fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
-    let project = node_project(scene, "knex")?.env("DATABASE_URL", usual_url(scene));
+    // The throwaway MySQL has no TLS, which an account's first login would otherwise need.
+    let query = if scene.family == Family::MySql { "?allowPublicKeyRetrieval=true" } else { "" };
+    let project = node_project(scene, "knex")?.env("DATABASE_URL", usual_url(scene) + query);
     let by_url = "connection: process.env.DATABASE_URL";
     let settings = match scene.family {
         Family::Postgres => format!("client: 'pg', {by_url}"),
