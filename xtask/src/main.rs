@@ -24,7 +24,7 @@ usage: cargo xtask test [ARG]...     get what servers it can, build the jar, the
        cargo xtask jar [GOAL]...     only build the jar and its test programs, or run these Maven goals
        cargo xtask matrix [ARG]...   run the conformance suite on the servers of docker-compose.yml
        cargo xtask rehearse [ARG]... the same without containers, and so without SQL Server and Oracle
-       cargo xtask smoke             rehearse with a few cases only
+       cargo xtask smoke             rehearse a few cases, with the servers and the jar that `test` left
        cargo xtask bench [MEASURE]...  run the benchmarks on throwaway servers
        cargo xtask cross             type-check for macOS and Windows, and check the workflows
        cargo xtask dist              build this machine's binaries and the jar, in target/dist";
@@ -47,9 +47,11 @@ fn dispatch(arguments: &[String]) -> Result<()> {
         Some(("jar", [])) => jar::build(),
         Some(("jar", goals)) => jar::maven("liquibase", goals),
         Some(("test", rest)) => test::what_can_run(rest),
-        Some(("matrix", rest)) => matrix::in_containers(rest),
-        Some(("rehearse", rest)) => prepare().and_then(|()| matrix::rehearse(matrix::ALL, rest)),
-        Some(("smoke", [])) => prepare().and_then(|()| matrix::rehearse(matrix::SMOKE, &[])),
+        Some(("matrix", rest)) => matrix::in_containers(&matrix::every_test(rest)),
+        Some(("rehearse", rest)) => {
+            prepare().and_then(|()| matrix::rehearse(&matrix::every_test(rest)))
+        }
+        Some(("smoke", [])) => matrix::rehearse(&matrix::smoke_tests()),
         Some(("bench", rest)) => prepare().and_then(|()| bench::all(rest)),
         Some(("cross", [])) => cross::check(),
         Some(("dist", [])) => dist::build(),

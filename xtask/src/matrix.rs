@@ -76,20 +76,26 @@ impl Server {
     }
 }
 
-/// The last arguments of the suite's `cargo test`, and the filter for the jar's cases.
-#[derive(Clone, Copy)]
-pub struct Cases {
-    suite: &'static [&'static str],
-    jar: &'static str,
+/// A test program, and more arguments for its `cargo test`.
+type Test<'a> = (&'a str, Vec<&'a str>);
+
+/// `arguments` are for the conformance suite.
+pub fn every_test(arguments: &[String]) -> Vec<Test<'_>> {
+    vec![
+        ("conformance", arguments.iter().map(String::as_str).collect()),
+        ("command", vec!["--", "jar::every_server::"]),
+    ]
 }
 
-pub const ALL: Cases = Cases { suite: &[], jar: "jar::every_server::" };
-
 /// Enough to use each server's accounts, its second database and its control script.
-pub const SMOKE: Cases = Cases {
-    suite: &["--", "::exclusion::", "::rights::", "::restart::"],
-    jar: "jar::every_server::a_killed_instance_blocks_nobody",
-};
+pub fn smoke_tests() -> Vec<Test<'static>> {
+    vec![
+        ("conformance", vec!["--", "::exclusion::different_"]),
+        ("conformance", vec!["--", "::rights::"]),
+        ("conformance", vec!["--", "::restart::"]),
+        ("command", vec!["--", "jar::every_server::a_killed_instance_blocks_nobody"]),
+    ]
+}
 
 /// What runs the services.
 enum Engine {
@@ -97,15 +103,14 @@ enum Engine {
     Rehearsal { program: PathBuf, address: String },
 }
 
-/// `arguments` go to `cargo test`, for the conformance suite.
-pub fn in_containers(arguments: &[String]) -> Result<()> {
+pub fn in_containers(tests: &[Test]) -> Result<()> {
     require("docker", "the matrix runs in Docker, with its compose plugin")?;
     jar::build()?;
-    Engine::Docker.test(REHEARSED.iter().chain(&ONLY_IN_CONTAINERS), ALL, arguments)
+    Engine::Docker.test(REHEARSED.iter().chain(&ONLY_IN_CONTAINERS), tests)
 }
 
-/// The same on the throwaway servers, which must have been fetched.
-pub fn rehearse(cases: Cases, arguments: &[String]) -> Result<()> {
+/// The same on the throwaway servers, which must have been fetched, and the jar built.
+pub fn rehearse(tests: &[Test]) -> Result<()> {
     run(cargo_test().args(["--quiet", "--no-run"]))?;
     let program = env::current_exe()?.with_file_name("examples").join("rehearsal");
     let mut servers =
@@ -114,7 +119,7 @@ pub fn rehearse(cases: Cases, arguments: &[String]) -> Result<()> {
     BufReader::new(servers.stdout.take().context("no output")?).read_line(&mut address)?;
     ensure!(!address.is_empty(), "the servers did not start");
     let engine = Engine::Rehearsal { program, address: address.trim().to_owned() };
-    let outcome = engine.test(&REHEARSED, cases, arguments);
+    let outcome = engine.test(&REHEARSED, tests);
     // This closes its input first.
     servers.wait()?;
     outcome
@@ -124,8 +129,7 @@ impl Engine {
     fn test<'a>(
         &self,
         servers: impl IntoIterator<Item = &'a Server>,
-        cases: Cases,
-        arguments: &[String],
+        tests: &[Test],
     ) -> Result<()> {
         let variables = Vec::from_iter(servers.into_iter().flat_map(Server::variables));
         let project = env::current_dir()?;
@@ -137,9 +141,9 @@ impl Engine {
         };
         let mut outcome = self.compose(&["up", "--build", "--wait", "--wait-timeout", "900"]);
         if outcome.is_ok() {
-            let suite = run(on_matrix("conformance").args(arguments).args(cases.suite));
-            let jar = run(on_matrix("command").args(["--", cases.jar]));
-            outcome = suite.and(jar);
+            for (program, arguments) in tests {
+                outcome = outcome.and(run(on_matrix(program).args(arguments)));
+            }
         } else {
             let _ = self.compose(&["logs", "--tail", "100"]);
         }
