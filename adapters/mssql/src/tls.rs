@@ -1,7 +1,7 @@
 //! The TLS parameters, with the meaning that Microsoft's current drivers give them.
 
 use dblock_core::Result;
-use dblock_core::adapter::{Parameters, bad_url};
+use dblock_core::adapter::{Parameters, bad_url, read_tls_file};
 use tiberius::{Config, EncryptionLevel};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,8 +40,8 @@ impl Tls {
         let mode = parameters.take_choice(&["encrypt"], MODES)?.unwrap_or(Mode::Mandatory);
         let trusts_any = parameters.take_flag(&["trustServerCertificate"])? == Some(true)
             && mode != Mode::Strict;
-        let read = |path| {
-            std::fs::read(path).map_err(|error| {
+        let read = |path: String| {
+            read_tls_file(&path).map_err(|error| {
                 bad_url(format!("cannot use the file in trustServerCertificateCA: {error}"))
             })
         };

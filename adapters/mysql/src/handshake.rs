@@ -1,6 +1,9 @@
 //! Stands between the driver and the server during a login. It starts TLS, and decides how the
 //! password itself may travel. The driver answers every other challenge.
 //!
+//! The driver takes its own socket for a safe one, and gives the password to whoever asks there. So
+//! no such request may reach it unchecked, and it hears nothing more of a server that has refused it.
+//!
 //! <https://dev.mysql.com/doc/dev/mysql-server/latest/page_protocol_connection_phase.html>
 
 use std::io;
@@ -12,7 +15,7 @@ use rustls::pki_types::{ServerName, SubjectPublicKeyInfoDer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::fault::of_io;
-use crate::target::{Place, Target};
+use crate::target::{Place, ServerKey, Target};
 use crate::tls::Mode;
 
 const OK: u8 = 0x00;
@@ -77,7 +80,7 @@ pub(crate) async fn pass(
     let greeting = server.read().await?;
     driver.write(&greeting).await?;
     if greeting.first() == Some(&ERROR) {
-        return Ok((server.stream, false));
+        return Ok(refused());
     }
     let (offers_tls, nonce) = read_greeting(&greeting).ok_or_else(not_mysql)?;
     let mut login = driver.read().await?;
@@ -92,9 +95,12 @@ pub(crate) async fn pass(
         return Err(lasting("the server offers no TLS").with_help(help));
     }
     server.write(&login).await?;
-    let mut exchange = Exchange { driver, server, target, password, nonce, is_encrypted };
-    exchange.run().await?;
-    Ok((exchange.server.stream, is_encrypted))
+    Exchange { driver, server, target, password, nonce, is_encrypted }.run().await
+}
+
+/// A stream that has ended, in place of the server's.
+fn refused() -> (Stream, bool) {
+    (Box::new(tokio::io::empty()), false)
 }
 
 /// Whether the server offers TLS, and its challenge.
@@ -125,11 +131,15 @@ struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    async fn run(&mut self) -> Result<(), Fault> {
+    async fn run(mut self) -> Result<(Stream, bool), Fault> {
         let mut packet = self.server.read().await?;
         loop {
             packet = match packet.as_slice() {
-                [OK | ERROR, ..] => return self.driver.write(&packet).await,
+                [OK, ..] => {
+                    self.driver.write(&packet).await?;
+                    return Ok((self.server.stream, self.is_encrypted));
+                }
+                [ERROR, ..] => return self.driver.write(&packet).await.map(|()| refused()),
                 [SWITCH_PLUGIN, request @ ..] => {
                     let mut parts = request.splitn(2, |&byte| byte == 0);
                     let plugin = String::from_utf8_lossy(parts.next().unwrap_or_default());
@@ -142,9 +152,8 @@ impl Exchange<'_> {
                     }
                 }
                 // The driver takes a plain OK as well.
-                [MORE_DATA, CACHED] => self.server.read().await?,
-                // It would send the password as it is, since its own socket is a safe one.
-                [MORE_DATA, NOT_CACHED] if matches!(self.target.place, Place::Tcp(..)) => {
+                [MORE_DATA, CACHED, ..] => self.server.read().await?,
+                [MORE_DATA, NOT_CACHED, ..] if matches!(self.target.place, Place::Tcp(..)) => {
                     self.send_password(2).await?
                 }
                 _ => self.ask_driver(&packet).await?,
@@ -196,12 +205,23 @@ impl Exchange<'_> {
         if self.is_encrypted || self.password.is_empty() {
             return self.ask_server(&secret).await;
         }
-        let answer = self.ask_server(&[key_request]).await?;
-        let [MORE_DATA, key @ ..] = answer.as_slice() else { return Ok(answer) };
+        let key = match &self.target.server_key {
+            ServerKey::Known(key) => key.clone(),
+            ServerKey::OnTrust => {
+                let answer = self.ask_server(&[key_request]).await?;
+                let [MORE_DATA, key @ ..] = answer.as_slice() else { return Ok(answer) };
+                key.to_vec()
+            }
+            ServerKey::NotOnTrust => {
+                let problem = "the server asks for the password without TLS, and its RSA key may not be asked for";
+                let help = "connect with TLS, or set serverRSAPublicKeyFile or allowPublicKeyRetrieval=true";
+                return Err(Fault::new(FaultKind::Denied, problem).with_help(help));
+            }
+        };
         for (byte, mask) in secret.iter_mut().zip(self.nonce.iter().take(NONCE_BYTES).cycle()) {
             *byte ^= mask;
         }
-        let sealed = seal(&secret, key).ok_or_else(|| {
+        let sealed = seal(&secret, &key).ok_or_else(|| {
             let problem =
                 "the server's RSA key cannot carry this password, which may be too long for it";
             Fault::new(FaultKind::Denied, problem).with_help("connect with TLS")

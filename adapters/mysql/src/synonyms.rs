@@ -51,6 +51,10 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (NOT_JDBC,    "auth_plugin=mysql_clear_password default_auth=mysql_clear_password", "cleartext=true"),
     (CONNECTOR_J, "defaultAuthenticationPlugin=mysql_clear_password|\
                    com.mysql.cj.protocol.a.authentication.MysqlClearPasswordPlugin", "cleartext=true"),
+    (NOT_JDBC | CONNECTOR_J, "allowPublicKeyRetrieval get_server_public_key", "get-server-public-key"),
+    (MARIADB_J,   "~allowPublicKeyRetrieval",               "get-server-public-key"),
+    (NOT_JDBC | CONNECTOR_J, "serverRSAPublicKeyFile server_public_key_path", "server-public-key-path"),
+    (MARIADB_J,   "~serverRsaPublicKeyFile",                "server-public-key-path"),
     (MARIADB_J,   "~credentialType=AWS-IAM",                "at-least=VERIFY_IDENTITY"),
     (MARIADB_J,   "~credentialType",                        IGNORED),
 
@@ -103,7 +107,7 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (NOT_JDBC,    "driverOptions[* options[*",              IGNORED),
 
     // These only look as if they mattered. dblock has only strong ciphers, and the server picks the plugin.
-    (ALL,         "allowPublicKeyRetrieval get_server_public_key allowNativePasswords secure_auth \
+    (ALL,         "allowNativePasswords secure_auth \
                    auth_plugin default_auth defaultAuthenticationPlugin disconnectOnExpiredPasswords \
                    passwordCharacterEncoding usePipelineAuth disablePipeline pipelining useCursorFetch \
                    serverTimezone serverVersion useServerPrepStmts cacheServerConfiguration \

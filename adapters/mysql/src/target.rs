@@ -8,6 +8,7 @@ use dblock_core::adapter::{
     DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
 };
 use dblock_core::{Config, Remedy, Result};
+use dblock_tls::Pem;
 
 use crate::account::Account;
 use crate::synonyms::{CONNECTOR_J, MARIADB_J, SYNONYMS};
@@ -28,10 +29,20 @@ pub(crate) struct Target {
     pub tls: Tls,
     /// Whether the password may be sent as it is, to a server that asks for that.
     pub allows_cleartext: bool,
+    pub server_key: ServerKey,
     pub connect_timeout: Duration,
     pub allows_unsafe: bool,
     /// For errors: the files that filled in the URL.
     pub origins: String,
+}
+
+/// The RSA key under which the password travels without TLS.
+pub(crate) enum ServerKey {
+    /// The server is asked for it.
+    OnTrust,
+    NotOnTrust,
+    /// In PEM form.
+    Known(Vec<u8>),
 }
 
 #[derive(PartialEq, Eq)]
@@ -123,6 +134,7 @@ impl Target {
             database: parameters.take(&["database"]),
             creates_database: parameters.take_flag(&["create-database"])? == Some(true),
             allows_cleartext: is_requested || tls.mode >= Mode::VerifyCa,
+            server_key: server_key(parameters)?,
             tls,
             connect_timeout: connect_timeout(parameters, login.is_jdbc())?,
             allows_unsafe: config.allow_unsafe_server,
@@ -174,6 +186,16 @@ fn place(parameters: &mut Parameters) -> Result<Place> {
         Some(path) => Place::Socket(path.trim_start_matches('(').trim_end_matches(')').to_owned()),
         None if host.starts_with('/') => Place::Socket(host),
         None => Place::Tcp(host, port.unwrap_or(DEFAULT_PORT)),
+    })
+}
+
+fn server_key(parameters: &mut Parameters) -> Result<ServerKey> {
+    if let Some(file) = Pem::take(parameters, "server-public-key-path") {
+        return file.bytes(parameters).map(ServerKey::Known);
+    }
+    Ok(match parameters.take_flag(&["get-server-public-key"])? {
+        Some(false) => ServerKey::NotOnTrust,
+        _ => ServerKey::OnTrust,
     })
 }
 

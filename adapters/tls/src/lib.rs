@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dblock_core::Result;
-use dblock_core::adapter::{Fault, Parameters, bad_url};
+use dblock_core::adapter::{Fault, Parameters, bad_url, read_tls_file};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::version::{TLS12, TLS13};
@@ -99,11 +99,12 @@ impl Pem {
         Self { value: beside_schema.display().to_string(), ..self }
     }
 
-    fn bytes(&self, parameters: &Parameters) -> Result<Vec<u8>> {
+    /// The text, or what the file has.
+    pub fn bytes(&self, parameters: &Parameters) -> Result<Vec<u8>> {
         if self.value.trim_start().starts_with("-----BEGIN") {
             return Ok(self.value.clone().into_bytes());
         }
-        std::fs::read(&self.value).map_err(|error| self.unusable(parameters, error))
+        read_tls_file(&self.value).map_err(|error| self.unusable(parameters, error))
     }
 
     fn certificates(&self, parameters: &Parameters) -> Result<Vec<CertificateDer<'static>>> {

@@ -1,13 +1,13 @@
 //! The ways in which MySQL and MariaDB ask for a password.
 
 use anyhow::{Context, Result, ensure};
-use dblock::{Config, ErrorKind};
+use dblock::{Config, Error, ErrorKind};
 use dblock_conformance::Relay;
 use dblock_conformance::servers::{Authority, Database, Options, Server, mariadb_plugins};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use crate::{assert_reaches, refusal};
+use crate::{assert_reaches, escape, refusal};
 
 /// An account that logs in as `how` says. Gives its URL, with `PASSWORD` for the password.
 async fn account(database: &Database, name: &str, how: &str) -> Result<String> {
@@ -46,6 +46,14 @@ async fn each_plugin_of_mysql() -> Result<()> {
             assert_needs(password, &format!("{url}?{way}"), &database).await?;
         }
     }
+    let url = account(&database, "wary", "WITH caching_sha2_password BY 'secret'").await?;
+    let url = format!("{url}?ssl-mode=DISABLED&allowPublicKeyRetrieval=false");
+    let error = refusal(&Config::new(url.replace("PASSWORD", "secret"))).await?;
+    ensure!(error.to_string().contains("serverRSAPublicKeyFile"), "{error}");
+    let key = database.admin_sql("SHOW STATUS LIKE 'Caching_sha2_password_rsa_public_key'").await?;
+    let key = escape(key[0][1].as_deref().context("no key")?);
+    assert_needs("secret", &format!("{url}&serverRSAPublicKeyFile={key}"), &database).await?;
+
     let url = account(&database, "expired", "BY 'secret' PASSWORD EXPIRE").await?;
     let error = refusal(&Config::new(url.replace("PASSWORD", "secret"))).await?;
     ensure!(error.kind() == ErrorKind::PermissionDenied, "{error}");
@@ -107,30 +115,58 @@ async fn a_server_without_tls_sees_one_handshake_and_no_error() -> Result<()> {
     Ok(())
 }
 
+fn greeting(plugin: &str) -> Vec<u8> {
+    let start = b"\x0a11.8.0-MariaDB\0\x01\0\0\0abcdefgh\0\xff\xf7\x2d\x02\0\xff\x81\x15";
+    [&start[..], &[0; 10], b"ijklmnopqrst\0", plugin.as_bytes(), b"\0"].concat()
+}
+
+/// Logs in to a stand-in without TLS that sends these numbered packets. Gives what it was sent.
+async fn refusal_by(packets: &[(u8, &[u8])], password: &str) -> Result<(Error, String)> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let config = Config::new(format!("mysql://app:{password}@{}/shop", listener.local_addr()?));
+    let serve = async {
+        let (mut client, _) = listener.accept().await?;
+        let framed = |&(number, payload): &(u8, &[u8])| {
+            [&[payload.len() as u8, 0, 0, number], payload].concat()
+        };
+        client.write_all(&packets.iter().flat_map(framed).collect::<Vec<_>>()).await?;
+        let mut heard = Vec::new();
+        // A client that leaves packets unread resets the connection.
+        let _ = client.read_to_end(&mut heard).await;
+        anyhow::Ok(String::from_utf8_lossy(&heard).into_owned())
+    };
+    tokio::try_join!(refusal(&config), serve)
+}
+
+#[tokio::test]
+async fn no_form_of_request_gets_the_password_in_clear() -> Result<()> {
+    let (sha2, native) = (greeting("caching_sha2_password"), greeting("mysql_native_password"));
+    let switch = b"\xfecaching_sha2_password\0abcdefghijklmnopqrst\0";
+    let denied = b"\xff\x15\x04#28000Access denied";
+    let scripts: [&[(u8, &[u8])]; 4] = [
+        &[(0, &sha2), (2, b"\x01\x04"), (4, denied)],
+        &[(0, &sha2), (2, b"\x01\x04\0"), (4, denied)],
+        &[(0, &native), (2, switch), (4, b"\x01\x04more"), (6, denied)],
+        &[(0, &sha2), (2, b"\x01\x04"), (4, b"\xfemysql_clear_password\0"), (6, denied)],
+    ];
+    for script in scripts {
+        let (error, heard) = refusal_by(script, "hunter2").await?;
+        ensure!(heard.contains("app") && !heard.contains("hunter2"), "{script:?}: {heard:?}");
+        ensure!(error.kind() == ErrorKind::PermissionDenied, "{script:?}: {error}");
+    }
+    Ok(())
+}
+
 /// No server here has `parsec`, whose malformed challenges are what the driver panics at.
 #[tokio::test]
 async fn a_challenge_that_the_driver_cannot_answer_is_an_error() -> Result<()> {
-    let packet =
-        |sequence, payload: &[u8]| [&[payload.len() as u8, 0, 0, sequence], payload].concat();
-    let greeting = [
-        &b"\x0a11.8.0-MariaDB\0\x01\0\0\0abcdefgh\0\xff\xf7\x2d\x02\0\xff\x81\x15"[..],
-        &[0; 10],
-        b"ijklmnopqrst\0mysql_native_password\0",
-    ];
-    let replies = [
-        packet(0, &greeting.concat()),
-        packet(2, b"\xfeparsec\0short"),
-        packet(4, b"\x01P\0eighteen-byte-salt"),
+    let script: [(u8, &[u8]); 3] = [
+        (0, &greeting("mysql_native_password")),
+        (2, b"\xfeparsec\0short"),
+        (4, b"\x01P\0eighteen-byte-salt"),
     ];
     for (password, problem) in [("", "asks for a password"), ("secret", "cannot read")] {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let config = Config::new(format!("mysql://app:{password}@{}/shop", listener.local_addr()?));
-        let serve = async {
-            let (mut client, _) = listener.accept().await?;
-            client.write_all(&replies.concat()).await?;
-            anyhow::Ok(client)
-        };
-        let (error, _client) = tokio::try_join!(refusal(&config), serve)?;
+        let (error, _) = refusal_by(&script, password).await?;
         ensure!(error.message().contains(problem), "{error}");
     }
     Ok(())

@@ -29,7 +29,7 @@ pub use self::login::Login;
 pub use self::parameters::Parameters;
 pub use self::password::Password;
 #[doc(hidden)]
-pub use self::password::read_text;
+pub use self::password::{read_text, read_tls_file};
 pub use self::server::{Capabilities, Limits, Server, whole_seconds};
 pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Session};
 pub use self::together::{Answer, Call, OnAnswer, Rows};

@@ -21,6 +21,7 @@ use crate::model::error::{Error, Result};
 use crate::model::remedy::Remedy;
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
+const MAX_TLS_FILE_BYTES: u64 = 10_000_000;
 const CALLBACK_LIMIT: Duration = Duration::from_secs(10);
 /// For a callback that blocks its thread, and so cannot be dropped at its limit.
 const GRACE: Duration = Duration::from_millis(500);
@@ -233,9 +234,18 @@ fn read_file(path: &Path) -> Result<SecretString> {
 
 /// A small file's text, without a byte order mark.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_bytes(path, max_bytes)?).into_owned())
+}
+
+/// A file of certificates or keys. Every public authority together comes to 0.2 MB.
+pub fn read_tls_file(path: &str) -> io::Result<Vec<u8>> {
+    read_bytes(Path::new(path), MAX_TLS_FILE_BYTES)
+}
+
+fn read_bytes(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         return Err(io::Error::other(format!("larger than {max_bytes} bytes")));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
