@@ -149,6 +149,54 @@ fn a_password_after_the_wrong_separator_is_refused() {
     }
 }
 
+/// Were it accepted, the password would show as a name in the server's refusal.
+#[test]
+fn a_mistyped_password_is_refused_and_not_quoted() {
+    let ends = [
+        "db/shop?user=app&password:SECRET",
+        "db/shop?user=app&password%3DSECRET",
+        "db/shop?user=app&password SECRET",
+        "db/shop?user=app&passwordSECRET=1",
+        "db/shop?user=app&password=a&sslSECRET",
+        "db/shop?user=app;password:SECRET",
+        "db/shop&password:SECRET",
+        "db/shop;pwd SECRET",
+        "app%3ASECRET@db/shop",
+        "app%3aSECRET%40db/shop",
+    ];
+    let starts = ["postgres://", "jdbc:postgresql://", "mysql://", "mssql://", "oracle://"];
+    let others = [
+        "mysql://app%3ASECRET@tcp(db)/shop",
+        "jdbc:sqlserver://db;user=app&password=SECRET",
+        "jdbc:sqlserver://db;user=app;databaseName=shop,password=SECRET",
+        "jdbc:sqlserver://db;user=app;password:SECRET==",
+        "jdbc:oracle:thin:app:SECRET@//db/shop",
+        "jdbc:oracle:thin:@//db/shop?user=app;password=SECRET",
+    ];
+    let urls = starts.iter().flat_map(|start| ends.map(|end| format!("{start}{end}")));
+    for url in urls.chain(others.map(str::to_owned)) {
+        let said = everything_said_of(&Config::new(url.replace("SECRET", SECRET)));
+        assert!(said.starts_with("bad url") && !said.contains(SECRET), "{url}: {said}");
+    }
+    for url in ["postgres://IAM%3Aapp:p@db/password_resets", "postgres://db/shop?user=IAM:app"] {
+        assert!(dblock::locker(&Config::new(url)).is_ok(), "{url}");
+    }
+}
+
+#[test]
+fn a_huge_tls_file_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(10_000_001).unwrap();
+    for start in [
+        "postgres://app@db/shop?sslmode=verify-full&sslrootcert=",
+        "mysql://app@db/shop?ssl-ca=",
+        "mssql://app@db/shop?trustServerCertificateCA=",
+    ] {
+        let said = everything_said_of(&Config::new(format!("{start}{}", file.path().display())));
+        assert!(said.contains("larger than"), "{start}: {said}");
+    }
+}
+
 #[test]
 fn a_password_file_may_be_a_pipe() {
     use std::io::Write;

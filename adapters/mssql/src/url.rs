@@ -4,7 +4,7 @@
 //! value, any letter outside ASCII), and its errors repeat parts of a password.
 
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Login, Parameters, Url, bad_url};
+use dblock_core::adapter::{Host, Login, Parameters, Url, bad_url, refuse_stray_password};
 use secrecy::SecretString;
 
 const USER: &[&str] = &["user", "userName", "user id", "uid"];
@@ -87,6 +87,7 @@ impl Parts {
         self.database = parameters.take(DATABASE).or(self.database.take());
         self.user = parameters.take(USER).or(self.user.take());
         self.password = parameters.take(PASSWORD).map(Into::into).or(self.password.take());
+        refuse_stray_password(self.user.iter().chain(&self.database))?;
 
         let is_name =
             |text: &str| text.chars().all(|c| c.is_alphanumeric() || "._-:%$#".contains(c));

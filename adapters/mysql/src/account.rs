@@ -22,7 +22,7 @@ impl Account {
     /// Adds the option file that the URL asks for, if it does.
     pub fn add_named_file(&mut self) -> Result<()> {
         let group = self.parameters.take(&["option-group"]);
-        let named = self.parameters.take(&["option-file"]).map(PathBuf::from);
+        let named = self.parameters.take(&["option-file"]).as_deref().map(option_file::path_of);
         let Some(path) = named.or_else(|| own_file().filter(|_| group.is_some())) else {
             return Ok(());
         };
@@ -33,7 +33,7 @@ impl Account {
     }
 
     /// The account as the client would complete it, if that is any different. An error says why
-    /// `~/.my.cnf` cannot be used.
+    /// `~/.my.cnf` or `MYSQL_PWD` cannot be used.
     pub fn guess(&self, login: &Login) -> Result<Option<Self>, String> {
         if self.password.is_set() {
             return Ok(None);
@@ -44,7 +44,9 @@ impl Account {
                 .add_own_file(&path, login)
                 .map_err(|why| format!("{} was ignored: {why}", path.display()))?;
         }
-        if let Some(found) = login.variable("MYSQL_PWD").filter(|_| !guess.password.is_set()) {
+        if !guess.password.is_set()
+            && let Some(found) = login.variable("MYSQL_PWD").map_err(|error| error.to_string())?
+        {
             guess.password = Password::found_in("MYSQL_PWD", found);
         }
         if !guess.password.is_set() && guess.user == self.user {
@@ -87,13 +89,14 @@ impl Account {
         }
     }
 
-    fn add_options(&mut self, options: Parameters) -> Result<()> {
+    fn add_options(&mut self, mut options: Parameters) -> Result<()> {
+        let is_tcp = options.take(&["protocol"]).is_some_and(|it| it.eq_ignore_ascii_case("tcp"));
         let mut options = options.translate(SYNONYMS, NOT_JDBC)?;
         // To the client, a socket is the way to localhost only.
         let is_remote = options.peek("host").is_some_and(|host| host != "localhost");
         if self.has_address() {
             options.take(&["host", "socket"]);
-        } else if is_remote {
+        } else if is_remote || is_tcp {
             options.take(&["socket"]);
         }
         if MODE_WORDS.iter().any(|word| self.parameters.has(word)) {
@@ -105,5 +108,5 @@ impl Account {
 }
 
 fn own_file() -> Option<PathBuf> {
-    std::env::home_dir().map(|home| home.join(".my.cnf")).filter(|path| path.exists())
+    Some(option_file::path_of("~/.my.cnf")).filter(|path| path.exists())
 }

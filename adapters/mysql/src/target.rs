@@ -123,7 +123,7 @@ impl Target {
         }
         let is_requested = parameters.take_flag(&["cleartext"])? == Some(true)
             || login
-                .variable("LIBMYSQL_ENABLE_CLEARTEXT_PLUGIN")
+                .variable("LIBMYSQL_ENABLE_CLEARTEXT_PLUGIN")?
                 .is_some_and(|it| it.starts_with(['1', 'Y', 'y']));
         Ok(Self {
             place,

@@ -53,8 +53,8 @@ impl Wire {
             return Ok(wire);
         }
         let fault = match &target.passed_over {
-            Some(why) if is_refusal => fault.with_help(why),
-            _ => target.password.explain(fault),
+            Some(why) => fault.with_help(why),
+            None => target.password.explain(fault),
         };
         Err(fault.context(format!("{}{}", target.place, target.origins)))
     }

@@ -3,7 +3,7 @@
 //! A password can end up in any part of it, so no error here repeats a value.
 
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Login, Parameters, bad_url};
+use dblock_core::adapter::{Host, Login, Parameters, bad_url, refuse_stray_password};
 
 use crate::address::{Address, Listeners};
 use crate::target::Parts;
@@ -40,9 +40,14 @@ pub(crate) fn parse(login: &Login) -> Result<Parts> {
 
     let (user, password) = split_unquoted(account, '/').unwrap_or((account, ""));
     let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+    if split_unquoted(user, ':').is_some() {
+        return Err(bad_url("its user has a colon").with_help("write USER/PASSWORD before the @"));
+    }
+    // Quotes around a user are for the server, which then keeps its letter case.
+    let user = parameters.take(&["user"]).or(given(user));
+    refuse_stray_password(&user)?;
     Ok(Parts {
-        // Quotes around a user are for the server, which then keeps its letter case.
-        user: parameters.take(&["user"]).or(given(user)).or_else(|| login.user.clone()),
+        user: user.or_else(|| login.user.clone()),
         password: parameters
             .take(&["password"])
             .or(given(unquote(password)))

@@ -11,10 +11,9 @@ use crate::synonyms::SYNONYMS;
 const MAX_FILE_BYTES: u64 = 1_000_000;
 
 /// The JDBC driver does not read `PGPASSWORD`, but a password leads to no other server.
-const FOR_EVERY_CLIENT: &[(&str, &str)] = &[("PGPASSFILE", "passfile"), ("PGPASSWORD", "password")];
+const FOR_A_PASSWORD: &[(&str, &str)] = &[("PGPASSWORD", "password"), ("PGPASSFILE", "passfile")];
 
 const FOR_LIBPQ: &[(&str, &str)] = &[
-    ("PGSERVICE", "service"),
     ("PGHOST", "host"),
     ("PGHOSTADDR", "hostaddr"),
     ("PGPORT", "port"),
@@ -29,40 +28,64 @@ const FOR_LIBPQ: &[(&str, &str)] = &[
     ("PGSSLCERT", "sslcert"),
     ("PGSSLKEY", "sslkey"),
     ("PGSSLCRL", "sslcrl"),
+    ("PGSSLCRLDIR", "sslcrldir"),
+    ("PGSSLCERTMODE", "sslcertmode"),
+    ("PGSSLSNI", "sslsni"),
     ("PGSSLNEGOTIATION", "sslnegotiation"),
     ("PGSSLMINPROTOCOLVERSION", "ssl_min_protocol_version"),
     ("PGCHANNELBINDING", "channel_binding"),
     ("PGGSSENCMODE", "gssencmode"),
     ("PGREQUIREAUTH", "require_auth"),
+    ("PGREQUIREPEER", "requirepeer"),
 ];
 
 /// The URL comes first, then its service, then the variables.
-pub(crate) fn fill_in(parameters: &mut Parameters, login: &Login, client: Clients) -> Result<()> {
-    let mut variables = Parameters::default();
-    let own = if client == NOT_JDBC { FOR_LIBPQ } else { &[] };
-    for (variable, name) in FOR_EVERY_CLIENT.iter().chain(own) {
-        let pair = login.variable(variable).map(|value| (name.to_string(), value));
-        variables.fill_from(Parameters::found_in(variable, pair).translate(SYNONYMS, NOT_JDBC)?);
+pub(crate) fn fill_in(
+    parameters: &mut Parameters,
+    login: &Login,
+    client: Clients,
+    has_password: bool,
+) -> Result<()> {
+    if client == NOT_JDBC {
+        parameters.fill_from(missing(parameters, login, &[("PGSERVICE", "service")])?);
     }
-    let file = parameters.take(&["servicefile"]).or_else(|| login.variable("PGSERVICEFILE"));
-    let names_service = if parameters.has("service") { &mut *parameters } else { &mut variables };
-    if let Some(name) = names_service.take(&["service"]) {
-        let service =
-            service(&name, file, login).map_err(|why| names_service.error_in("service", why))?;
+    if let Some(name) = parameters.take(&["service"]) {
+        let file = match parameters.take(&["servicefile"]) {
+            None => login.variable("PGSERVICEFILE")?,
+            named => named,
+        };
+        let service = service(&name, file, login.variable("PGSYSCONFDIR")?)
+            .map_err(|why| parameters.error_in("service", why))?;
         parameters.fill_from(service.translate(SYNONYMS, NOT_JDBC)?);
     }
-    // `PGSSLMODE=no-verify` must not undo what the URL or the service asks for.
-    if ["sslmode", "at-least", "sslrootcert"].iter().any(|name| parameters.has(name)) {
-        variables.take(&["verify"]);
+    if !has_password {
+        parameters.fill_from(missing(parameters, login, FOR_A_PASSWORD)?);
     }
-    parameters.fill_from(variables);
+    if client == NOT_JDBC {
+        let mut variables = missing(parameters, login, FOR_LIBPQ)?;
+        // `PGSSLMODE=no-verify` must not undo what the URL or the service asks for.
+        if ["at-least", "sslrootcert"].iter().any(|name| parameters.has(name)) {
+            variables.take(&["verify"]);
+        }
+        parameters.fill_from(variables);
+    }
     Ok(())
 }
 
+/// What these variables give. One whose parameter is there already is not looked at.
+fn missing(given: &Parameters, login: &Login, variables: &[(&str, &str)]) -> Result<Parameters> {
+    let mut found = Parameters::default();
+    for (variable, name) in variables.iter().filter(|(_, name)| !given.has(name)) {
+        let pair = login.variable(variable)?.map(|value| (name.to_string(), value));
+        found.fill_from(Parameters::found_in(variable, pair).translate(SYNONYMS, NOT_JDBC)?);
+    }
+    Ok(found)
+}
+
 /// The first of the files that has the service counts.
-fn service(name: &str, file: Option<String>, login: &Login) -> Result<Parameters, String> {
+fn service(name: &str, file: Option<String>, folder: Option<String>) -> Result<Parameters, String> {
     let own = file.map(PathBuf::from).or_else(|| in_home(".pg_service.conf"));
-    let folder = login.variable("PGSYSCONFDIR").unwrap_or_else(|| "/etc/postgresql-common".into());
+    let folder = folder.unwrap_or_else(|| "/etc/postgresql-common".into());
     let paths =
         own.into_iter().chain([Path::new(&folder).join("pg_service.conf")]).collect::<Vec<_>>();
     for path in paths.iter().filter(|path| path.exists()) {

@@ -5,6 +5,7 @@
 //! | `socket` | a host that beats every other |
 //! | `at-least` | the TLS mode, unless the URL has an `sslmode` |
 //! | `verify` | what is checked of a certificate, whatever the mode: `nothing`, `issuer` or `name` |
+//! | `no-certificate` | the client sends none, even if it has one |
 //! | `search_path` | the session's |
 //! | `tools-schema` | a schema that only the URL's own tool goes to |
 
@@ -65,6 +66,7 @@ pub(crate) const SYNONYMS: &[Synonym] = &[
     (ALL,      "sslkey",                              "sslkey"),
     (ALL,      "sslNegotiation",                      "sslnegotiation"),
     (ALL,      "channelBinding",                      "channel_binding"),
+    (NOT_JDBC, "sslcertmode=disable",                 "no-certificate=true"),
     (NOT_JDBC, "sslsni",                              "sslsni"),
     (NOT_JDBC, "ssl_min_protocol_version",            "ssl_min_protocol_version"),
 

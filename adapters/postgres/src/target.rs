@@ -56,12 +56,14 @@ impl Target {
         let mut parameters = url.parameters.translate(SYNONYMS, client)?;
         endpoint::add_hosts(&mut parameters, &url.hosts, &source);
         parameters.add_start("dbname", url.database.unwrap_or_default(), &source);
-        libpq::fill_in(&mut parameters, &source, client)?;
+        parameters.push("user", url.user.unwrap_or_default());
+        let mut password = source.password_for(url.password);
+        libpq::fill_in(&mut parameters, &source, client, password.is_set())?;
         let parameters = &mut parameters;
 
         let mut login = tokio_postgres::Config::new();
         login.application_name("dblock");
-        let user = url.user.or_else(|| parameters.take(&["user"])).or_else(system_user);
+        let user = parameters.take(&["user"]).or_else(system_user);
         login.user(user.ok_or_else(|| {
             bad_url("it names no user, and this process's account has no name to use instead")
                 .with_help("write one in, as in postgres://app@db/shop")
@@ -73,7 +75,6 @@ impl Target {
             // Most clients write a space as +, and no option starts with one.
             login.options(options.replace("-c+", "-c ").replace("+-", " -"));
         }
-        let mut password = source.password_for(url.password);
         if !password.is_set()
             && let Some(found) = parameters.take(&["password"])
         {

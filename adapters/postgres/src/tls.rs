@@ -60,7 +60,8 @@ impl Tls {
             root = certificate.take().map(Pem::as_prisma_reads_it);
         }
         let certificate = certificate.or_else(|| default_file("sslcert", "postgresql.crt"));
-        let identity = match (certificate.filter(|_| mode > Mode::Disable), key) {
+        let is_sent = mode > Mode::Disable && !parameters.has("no-certificate");
+        let identity = match (certificate.filter(|_| is_sent), key) {
             (Some(_), None) => return Err(parameters.error_in("sslcert", "sslcert needs sslkey")),
             (certificate, key) => certificate.zip(key),
         };

@@ -49,6 +49,7 @@ impl Settings {
         let is_changelog = locks.iter().all(|lock| lock == "changelog");
         let Gathered { layers, liquibase, env_file } =
             precedence::gather(flags, &command, is_changelog)?;
+        env_file.check(&layers)?;
         let mut settings = Self {
             config: config(&layers)?,
             locks,
@@ -71,8 +72,7 @@ impl Settings {
             verbose: layers.switch("verbose")?,
             layers,
         };
-        let variables = env_file.variables.into_iter();
-        settings.config.variables = variables.map(|(name, value)| (name, value.into())).collect();
+        env_file.lend_to(&mut settings.config);
         if !settings.command.is_empty() {
             settings.read_password_file()?;
         }
@@ -207,7 +207,13 @@ impl Settings {
             ErrorKind::Config if is_usage => failure::USAGE,
             kind => self.exit_code(kind),
         };
-        let origin = source.map(|source| format!("\n  set by {source}")).unwrap_or_default();
+        let origin = match (source, self.layers.text("env-file")) {
+            (Some(source), _) => format!("\n  set by {source}"),
+            (None, Some(file)) if error.setting() == Some("url") => {
+                format!("\n  {file} sets neither DATABASE_URL nor DBLOCK_URL")
+            }
+            (None, _) => String::new(),
+        };
         let failure = Failure::new(code, format!("{}{origin}", advice::explain(error)));
         match error.kind() {
             ErrorKind::Lost => failure.named("lost"),

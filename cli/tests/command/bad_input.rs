@@ -15,6 +15,7 @@ fn bad_flags_give_2(scene: &Scene) -> Result<()> {
     let refusals = [
         ("--wait soon", "bad wait"),
         ("--wait 10M", "minutes or months"),
+        ("--wait PT4M", "such as 500ms"),
         ("--ttl 18446744073709551615s1000ms", "bad ttl"),
         ("--wait 30", "bad wait"),
         ("--wait=-1s", "bad wait"),

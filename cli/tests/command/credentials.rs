@@ -8,12 +8,15 @@ use crate::harness::{Call, NETWORK, POSTGRES, SQLITE, Scene};
 
 cases! {
     POSTGRES => pgpass_is_read_as_psql_reads_it, a_service_ranks_between_the_url_and_the_variables,
-        variables_alone_name_a_database, a_bad_variable_is_named, an_env_file_ranks_last;
+        variables_alone_name_a_database, a_bad_variable_is_named, an_env_file_ranks_last,
+        an_env_files_value_is_judged_only_if_it_is_used;
     &["mariadb"] => an_option_file_is_read_as_the_client_reads_it, an_option_file_breaks_no_url,
+        an_option_file_includes_others, an_option_file_says_what_it_cannot_read,
         the_login_name_goes_only_with_the_clients_password;
     NETWORK => the_systems_authorities_are_used_without_a_ca_file,
         a_part_that_is_given_twice_draws_a_warning;
-    SQLITE => an_env_file_says_what_it_cannot_read, prismas_path_is_counted_from_its_schema;
+    SQLITE => an_env_file_is_read_as_its_loaders_read_it, an_env_file_says_what_it_cannot_read,
+        prismas_path_is_counted_from_its_schema;
 }
 
 fn rival(scene: &Scene, options: &str) -> Call {
@@ -124,6 +127,9 @@ fn a_bad_variable_is_named(scene: &Scene) -> Result<()> {
         ("PGHOSTADDR", "db"),
         ("PGGSSENCMODE", "require"),
         ("PGSSLCRL", "revoked.pem"),
+        ("PGSSLCRLDIR", "revoked"),
+        ("PGSSLCERTMODE", "require"),
+        ("PGREQUIREPEER", "postgres"),
     ] {
         let call = scene.bare("status --url").args([scene.database.url()]).env(name, value);
         call.exits(78)?.says(&format!("bad {name}"))?.does_not_say("--url")?;
@@ -173,24 +179,58 @@ fn an_env_file_ranks_last(scene: &Scene) -> Result<()> {
     scene.bare("run --env-file app/.env -- sh -c").args([unseen]).exits(0).map(drop)
 }
 
+fn an_env_files_value_is_judged_only_if_it_is_used(scene: &Scene) -> Result<()> {
+    let holder = scene.holder("")?;
+    let names = ["DATABASE_URL", "DBLOCK_OWNER", "PGPASSWORD", "PGUSER", "PGHOST", "MYSQL_PWD"];
+    scene.write(".env", names.map(|name| format!("{name}=hunter$2\n")).concat())?;
+    let call = |url: &str| rival(scene, &format!("--env-file .env --owner me --url {url}"));
+    call(scene.database.url()).exits(75)?;
+    let url = scene.url_without_password();
+    call(&url).env("PGPASSWORD", scene.database.password()).exits(75)?;
+    call(&url).exits(78)?.says(".env: line 3: PGPASSWORD has a $")?.does_not_say("hunter")?;
+    holder.end(0).map(drop)
+}
+
+/// Node's dotenv with dotenv-expand gives the URL from each, and so does python-dotenv.
+fn an_env_file_is_read_as_its_loaders_read_it(scene: &Scene) -> Result<()> {
+    let holder = scene.holder("")?;
+    for text in [
+        "DATABASE_URL=@\nNOTE=\"first\nDATABASE_URL=sqlite:other.db\nlast\"",
+        "DATABASE_URL=@\nNOTE='first\nDATABASE_URL=sqlite:other.db\n'",
+        "NAME=it's ours\nnot a variable\nDATABASE_URL = @ # ours\nOTHER=it's $5",
+        "# DATABASE_URL=\"\rexport\tDATABASE_URL=\"@\"\r",
+        "DATABASE_URL=${UNSET:-@}",
+        "DATABASE_URL=${DATABASE_URL:-@}",
+        "A=sqlite:other.db\nA=@\nB=${A:-sqlite:other.db}\nDATABASE_URL=\"${B}${UNSET:-}\"",
+        "DATABASE_URL=@\nDBLOCK_OWNER=our $shop\nDBLOCK_OWNER='our $shop'",
+    ] {
+        scene.write(".env", text.replace('@', scene.database.url()))?;
+        rival(scene, "--env-file .env").exits(75).context(text)?;
+    }
+    holder.end(0).map(drop)
+}
+
 fn an_env_file_says_what_it_cannot_read(scene: &Scene) -> Result<()> {
+    let doubling = (1..100).map(|n| format!("A{n}=${{A{0}}}${{A{0}}}\n", n - 1));
+    let doubling = doubling.collect::<String>() + "DATABASE_URL=${A99}";
     for (text, problem) in [
         ("A=1\nDATABASE_URL=postgres://app:hunter$2@db/shop", "line 2: DATABASE_URL has a $"),
-        ("DATABASE_URL=postgres://app:hunter@${HOST:-db}/shop", "line 1: DATABASE_URL has a $"),
-        (
-            "DATABASE_URL=sqlite:old.db\nDATABASE_URL=host=db password=hunter2",
-            "line 2: DATABASE_URL cannot",
-        ),
-        ("DBLOCK_PASSWORD=it's hunter2", "line 1: DBLOCK_PASSWORD cannot"),
-        (
-            "DATABASE_URL=postgres://app:hunter2@db/${NAME}\nNAME=shop",
-            "uses NAME, which is not set",
-        ),
-        ("A=hunter 2\nPGPASSWORD=${A}", "line 2: PGPASSWORD uses A, whose line"),
-        (&format!("A=hunter\n{}PGUSER=${{A}}", "A=${A}${A}\n".repeat(100)), "PGUSER uses A"),
+        ("DATABASE_URL=postgres://app:a${hunter}@db/shop", "number 1, whose variable is not set"),
+        ("DATABASE_URL=postgres://app:hunter@${HOST:?}/shop", "line 1: DATABASE_URL has a $"),
+        ("DATABASE_URL=postgres://app:hunter#2@db/shop", "line 1: DATABASE_URL has a #"),
+        ("DBLOCK_PASSWORD=#hunter", "line 1: DBLOCK_PASSWORD has a #"),
+        ("DBLOCK_PASSWORD=\"hunter\\\\2\"", "DBLOCK_PASSWORD has a backslash"),
+        ("DBLOCK_PASSWORD='hunter2", "DBLOCK_PASSWORD has a quote that is not closed"),
+        ("A=a\nDATABASE_URL='sqlite:${A}.db'", "line 2: DATABASE_URL has a ${...} in single"),
+        ("A=\nDATABASE_URL=sqlite:${A:-a}.db", "whose variable is empty"),
+        ("A=a\nDATABASE_URL=sqlite:${A}.db\nA=b", "set on this line or below it"),
+        ("A=hunter$2\nDBLOCK_PASSWORD=${A}", "line 1: A has a $"),
+        (&format!("A0=hunter\n{doubling}"), "past the limit"),
+        ("DB_URL=sqlite:app.db", ".env sets neither DATABASE_URL nor DBLOCK_URL"),
     ] {
         scene.write(".env", text)?;
-        rival(scene, "--env-file .env").exits(78)?.says(problem)?.does_not_say("hunter")?;
+        let ended = rival(scene, "--env-file .env").exits(78)?;
+        ended.says(".env")?.says(problem)?.does_not_say("hunter")?;
     }
     rival(scene, "--env-file missing").exits(78)?.says("missing").map(drop)
 }
@@ -216,13 +256,17 @@ fn an_option_file_is_read_as_the_client_reads_it(scene: &Scene) -> Result<()> {
     for (text, code) in [
         ("[client]\npassword=\"a b#c;=d\" # ours", 75),
         (
-            "!includedir /nowhere\r\n[mysqld]\r\nskip-networking\r\n[Client]\r\n loose_password = 'a\\sb#c;=d'\r\n",
+            "!include /nowhere\r\n[mysqld]\r\nskip-networking\r\n[Client]\r\n loose_password = 'a\\sb#c;=d'\r\n",
             75,
         ),
         (
             "[client]\npassword=wrong\n[mysql]\nno-auto-rehash\npassword='a b#c;=d'\n[mysqldump]\npassword=no",
             75,
         ),
+        ("[client]\npassword=no\n[mysql]\npassword=no\n[client]\npassword='a b#c;=d'", 75),
+        ("[client]\npass='a b#c;=d'\nssl\ndisable-ssl\nskip-ssl-verify-server-cert", 75),
+        ("[client]\npassword='a b#c;=d'\nssl=ON", 69),
+        ("# ours\r[client]\rpassword='a b#c;=d'\r", 75),
         ("[client]\npassword=a b#c;=d", 77),
         ("[client]\nuser=another\npassword='a b#c;=d'", 77),
         ("[client]\npassword='a b#c;=d'\nssl-mode=REQUIRED", 69),
@@ -240,6 +284,39 @@ fn an_option_file_is_read_as_the_client_reads_it(scene: &Scene) -> Result<()> {
     scene.call("chmod").args(["666", ".my.cnf"]).exits(0)?;
     call(&url).exits(77)?.says("chmod 600")?;
     holder.end(0).map(drop)
+}
+
+fn an_option_file_includes_others(scene: &Scene) -> Result<()> {
+    let (holder, database) = (scene.holder("")?, &scene.database);
+    let (name, password, port) = (database.name(), database.password(), port(scene)?);
+    scene.write("conf/1.cnf", "[client]\npassword=wrong\ndatabase=first")?;
+    scene.write("conf/2.cnf", format!("[client]\ndatabase={name}\n!include ~/secret\n[mysqld]"))?;
+    scene.write("conf/3.cnf.old", "[client]\ndatabase=old")?;
+    scene.write("secret", format!("[client]\npassword={password}"))?;
+    let own = format!("user={name}\nhost=127.0.0.1\ndatabase=own\n!includedir conf\nport={port}");
+    scene.write(".my.cnf", format!("[client]\n{own}"))?;
+    for url in [&scene.url_without_password(), "mysql://", "mysql://?read_default_file=~/.my.cnf"] {
+        rival(scene, "").env("DBLOCK_URL", url).exits(75)?;
+    }
+    scene.write("secret", "[client]\npassword=wrong")?;
+    rival(scene, "--url mysql://").exits(77)?.says("/secret")?;
+    holder.end(0).map(drop)
+}
+
+fn an_option_file_says_what_it_cannot_read(scene: &Scene) -> Result<()> {
+    scene.write("broken.cnf", "password=hunter2")?;
+    for (text, problem) in [
+        (&b"!includedir nowhere"[..], "line 1: !includedir nowhere"),
+        (b"\n!include broken.cnf", "line 2: the included broken.cnf: line 1: an option needs a"),
+        (b"!include .my.cnf", "over 10 deep"),
+        (b"[client]\npassword:hunter2", "line 2: it is not name=value"),
+        (b"[client]\npassword=hunter\xe9", "line 2: it is not UTF-8"),
+    ] {
+        scene.write(".my.cnf", text)?;
+        let call = rival(scene, "").env("DBLOCK_URL", scene.url_without_password());
+        call.exits(77)?.says(problem)?.does_not_say("hunter")?;
+    }
+    Ok(())
 }
 
 fn an_option_file_breaks_no_url(scene: &Scene) -> Result<()> {

@@ -111,7 +111,7 @@ fn a_script_can_tag_its_own_session(scene: &Scene) -> Result<()> {
     let script = format!("PGAPPNAME=\"mine $DBLOCK_TAG\" {}", psql_script("SELECT pg_sleep(600)")?);
     let mut holder = scene.run("", &script).env("PGAPPNAME", "mine").start()?;
     holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
-    scene.dblock("status").exits(0)?.prints("from 127.0.0.1 runs: SELECT pg_sleep(600)")?;
+    scene.dblock("status").exits(0)?.prints("from 127.0.0.1 runs: SELECT pg_sleep(?)")?;
     holder.kill_everything()?;
     let successor = scene.run("", &psql_script(RUNNING)?).exits(0)?;
     assert_eq!(successor.says("ended its database session")?.output, "0\n");

@@ -52,7 +52,7 @@ impl Work {
                 if !watcher.query("SELECT 1 WHERE @@VERSION LIKE 'Babelfish%'").await?.is_empty() {
                     "SELECT CAST(pg_sleep(60) AS text)".to_owned()
                 } else {
-                    "WAITFOR DELAY '00:01:00' /* (60) seconds */".to_owned()
+                    "WAITFOR DELAY '00:01:00'".to_owned()
                 }
             }
             Family::Oracle => {
@@ -330,7 +330,8 @@ async fn status_shows_what_the_work_is_running(cx: &Context) -> Result<()> {
         let [session] = holder.tagged_sessions.as_slice() else { bail!("{holder:?}") };
         ensure!(holder.program.as_deref() == Some("my migrate"));
         ensure!(holder.address.is_some() && session.address.is_some(), "{holder:?}");
-        ensure!(session.statement.as_ref().is_some_and(|sql| sql.contains("(60)")), "{holder:?}");
+        let hides_literals = |sql: &String| sql.contains(['?', '…']) && !sql.contains("60");
+        ensure!(session.statement.as_ref().is_some_and(hides_literals), "{holder:?}");
         ensure!(!format!("{:?}", job.finds_it_busy().await?).contains("(60)"), "an error has it");
         work.end().await?;
         guard.release().await?;

@@ -5,7 +5,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::forms;
 use super::password::Password;
 use crate::model::config::Config;
-use crate::model::error::{Result, bad_url};
+use crate::model::error::{Error, ErrorKind, Result, bad_url};
 use crate::model::remedy::Remedy;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
@@ -20,7 +20,7 @@ pub struct Login {
     /// The password as it is now, for a URL that has none. A callback's is not here.
     pub password: Option<SecretString>,
     source: Password,
-    variables: BTreeMap<String, SecretString>,
+    variables: BTreeMap<String, Result<SecretString, String>>,
 }
 
 impl Login {
@@ -60,10 +60,14 @@ impl Login {
 
     /// A variable of the environment. An empty one counts as not set.
     #[doc(hidden)]
-    pub fn variable(&self, name: &str) -> Option<String> {
-        let given = self.variables.get(name).map(|value| value.expose_secret().to_owned());
-        let values = std::env::var(name).ok().into_iter().chain(given);
-        values.map(|value| value.trim_end_matches('\r').to_owned()).find(|value| !value.is_empty())
+    pub fn variable(&self, name: &str) -> Result<Option<String>> {
+        let if_set =
+            |value: &str| Some(value.trim_end_matches('\r').to_owned()).filter(|it| !it.is_empty());
+        match (if_set(&std::env::var(name).unwrap_or_default()), self.variables.get(name)) {
+            (None, Some(Ok(given))) => Ok(if_set(given.expose_secret())),
+            (None, Some(Err(problem))) => Err(Error::new(ErrorKind::Config, problem)),
+            (own, _) => Ok(own),
+        }
     }
 
     /// With the URL in the form that [`Url`](super::Url) reads, if it is in another client's.

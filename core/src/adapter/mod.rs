@@ -33,6 +33,8 @@ pub use self::password::{read_text, read_tls_file};
 pub use self::server::{Capabilities, Limits, Server, whole_seconds};
 pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Session};
 pub use self::together::{Answer, Call, OnAnswer, Rows};
+#[doc(hidden)]
+pub use self::url::refuse_stray_password;
 pub use self::url::{Host, Url};
 pub use self::worker::Worker;
 pub use crate::model::error::bad_url;

@@ -10,6 +10,8 @@ use crate::model::remedy::Remedy;
 pub(super) const UNESCAPED: &str =
     "write @ / ? # ; and % in a password or name as %40 %2F %3F %23 %3B and %25";
 
+pub(super) const PASSWORD_WORDS: &[&str] = &["password", "passwd", "pwd"];
+
 /// A parameter with one of these in its name bears on security or on the choice of server.
 const WEIGHTY: &[&str] = &[
     "ssl",
@@ -72,9 +74,29 @@ impl Parameter {
 
     pub fn refusal(&self) -> Error {
         match &self.origin {
+            _ if self.may_hold_a_password() => {
+                let word = self.weighty_word().map(|word| format!(" with {word:?} in it"));
+                let word = word.unwrap_or_default();
+                self.error(format!("a parameter{word} is mistyped, or dblock cannot honour it"))
+                    .with_help("write name=value, and in a URL an & in a password as %26")
+            }
             Some(_) => self.error(cannot_honour(&self.name)).with_help("unset it for dblock"),
             None => Parameters::cannot_honour(&self.name),
         }
+    }
+
+    fn weighty_word(&self) -> Option<&'static str> {
+        WEIGHTY.iter().copied().find(|word| fold(&self.name).contains(word))
+    }
+
+    /// As in `&password:SECRET`, or the rest of a password after its `&`.
+    fn may_hold_a_password(&self) -> bool {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-[] ".contains(c);
+        let name = fold(&self.name);
+        let goes_on = |word| name.split_once(word).is_some_and(|(_, rest)| !rest.is_empty());
+        self.value.trim_matches('=').is_empty()
+            || !self.name.chars().all(is_plain)
+            || PASSWORD_WORDS.iter().any(goes_on)
     }
 }
 
@@ -222,8 +244,8 @@ impl Parameters {
     /// on the choice of server. `harmless` names those that only look as if they did.
     pub fn ignore_tuning(mut self, harmless: &[&str]) -> Result<()> {
         self.take(harmless);
-        let is_weighty = |name| WEIGHTY.iter().any(|word| fold(name).contains(word));
-        let suspects = self.left().skip_while(|it| !is_weighty(&it.name)).collect::<Vec<_>>();
+        let suspects = self.left().skip_while(|it| it.weighty_word().is_none());
+        let suspects = suspects.collect::<Vec<_>>();
         let Some(first) = suspects.first() else { return Ok(()) };
         // Before an @, what looks like a name may be part of a password.
         if first.origin.is_none()
@@ -252,7 +274,8 @@ fn cannot_honour(name: &str) -> String {
 
 impl fmt::Debug for Parameters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.left().map(|parameter| &parameter.name)).finish()
+        let shown = self.left().filter(|parameter| !parameter.may_hold_a_password());
+        f.debug_list().entries(shown.map(|parameter| &parameter.name)).finish()
     }
 }
 

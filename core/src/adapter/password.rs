@@ -223,7 +223,7 @@ fn read_file(path: &Path) -> Result<SecretString> {
         Error::bad_setting("password-file", format!("{}: {problem}", path.display()))
     };
     let text = read_text(path, MAX_FILE_BYTES).map_err(|error| bad(error.to_string()))?;
-    match text.split(['\r', '\n']).next() {
+    match text.lines().next() {
         Some(line) if line.contains(char::REPLACEMENT_CHARACTER) => {
             Err(bad("it is not UTF-8".into()))
         }
@@ -232,9 +232,10 @@ fn read_file(path: &Path) -> Result<SecretString> {
     }
 }
 
-/// A small file's text, without a byte order mark.
+/// A small file's text, without a byte order mark, and with LF for every kind of line end.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&read_bytes(path, max_bytes)?).into_owned())
+    let bytes = read_bytes(path, max_bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A file of certificates or keys. Every public authority together comes to 0.2 MB.

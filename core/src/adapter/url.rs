@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
 use super::login::Login;
-use super::parameters::{Parameters, UNESCAPED};
+use super::parameters::{PASSWORD_WORDS, Parameters, UNESCAPED};
 use super::synonyms::warn_that_jdbc_ignores;
 use crate::model::error::{Error, Result, bad_url};
 
@@ -36,6 +36,11 @@ impl Url {
         let has_path = !path.is_empty();
         let (account, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = account.split_once(':').unwrap_or((account, ""));
+        if password.is_empty() && user.to_ascii_uppercase().contains("%3A") {
+            return Err(bad_url("the colon between its user and its password is escaped").with_help(
+                "write that colon as it is; give a user whose name has one as the parameter user",
+            ));
+        }
         let path = path.trim_end_matches('/');
         let pairs = query
             .split('&')
@@ -100,17 +105,28 @@ impl Url {
             database: given(decode_for_owner(path)?),
             parameters,
         };
-        // As part of a name, the password would be shown, and sent to the server's log.
         let values = url.parameters.values();
-        let has_password = |text: &String| {
-            ["password=", "pwd="].iter().any(|name| text.to_ascii_lowercase().contains(name))
-        };
-        if url.user.iter().chain(&url.database).chain(values).any(has_password) {
-            return Err(bad_url("its password is part of a name or of another parameter")
-                .with_help("write ? before the first parameter, and & before each of the others"));
-        }
+        refuse_stray_password(url.user.iter().chain(&url.database).chain(values))?;
         Ok(url)
     }
+}
+
+/// After the wrong separator a password is part of a name, and would be shown, and sent to the
+/// server's log.
+pub fn refuse_stray_password<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let has_password = |text: &String| {
+        let text = text.to_ascii_lowercase();
+        PASSWORD_WORDS.iter().flat_map(|word| text.match_indices(word)).any(|(at, word)| {
+            text[..at].trim_end().ends_with(['?', '&', ';'])
+                || text[at + word.len()..].trim_start().starts_with(['=', ':'])
+        })
+    };
+    if texts.into_iter().any(has_password) {
+        return Err(bad_url("its password is part of a name or of another parameter").with_help(
+            "write ? before the first parameter and & before the others, or ; in SQL Server's JDBC form",
+        ));
+    }
+    Ok(())
 }
 
 fn given(text: String) -> Option<String> {
@@ -149,13 +165,15 @@ impl Host {
             return Err(bad_url("a host has several colons")
                 .with_help("put an IPv6 address in brackets: [::1]:5432"));
         }
-        if name.contains(|c: char| c.is_whitespace() || "();=#".contains(c)) {
+        if name.contains(|c: char| c.is_whitespace() || "();=#&".contains(c)) {
             return Err(bad_url("a host is not a name or an address").with_help(UNESCAPED));
         }
-        Ok(Self {
-            name: decode(name)?,
-            port: if port.is_empty() { None } else { Some(Self::parse_port(port)?) },
-        })
+        let name = decode(name)?;
+        // A socket's name may have one.
+        if name.contains('@') && !name.starts_with(['/', '@']) {
+            return Err(bad_url("the @ before its host is escaped").with_help("write it as it is"));
+        }
+        Ok(Self { name, port: if port.is_empty() { None } else { Some(Self::parse_port(port)?) } })
     }
 
     /// Reads a port number.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::literals;
 use crate::adapter::Fault;
 use crate::model::holder::{Activity, Holder, State};
 use crate::session::bounded::BoundedSession;
 
-const MAX_STATEMENT_CHARS: usize = 1000;
 const SESSIONS_PER_QUERY: usize = 500;
 
 pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) -> Result<(), Fault> {
@@ -25,12 +25,14 @@ pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) ->
     let seen = look_at(session, ids.collect()).await?;
     for holder in holders {
         for activity in &mut holder.tagged_sessions {
-            if let Some(found) = seen.get(&activity.session) {
+            if let Some((found, _)) = seen.get(&activity.session) {
                 *activity = found.clone();
             }
         }
         let own = live_session(holder).and_then(|id| seen.get(&id));
-        holder.address = own.or(holder.tagged_sessions.first()).and_then(|it| it.address.clone());
+        let first = own.map(|(activity, _)| activity).or(holder.tagged_sessions.first());
+        holder.address = first.and_then(|it| it.address.clone());
+        holder.account = own.and_then(|(_, account)| account.clone());
     }
     Ok(())
 }
@@ -54,17 +56,19 @@ async fn tagged_sessions(
     Ok(found)
 }
 
+/// Each session's activity and account.
 async fn look_at(
     session: &mut BoundedSession,
     ids: BTreeSet<String>,
-) -> Result<HashMap<String, Activity>, Fault> {
+) -> Result<HashMap<String, (Activity, Option<String>)>, Fault> {
     let mut seen = HashMap::new();
     for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(SESSIONS_PER_QUERY) {
         let Some(query) = session.dialect.activity(ids) else { break };
         for row in session.query(&query).await? {
-            if let Some([Some(id), address, statement]) = row.first_chunk().cloned() {
-                let start = statement.map(|text| text.chars().take(MAX_STATEMENT_CHARS).collect());
-                seen.insert(id.clone(), Activity::new(id, address, start));
+            if let Ok([Some(id), address, statement, account]) = <[_; 4]>::try_from(row) {
+                let start =
+                    statement.map(|text| literals::hidden(&text, &session.dialect.quote("")));
+                seen.insert(id.clone(), (Activity::new(id, address, start), account));
             }
         }
     }

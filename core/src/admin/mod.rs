@@ -5,6 +5,7 @@ pub(crate) mod check;
 pub(crate) mod clear;
 pub(crate) mod doctor;
 pub(crate) mod history;
+mod literals;
 mod search;
 pub(crate) mod status;
 mod tables;

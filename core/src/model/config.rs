@@ -29,9 +29,10 @@ pub struct Config {
     #[serde(skip)]
     pub password_callback: Option<PasswordCallback>,
     /// Values for the variables that adapters read, such as `PGHOST`, where the process has none.
+    /// An error is for the adapter that needs the value.
     #[doc(hidden)]
     #[serde(skip)]
-    pub variables: BTreeMap<String, SecretString>,
+    pub variables: BTreeMap<String, std::result::Result<SecretString, String>>,
     /// How long connecting may take. Default: the URL's limit, or 10 seconds.
     #[serde(deserialize_with = "duration::deserialize")]
     pub connect_timeout: Option<Duration>,

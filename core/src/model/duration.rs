@@ -18,11 +18,12 @@ pub fn parse_duration(setting: &'static str, text: &str) -> Result<Duration> {
     if text.len() > MAX_BYTES || numbers.any(|number| digits(number) > MAX_DIGITS) {
         return Err(Error::bad_setting(setting, "the duration is too long"));
     }
+    let duration = humantime::parse_duration(text.trim())
+        .map_err(|_| bad("is not a duration such as 500ms, 30s or 5m"))?;
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err(bad("could be minutes or months: write m for minutes"));
     }
-    humantime::parse_duration(text.trim())
-        .map_err(|_| bad("is not a duration such as 500ms, 30s or 5m"))
+    Ok(duration)
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(

@@ -63,7 +63,7 @@ pub struct Activity {
     pub session: String,
     /// Where the server sees it connect from.
     pub address: Option<String>,
-    /// The start of the statement that it is running. `None` also if it is idle.
+    /// The start of the statement that it is running, with `?` for each literal. `None` also if it is idle.
     pub statement: Option<String>,
 }
 
