@@ -1,4 +1,4 @@
-use dblock::{Cleared, Holder, Lock, Locker, State};
+use dblock::{Cleared, Holder, Lock, Locker, State, Strategy};
 
 use super::status::not_held;
 use crate::output::advice;
@@ -50,9 +50,15 @@ async fn act(
         lines.push(format!("Nothing to clear. {why}").trim_end().to_owned());
     }
     for holder in &remaining {
-        let needs_force = !request.force && holder.state != State::Stale;
-        let hint = if needs_force { " Only --force clears it." } else { "" };
-        lines.push(format!("Lock {:?} is {holder}.{hint}", holder.lock));
+        let hint = match holder.state {
+            _ if holder.lock.is_empty() => " To clear it, name its lock.",
+            State::Stale => "",
+            _ if is_spared(holder) => " To clear it, give that schema.",
+            _ if request.force => "",
+            _ => " Only --force clears it.",
+        };
+        let lock = holder.lock_label();
+        lines.push(format!("{}{} is {holder}.{hint}", lock[..1].to_uppercase(), &lock[1..]));
     }
     Ok(lines)
 }
@@ -67,7 +73,7 @@ async fn names(
         _ if !settings.locks.is_empty() => settings.locks.clone(),
         Some(id) => {
             let holders = locker.status().await?.into_iter().filter(|holder| holder.goes_by(id));
-            holders.map(|holder| holder.lock).collect()
+            holders.map(|holder| holder.lock).filter(|lock| !lock.is_empty()).collect()
         }
         // Ending every holder in the database is never meant.
         None if request.force => vec![settings.first_lock().to_owned()],
@@ -86,11 +92,18 @@ async fn rehearse(
         None => locker.status().await?,
     };
     let would_go = |holder: &Holder| match request.session {
-        Some(id) => holder.goes_by(id),
-        None => request.force || holder.state == State::Stale,
+        Some(id) => holder.goes_by(id) && !holder.lock.is_empty(),
+        None if request.force => !is_spared(holder),
+        None => holder.state == State::Stale,
     };
     let (removed, remaining) = holders.into_iter().partition(would_go);
     Ok(outcome(removed, remaining))
+}
+
+/// `--force` alone leaves what is held in another schema, unless a key of this one's holds it.
+fn is_spared(holder: &Holder) -> bool {
+    let has_own_key = holder.strategy == Strategy::Session && holder.lock != "changelog";
+    holder.schema.is_some() && !has_own_key
 }
 
 fn outcome(removed: Vec<Holder>, remaining: Vec<Holder>) -> Cleared {
@@ -101,21 +114,21 @@ fn outcome(removed: Vec<Holder>, remaining: Vec<Holder>) -> Cleared {
 }
 
 fn of_removed(holder: &Holder, request: &Request<'_>) -> String {
-    let (lock, may_be_alive) = (&holder.lock, holder.state != State::Stale);
+    let (lock, may_be_alive) = (holder.lock_label(), holder.state != State::Stale);
     if request.dry_run && may_be_alive {
-        let guarded = advice::clear_holder(lock, &holder.id());
+        let guarded = advice::clear_holder(&holder.lock, &holder.id());
         let what = if holder.session == Some(holder.id()) { "session" } else { "holder" };
         return format!(
-            "Would clear lock {lock:?}, {holder}. To clear no other {what}, run {guarded}."
+            "Would clear {lock}, {holder}. To clear no other {what}, run {guarded}."
         );
     }
     if request.dry_run {
-        return format!("Would clear lock {lock:?}, {holder}.");
+        return format!("Would clear {lock}, {holder}.");
     }
     if may_be_alive {
         tracing::warn!(
-            "lock {lock:?} was not known to be dead; if its holder is alive, it works on until it notices"
+            "{lock} was not known to be dead; if its holder is alive, it works on until it notices"
         );
     }
-    format!("Cleared lock {lock:?}, {holder}.")
+    format!("Cleared {lock}, {holder}.")
 }

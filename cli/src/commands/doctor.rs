@@ -17,7 +17,11 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
     let (rows, diagnosis) = (describe(settings), diagnose(settings).await);
     let checks = diagnosis.as_deref().unwrap_or_default();
     let is_unsafe = checks.iter().any(|check| check.verdict == Verdict::Unsafe);
-    let failure = checks.iter().find_map(|check| Some((check.failure?, check.detail.clone())));
+    let failure = |verdict| {
+        let mut checks = checks.iter().filter(|check| check.verdict == verdict);
+        checks.find_map(|check| Some((check.failure?, check.detail.clone())))
+    };
+    let (failure, blind_spot) = (failure(Verdict::Failed), failure(Verdict::Warning));
     let is_safe = diagnosis.is_ok() && !is_unsafe && failure.is_none();
     if as_json {
         let setting = |[name, value, source]: &[String; 3]| json!({ "name": name, "value": value, "source": source });
@@ -32,11 +36,12 @@ pub async fn doctor(settings: &Settings, as_json: bool) -> Outcome {
         print_checks(checks)?;
     }
     diagnosis?;
-    match failure {
-        _ if is_unsafe => Err(Failure::new(UNAVAILABLE, "locking is not safe with these settings")),
-        Some((kind, detail)) => {
-            Err(Failure::new(settings.exit_code(kind), format!("a run would fail: {detail}")))
-        }
+    if is_unsafe {
+        return Err(Failure::new(UNAVAILABLE, "locking is not safe with these settings"));
+    }
+    let failure = failure.map(|(kind, detail)| (kind, format!("a run would fail: {detail}")));
+    match failure.or(blind_spot) {
+        Some((kind, message)) => Err(Failure::new(settings.exit_code(kind), message)),
         None => Ok(0),
     }
 }

@@ -29,7 +29,7 @@ pub async fn history(settings: &Settings, as_json: bool, limit: Option<usize>) -
         ))?;
     } else {
         Table {
-            header: ["STARTED", "LOCK", "OUTCOME", "EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
+            header: ["STARTED", "LOCK", "SCHEMA", "OUTCOME", "EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
             optional: &["EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
             rows: runs.into_iter().map(to_row).collect(),
         }
@@ -41,11 +41,12 @@ pub async fn history(settings: &Settings, as_json: bool, limit: Option<usize>) -
     Ok(0)
 }
 
-fn to_row(run: Run) -> Row<8> {
+fn to_row(run: Run) -> Row<9> {
     let took = run.started.zip(run.ended).and_then(|(start, end)| end.duration_since(start).ok());
     Row::from([
         run.started.map(|time| format_rfc3339_seconds(time).to_string()),
         Some(run.lock),
+        run.schema,
         Some(run.outcome.to_string()),
         run.exit_code.map(|code| code.to_string()),
         took.map(roughly),

@@ -11,12 +11,14 @@ const OTHERS_SHOWN: usize = 5;
 const STATEMENT_COLUMNS: usize = 200;
 
 #[rustfmt::skip]
-const HEADER: [&str; 12] = [
-    "LOCK", "STATE", "MODE", "STRATEGY", "OWNER", "PID", "PROGRAM", "ADDRESS", "SESSION", "FOR",
-    "EXPIRES", "WAITERS",
+const HEADER: [&str; 14] = [
+    "LOCK", "SCHEMA", "STATE", "MODE", "STRATEGY", "OWNER", "ACCOUNT", "PID", "PROGRAM", "ADDRESS",
+    "SESSION", "FOR", "EXPIRES", "WAITERS",
 ];
-const OPTIONAL: &[&str] =
-    &["OWNER", "SESSION", "WAITERS", "PROGRAM", "PID", "EXPIRES", "ADDRESS", "STRATEGY", "MODE"];
+#[rustfmt::skip]
+const OPTIONAL: &[&str] = &[
+    "OWNER", "ACCOUNT", "SESSION", "WAITERS", "PROGRAM", "PID", "EXPIRES", "ADDRESS", "STRATEGY", "MODE",
+];
 
 pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
     let locker = settings.observer()?;
@@ -53,7 +55,7 @@ pub async fn not_held(locker: &Locker, names: &[String]) -> String {
     let holders = locker.status().await.unwrap_or_default();
     let live = holders.into_iter().filter(|holder| holder.state != State::Stale);
     let mut others = live.map(|holder| holder.lock).collect::<Vec<_>>();
-    others.retain(|other| !names.contains(other));
+    others.retain(|other| !other.is_empty() && !names.contains(other));
     others.dedup();
     if !others.is_empty() {
         line += &format!(" Other locks that are held: {}.", listed(&others));
@@ -80,16 +82,18 @@ fn to_json(holder: &Holder) -> Value {
     fields
 }
 
-fn to_row(holder: &Holder) -> Row<12> {
+fn to_row(holder: &Holder) -> Row<14> {
     // A foreign row's time has no zone.
     let about = if holder.tag.is_none() { "~" } else { "" };
     let age = holder.age().filter(|_| holder.state != State::Stale);
     let cells = [
-        Some(holder.lock.clone()),
+        Some(if holder.lock.is_empty() { "(unknown)".to_owned() } else { holder.lock.clone() }),
+        holder.schema.clone(),
         Some(holder.state.to_string()),
         Some(holder.mode.to_string()),
         Some(holder.strategy.to_string()),
         holder.owner.clone(),
+        holder.account.clone().filter(|_| holder.owner.is_none()),
         holder.pid.map(|pid| pid.to_string()),
         holder.program.clone(),
         holder.address.clone(),

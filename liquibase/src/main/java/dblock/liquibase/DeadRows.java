@@ -21,7 +21,7 @@ final class DeadRows {
     Stamp stamp = Stamp.parse(rowText);
     String key = stamp == null ? null : stamp.key(session.changelogKey());
     try {
-      return key != null && session.holder(key) == null;
+      return key != null && session.holder(key) == null && !mayLiveElsewhere(rowText, stamp);
     } catch (SQLException malformedKey) {
       return false;
     }
@@ -36,13 +36,24 @@ final class DeadRows {
     Stamp stamp = Stamp.parse(rowText);
     String key = stamp == null ? null : stamp.key(session.changelogKey());
     int before = session.changes.size();
-    boolean isDead = key != null && (key.equals(heldKey) || takeKeyOf(rowText, key));
+    boolean isDead =
+        key != null
+            && (key.equals(heldKey) ? !mayLiveElsewhere(rowText, stamp) : takeKeyOf(rowText, key));
     boolean isRemoved = isDead && (!mayHaveSessions(stamp) || endSessions(Stamp.tagOf(stamp.run)));
     if (isRemoved) {
       row.vacate("%" + Stamp.markOf(stamp.run) + "%");
     }
     session.undoTo(before);
     return isRemoved;
+  }
+
+  /** Where its key is in another database, only its sessions can tell. */
+  private boolean mayLiveElsewhere(String rowText, Stamp stamp) throws SQLException {
+    String space = Stamp.keySpaceIn(rowText);
+    if (space == null || space.equals(Stamp.keySpaceOf(session.keySpace()))) {
+      return false;
+    }
+    return !stamp.isTagged || !session.tagged(Stamp.tagOf(stamp.run)).isEmpty();
   }
 
   /**

@@ -37,12 +37,17 @@ final class MySqlSession extends Session {
   }
 
   @Override
+  String keySpace() throws SQLException {
+    return String.join(" ", sql.run("SELECT @@hostname, @@port"));
+  }
+
+  @Override
   String hazard() throws SQLException {
     List<String> pairs =
         sql.run(
             "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'version_comment',"
                 + " 'read_only', 'wsrep_on', 'wsrep_provider', 'group_replication_group_name',"
-                + " 'group_replication_single_primary_mode')");
+                + " 'group_replication_single_primary_mode', 'ndb_connectstring')");
     Map<String, String> variables = new HashMap<>();
     for (int i = 0; i < pairs.size(); i += 2) {
       variables.put(pairs.get(i), pairs.get(i + 1) == null ? "" : pairs.get(i + 1));
@@ -65,6 +70,9 @@ final class MySqlSession extends Session {
     } else if (!variables.getOrDefault("group_replication_group_name", "").isEmpty()
         && "OFF".equals(variables.get("group_replication_single_primary_mode"))) {
       return "other primaries of the replication group do not see this one's locks";
+    } else if (!variables.getOrDefault("ndb_connectstring", "").isEmpty()
+        || variables.get("version").matches(".*(-ndb-|-cluster).*")) {
+      return "other SQL nodes of NDB Cluster do not see this one's locks";
     } else if (!variables.getOrDefault("read_only", "OFF").equals("OFF")) {
       return "the server is read-only, as a replica is, whose locks the primary does not see";
     }

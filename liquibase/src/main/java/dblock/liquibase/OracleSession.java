@@ -34,6 +34,11 @@ final class OracleSession extends Session {
   }
 
   @Override
+  String keySpace() throws SQLException {
+    return sql.value("SELECT SYS_CONTEXT('USERENV', 'CON_NAME') FROM sys.dual");
+  }
+
+  @Override
   String id() throws SQLException {
     return sql.value(
         "SELECT SYS_CONTEXT('USERENV', 'SID') || '.' || SYS_CONTEXT('USERENV', 'INSTANCE')"

@@ -31,6 +31,25 @@ final class PostgresSession extends Session {
     return sql.value("SELECT pg_backend_pid()");
   }
 
+  @Override
+  String keySpace() throws SQLException {
+    return sql.value(
+        "SELECT floor(extract(epoch FROM pg_postmaster_start_time()))::int8"
+            + " || ' ' || current_database()");
+  }
+
+  /** Only where the server has chosen the schema. Liquibase sets a path, so that is put aside. */
+  @Override
+  String accountKey() throws SQLException {
+    String role =
+        sql.value(
+            "SELECT set_config('search_path', NULL, true);"
+                + " SELECT current_user FROM pg_catalog.pg_settings WHERE name = 'search_path'"
+                + " AND source NOT IN ('client', 'session') AND current_schema() = ?",
+            sql.database.getDefaultSchemaName());
+    return role == null ? null : key(role, sql.database.getDatabaseChangeLogLockTableName());
+  }
+
   /** A pooler makes up the process id of the handshake, since it routes cancel requests itself. */
   @Override
   String hazard() throws SQLException {

@@ -53,6 +53,14 @@ abstract class Session {
     return null;
   }
 
+  /** What tells the place where this session's keys count from any other, in dblock's words. */
+  abstract String keySpace() throws SQLException;
+
+  /** A second key, which stays the same if a changeset moves the default schema. Or null. */
+  String accountKey() throws SQLException {
+    return null;
+  }
+
   /** Why a lock here might exclude nobody, or null. */
   abstract String hazard() throws SQLException;
 

@@ -24,6 +24,9 @@ final class SessionLock extends Hold {
   /** The changelog's key, unless the wrapper has that. */
   private String key;
 
+  /** Null if there is none, or the wrapper has it. */
+  private String accountKey;
+
   private String run;
 
   /** Null if the wrapper has the row. */
@@ -103,6 +106,8 @@ final class SessionLock extends Hold {
       Log.detail("The enclosing dblock run holds the changelog lock");
     } else {
       key = changelogKey;
+      String ofAccount = session.accountKey();
+      accountKey = key.equals(ofAccount) ? null : ofAccount;
       run = Stamp.newRun();
       stamp = Stamp.of(run, session.canTag(), session.id(), session.incarnation(), key);
     }
@@ -118,7 +123,7 @@ final class SessionLock extends Hold {
       session.tag(Stamp.tagOf(run));
       return true;
     }
-    if (claimRow()) {
+    if ((accountKey == null || session.lock(accountKey, false)) && claimRow()) {
       return true;
     }
     // A waiter that kept the key would look like the holder, and block everyone if it froze.
@@ -175,6 +180,9 @@ final class SessionLock extends Hold {
       return Log.printable(found);
     }
     String holder = session.holder(key);
+    if (holder == null && accountKey != null) {
+      holder = session.holder(accountKey);
+    }
     return holder == null ? "a holder that has just left" : "session " + holder;
   }
 

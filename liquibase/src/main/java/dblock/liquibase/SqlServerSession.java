@@ -25,6 +25,11 @@ final class SqlServerSession extends Session {
   }
 
   @Override
+  String keySpace() throws SQLException {
+    return sql.value("SELECT DB_NAME()");
+  }
+
+  @Override
   String id() throws SQLException {
     return sql.value("SELECT CAST(@@SPID AS int)");
   }

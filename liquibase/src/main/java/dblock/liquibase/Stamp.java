@@ -16,6 +16,7 @@ final class Stamp {
   private static final Pattern SESSION_STAMP =
       Pattern.compile(
           PREFIX + "([0-9a-f]{16}):\\d+:\\d+:([t-]):session:[xrn]:([^:+]*)[^:]*:([^:]*)");
+  private static final Pattern KEY_SPACE = Pattern.compile("#keys=([^#]*)#[^#]* \\([^#]*$");
 
   final String text;
   final String run;
@@ -62,6 +63,17 @@ final class Stamp {
         "#" + PREFIX + run + ":" + since + ":" + pid + (isTagged ? ":t:" : ":-:") + writer);
   }
 
+  /** What stands for the space that the row's key is in. Null unless a wrapper has left it. */
+  static String keySpaceIn(String rowText) {
+    Matcher space = KEY_SPACE.matcher(rowText);
+    return space.find() ? space.group(1) : null;
+  }
+
+  /** What stands for a key space, from the server's own words for it. */
+  static String keySpaceOf(String description) {
+    return digest(description).substring(0, 8);
+  }
+
   static String newRun() {
     return String.format("%016x", new SecureRandom().nextLong());
   }
@@ -89,13 +101,13 @@ final class Stamp {
 
   private static String keyField(String key) {
     String escaped = escape(key);
-    if (escaped.length() <= 64) {
-      return escaped;
-    }
+    return escaped.length() <= 64 ? escaped : "=" + digest(key).substring(0, 40);
+  }
+
+  private static String digest(String text) {
     try {
-      byte[] hash =
-          MessageDigest.getInstance("SHA-256").digest(key.getBytes(StandardCharsets.UTF_8));
-      return "=" + hex(hash).substring(0, 40);
+      byte[] bytes = text.getBytes(StandardCharsets.UTF_8);
+      return hex(MessageDigest.getInstance("SHA-256").digest(bytes));
     } catch (NoSuchAlgorithmException e) {
       throw new IllegalStateException("every Java has SHA-256", e);
     }
