@@ -25,6 +25,8 @@ struct Line {
     is_silent: bool,
     is_unplugged: bool,
     cuts: u32,
+    /// The connections after the first, up to this many in all, are silent for good.
+    forgotten: usize,
     target: SocketAddr,
 }
 
@@ -34,8 +36,13 @@ impl Relay {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let port = listener.local_addr()?.port();
-        let (line, watched) =
-            watch::channel(Line { is_silent: false, is_unplugged: false, cuts: 0, target });
+        let (line, watched) = watch::channel(Line {
+            is_silent: false,
+            is_unplugged: false,
+            cuts: 0,
+            forgotten: 0,
+            target,
+        });
         let connections = Arc::<AtomicUsize>::default();
         let counter = connections.clone();
         let (started, outcome) = std::sync::mpsc::channel();
@@ -67,6 +74,11 @@ impl Relay {
     /// keepalives fail, as they do when a client's machine vanishes.
     pub fn unplug(&self) {
         self.line.send_modify(|line| (line.is_silent, line.is_unplugged) = (true, true));
+    }
+
+    /// Silences each open connection but the first, as a firewall does that has forgotten them.
+    pub fn forget_all_but_first(&self) {
+        self.line.send_modify(|line| line.forgotten = self.connections());
     }
 
     /// Ends a silence. What was sent during it arrives late.
@@ -106,8 +118,9 @@ async fn serve(
         tokio::select! {
             accepted = listener.accept() => {
                 let Line { cuts, target, .. } = *line.borrow();
-                connections.fetch_add(1, Ordering::SeqCst);
-                let (joined, share) = (join(accepted?.0, target, line.clone(), cuts), connections.clone());
+                let number = connections.fetch_add(1, Ordering::SeqCst);
+                let joined = join(accepted?.0, target, line.clone(), cuts, number);
+                let share = connections.clone();
                 tokio::spawn(async move {
                     joined.await;
                     drop(share);
@@ -118,7 +131,13 @@ async fn serve(
     }
 }
 
-async fn join(mut client: TcpStream, target: SocketAddr, line: watch::Receiver<Line>, cuts: u32) {
+async fn join(
+    mut client: TcpStream,
+    target: SocketAddr,
+    line: watch::Receiver<Line>,
+    cuts: u32,
+    number: usize,
+) {
     let mut watched = line.clone();
     let forward = async {
         let mut server = TcpStream::connect(target).await?;
@@ -128,8 +147,8 @@ async fn join(mut client: TcpStream, target: SocketAddr, line: watch::Receiver<L
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {
             ended = unplug => ended,
-            ended = pass(from_client, to_server, line.clone()) => ended,
-            ended = pass(from_server, to_client, line) => ended,
+            ended = pass(from_client, to_server, line.clone(), number) => ended,
+            ended = pass(from_server, to_client, line, number) => ended,
         }
     };
     tokio::select! {
@@ -151,11 +170,13 @@ async fn pass(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut line: watch::Receiver<Line>,
+    number: usize,
 ) -> io::Result<()> {
+    let is_heard = |line: &Line| !line.is_silent && !(1..line.forgotten).contains(&number);
     let mut buffer = vec![0; 16 * 1024];
     loop {
         let read = from.read(&mut buffer).await;
-        line.wait_for(|line| !line.is_silent).await.map(drop).map_err(io::Error::other)?;
+        line.wait_for(is_heard).await.map(drop).map_err(io::Error::other)?;
         match read? {
             0 => return Ok(()),
             length => to.write_all(&buffer[..length]).await?,

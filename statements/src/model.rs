@@ -63,7 +63,11 @@ impl Model {
             let find = "SELECT COUNT(*) FROM pragma_table_list WHERE instr(?1, name)";
             let found = state.tables.query_row(find, [names], |row| row.get(0));
             return one_row_if(found.map_err(classify)?);
-        } else if is(dialect.activity(&vec![""; statement.parameters.len()])) {
+        } else if is(dialect.find_other_table("", &no_names(statement, 1))) {
+            return one_row_if(true);
+        } else if is(dialect.list_tables(&no_names(statement, 0))) {
+            return one_row_if(false);
+        } else if is(dialect.activity(&no_names(statement, 0))) {
             return one_row_if(false);
         }
         let mut prepared =
@@ -84,6 +88,11 @@ impl Model {
             .replace("FETCH NEXT", "LIMIT")
             .replace(" ROWS ONLY", "")
     }
+}
+
+/// As many as the statement has parameters, apart from `others`.
+fn no_names(statement: &Statement, others: usize) -> Vec<&'static str> {
+    vec![""; statement.parameters.len().saturating_sub(others)]
 }
 
 fn text(value: Value) -> Option<String> {

@@ -44,6 +44,7 @@ impl Story {
     fn locker(&self, strategy: Strategy, heartbeat: bool) -> Result<Locker> {
         let mut config = Config::default();
         config.table_schema = Some(SCHEMA.to_owned());
+        config.table = Some(CHANGELOG.to_owned());
         (config.strategy, config.heartbeat) = (strategy, heartbeat);
         config.heartbeat_rate = heartbeat.then_some(Duration::from_millis(200));
         // A successor has to wait this long for a silent holder.

@@ -118,9 +118,7 @@ fn of_removed(holder: &Holder, request: &Request<'_>) -> String {
     if request.dry_run && may_be_alive {
         let guarded = advice::clear_holder(&holder.lock, &holder.id());
         let what = if holder.session == Some(holder.id()) { "session" } else { "holder" };
-        return format!(
-            "Would clear {lock}, {holder}. To clear no other {what}, run {guarded}."
-        );
+        return format!("Would clear {lock}, {holder}. To clear no other {what}, run {guarded}.");
     }
     if request.dry_run {
         return format!("Would clear {lock}, {holder}.");

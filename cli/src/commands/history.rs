@@ -29,7 +29,9 @@ pub async fn history(settings: &Settings, as_json: bool, limit: Option<usize>) -
         ))?;
     } else {
         Table {
-            header: ["STARTED", "LOCK", "SCHEMA", "OUTCOME", "EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
+            header: [
+                "STARTED", "LOCK", "SCHEMA", "OUTCOME", "EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM",
+            ],
             optional: &["EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
             rows: runs.into_iter().map(to_row).collect(),
         }

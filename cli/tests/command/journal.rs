@@ -136,6 +136,10 @@ fn a_minimum_interval_skips_quietly(scene: &Scene) -> Result<()> {
     scene.run("--min-interval 1h", "echo ran; false").exits(1)?.prints("ran")?;
     scene.run("--min-interval 1h", "echo ran").exits(0)?.prints("ran")?;
     scene.run("--min-interval 1h", "false").exits(0)?.says("within the minimum interval")?;
+    let success = &history(scene, "")?[0];
+    let (owner, start) = (success["owner"].as_str(), success["started"].as_str());
+    let whose = format!("\"sh\" started by {} at {}", owner.unwrap(), start.unwrap());
+    scene.run("--min-interval 1h", "false").exits(0)?.says(&whose)?;
     assert_eq!(scene.run("--min-interval 1h -q", "false").exits(0)?.errors, "");
     scene.run("--min-interval 0s", "false").exits(1).map(drop)
 }

@@ -12,6 +12,7 @@ mod edges;
 mod exclusion;
 mod exits;
 mod first_deploy;
+mod home;
 mod hung_commit;
 mod jar;
 mod journal;
@@ -27,8 +28,10 @@ mod password_command;
 mod recipes;
 mod released;
 mod screen;
+mod search;
 mod secrets;
 mod settings;
+mod sqlite_file;
 mod status;
 mod stopped;
 mod strategies;
@@ -64,6 +67,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         credentials::cases(),
         password_command::cases(),
         first_deploy::cases(),
+        home::cases(),
+        search::cases(),
+        sqlite_file::cases(),
         released::cases(),
         secrets::cases(),
         settings::cases(),

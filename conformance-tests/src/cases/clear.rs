@@ -23,6 +23,7 @@ fn locks(holders: &[Holder]) -> Vec<&str> {
 }
 
 async fn only_stale_rows_are_removed(cx: &Context) -> Result<()> {
+    cx.create_liquibases_table().await?;
     for contender in [cx.changelog(), cx.named("dead")] {
         Process::holding(&contender).await?.kill().await?;
         let is_stale = async || Ok(contender.sole_holder().await?.state == State::Stale);
@@ -76,7 +77,7 @@ async fn many_stale_rows_go_and_the_live_ones_among_them_stay(cx: &Context) -> R
 
 async fn force_removes_a_foreign_row(cx: &Context) -> Result<()> {
     let (mut sql, lock) = (cx.sql().await?, cx.changelog().lock()?);
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     for locked_by in ["'web-1 (10.0.0.7)'", "NULL"] {
         let update = format!("UPDATE {{changelog}} SET LOCKED = {{true}}, LOCKEDBY = {locked_by}");
         ensure!(sql.execute(&update, &[]).await? == 1);
@@ -152,7 +153,7 @@ async fn force_ends_every_holder_that_it_may(cx: &Context) -> Result<()> {
 async fn a_table_that_may_not_be_read_does_not_stop_it(cx: &Context) -> Result<()> {
     let url = cx.stranger_url().await?;
     let job = cx.named("job");
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     Process::holding(&job).await?.kill().await?;
     until("a stale row", async || Ok(job.sole_holder().await?.state == State::Stale)).await?;
     cx.grant("SELECT, DELETE", "{locks}", &url).await?;

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use dblock::{Check, Verdict};
 
-use crate::harness::{Call, Contender, Context, Flaw, Tally};
+use crate::harness::{Call, Contender, Context, Flaw, Tally, Way};
 use crate::servers::Family;
 
 cases![
@@ -11,6 +11,7 @@ cases![
     a_holder_is_not_disturbed,
     locks_that_exclude_nobody_are_found_out,
     a_missing_right_comes_with_its_grant,
+    the_grant_for_its_own_tables_works_as_given,
     the_rights_to_create_and_to_write_are_checked,
 ];
 
@@ -55,7 +56,7 @@ async fn locks_that_exclude_nobody_are_found_out(cx: &Context) -> Result<()> {
 async fn a_missing_right_comes_with_its_grant(cx: &Context) -> Result<()> {
     let url = cx.stranger_url().await?;
     let stranger = cx.changelog().url(&url);
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     // Elsewhere an account cannot tell a table on which it has no right from one that is not there.
     if cx.family() != Family::Postgres {
         cx.grant("INSERT", "{changelog}", &url).await?;
@@ -77,7 +78,7 @@ async fn the_rights_to_create_and_to_write_are_checked(cx: &Context) -> Result<(
         cx.database.admin_sql(&table.detail[grant..]).await.map(drop)
     };
     let url = cx.stranger_url().await?;
-    let mut stranger = cx.changelog().url(&url);
+    let mut stranger = cx.changelog().set("table", "DATABASECHANGELOGLOCK").url(&url);
     if cx.family() == Family::Oracle {
         // An account creates tables in its own schema.
         stranger = stranger.set("schema", url::Url::parse(&url)?.username());
@@ -87,8 +88,24 @@ async fn the_rights_to_create_and_to_write_are_checked(cx: &Context) -> Result<(
     ensure!(about(&checks, "table")?.verdict == Verdict::Ok, "{checks:?}");
 
     let url = cx.stranger_url().await?;
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     cx.grant("SELECT", "{changelog}", &url).await?;
     follow_the_advice(&cx.changelog().url(&url), "may not be used").await?;
     cx.changelog().url(url).finds_it_free().await
+}
+
+async fn the_grant_for_its_own_tables_works_as_given(cx: &Context) -> Result<()> {
+    let (job, url) = (cx.named("job").by(Way::Table), cx.stranger_url().await?);
+    job.finds_it_free().await?;
+    if cx.family() != Family::Postgres {
+        cx.grant("INSERT", "{locks}", &url).await?;
+    }
+    let checks = job.url(&url).lock()?.diagnose().await?;
+    let table =
+        checks.iter().find(|check| check.verdict == Verdict::Failed).context("it passed")?;
+    let grants = table.detail.find("GRANT ").context("no statement is given")?;
+    for grant in table.detail[grants..].split("; ") {
+        cx.database.admin_sql(grant).await?;
+    }
+    job.url(url).finds_it_free().await
 }

@@ -81,7 +81,7 @@ async fn the_changelog_table_is_that_of_liquibase(cx: &Context) -> Result<()> {
         ),
         Family::Other => return unsupported(UNKNOWN_FAMILY),
     };
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     ensure!(cx.sql().await?.values(query).await? == expected);
     Ok(())
 }
@@ -127,6 +127,7 @@ async fn a_table_that_liquibase_left_without_row_1_is_mended(cx: &Context) -> Re
 }
 
 async fn stock_liquibase_is_kept_out_and_can_see_why(cx: &Context) -> Result<()> {
+    cx.create_liquibases_table().await?;
     let mut sql = cx.sql().await?;
     let _named = cx.named("job").acquire().await?;
     for way in [Way::Session, Way::Table, Way::Heartbeat] {

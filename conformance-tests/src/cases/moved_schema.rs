@@ -12,12 +12,13 @@ use crate::servers::Family;
 cases![
     a_holder_from_before_keeps_others_out,
     a_waiter_from_before_is_kept_out,
+    so_are_they_with_the_tables_in_public,
     a_row_holder_that_reconnects_finds_its_row,
     a_row_in_another_schema_is_named,
     a_locker_outlasts_its_default_schema,
     tokens_go_on_rising,
     paths_that_start_with_the_same_missing_schema_stay_apart,
-    a_changed_search_path_is_another_changelog_lock,
+    a_search_path_that_the_work_changes_leaves_the_lock,
     other_schemas_on_the_path_keep_their_own_session_locks,
 ];
 
@@ -29,6 +30,12 @@ pub(super) fn require_search_path(cx: &Context) -> Result<()> {
 /// The stock search path starts with the schema that is named after the account.
 pub(super) async fn move_default_schema(cx: &Context) -> Result<()> {
     cx.database.sql("CREATE SCHEMA AUTHORIZATION CURRENT_USER").await.map(drop)
+}
+
+/// Has dblock's tables be in `public`, where they then stay.
+pub(super) async fn settle_in_public(cx: &Context) -> Result<()> {
+    let lock = cx.named("settler").set("table-schema", "public").with_token().lock()?;
+    lock.recorded().run(async |_| anyhow::Ok(())).await.map(drop)
 }
 
 async fn move_it_back(cx: &Context) -> Result<()> {
@@ -69,6 +76,14 @@ async fn a_waiter_from_before_is_kept_out(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+async fn so_are_they_with_the_tables_in_public(cx: &Context) -> Result<()> {
+    require_search_path(cx)?;
+    settle_in_public(cx).await?;
+    a_holder_from_before_keeps_others_out(cx).await?;
+    a_waiter_from_before_is_kept_out(cx).await?;
+    tokens_go_on_rising(cx).await
+}
+
 async fn a_row_holder_that_reconnects_finds_its_row(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
     let ((relay, url), mut sql) = (cx.relay()?, cx.sql().await?);
@@ -82,6 +97,7 @@ async fn a_row_holder_that_reconnects_finds_its_row(cx: &Context) -> Result<()> 
 
 async fn a_row_in_another_schema_is_named(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
+    settle_in_public(cx).await?;
     let job = cx.named("job");
     let guard = job.by(Way::Table).acquire().await?;
     move_default_schema(cx).await?;
@@ -122,18 +138,23 @@ async fn paths_that_start_with_the_same_missing_schema_stay_apart(cx: &Context) 
     require_search_path(cx)?;
     cx.database.sql("CREATE SCHEMA tenant").await?;
     let _in_public = cx.changelog().acquire().await?;
-    set_search_path(cx, r#""$user", tenant"#).await?;
-    cx.changelog().finds_it_free().await
+    let url = format!("{}?search_path=%22$user%22,tenant", cx.database.url());
+    cx.changelog().url(url).finds_it_free().await
 }
 
-/// A limit, and the setting that closes it.
-async fn a_changed_search_path_is_another_changelog_lock(cx: &Context) -> Result<()> {
+async fn a_search_path_that_the_work_changes_leaves_the_lock(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
-    let _in_public = cx.changelog().acquire().await?;
     cx.database.sql("CREATE SCHEMA app").await?;
-    set_search_path(cx, "app, public").await?;
-    cx.changelog().finds_it_free().await?;
-    cx.changelog().set("schema", "public").finds_it_busy().await.map(drop)
+    for path in ["app, public", "app"] {
+        let guard = cx.changelog().acquire().await?;
+        set_search_path(cx, path).await?;
+        for way in [Way::Session, Way::Table] {
+            cx.changelog().by(way).finds_it_busy().await?;
+        }
+        guard.release().await?;
+        set_search_path(cx, "DEFAULT").await?;
+    }
+    Ok(())
 }
 
 async fn tokens_go_on_rising(cx: &Context) -> Result<()> {

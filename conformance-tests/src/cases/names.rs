@@ -156,7 +156,10 @@ async fn any_schema_name_stays_text(cx: &Context) -> Result<()> {
     for part in identifiers(cx) {
         let both_work = async |schema: &str, url: &str| {
             for contender in cx.both_kinds() {
-                works(&contender.url(url).set("schema", schema)).await?;
+                let contender = contender.url(url).set("schema", schema);
+                works(&contender).await?;
+                works(&contender.set("table-schema", schema).set("table", "DATABASECHANGELOGLOCK"))
+                    .await?;
             }
             Ok(())
         };

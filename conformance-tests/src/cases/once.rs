@@ -8,7 +8,7 @@ use dblock::{ErrorKind, Job, Outcome};
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 
-use super::moved_schema::{move_default_schema, require_search_path};
+use super::moved_schema::{move_default_schema, require_search_path, settle_in_public};
 use crate::harness::{Context, Doomed, Process, Role, SOON, Way};
 use crate::harness::{failure, require, soon};
 use crate::servers::Family;
@@ -221,8 +221,11 @@ async fn another_changelog_table_is_another_lock(cx: &Context) -> Result<()> {
     }
     ensure!(!runs(cx.changelog_in("a").lock()?.once("v1")).await?);
     // SQLite has one schema, whatever it is called.
-    let schema =
-        if cx.family() == Family::Sqlite { "x".into() } else { cx.sql().await?.scope.schema };
+    let schema = match cx.family() {
+        Family::Sqlite => "x".into(),
+        Family::Postgres => "dblock".into(),
+        _ => cx.sql().await?.scope.schema,
+    };
     ensure!(!runs(cx.changelog().set("table-schema", schema).lock()?.once("v1")).await?);
     Ok(())
 }
@@ -266,6 +269,7 @@ async fn a_dead_run_that_cannot_be_marked_in_the_old_schema_names_its_table(
     cx: &Context,
 ) -> Result<()> {
     require_search_path(cx)?;
+    settle_in_public(cx).await?;
     ensure!(runs(cx.named("job").lock()?.recorded()).await?);
     cx.database.sql("UPDATE dblock_runs SET outcome = 'running'").await?;
     cx.database.sql("REVOKE UPDATE ON dblock_runs FROM CURRENT_USER").await?;
@@ -278,13 +282,18 @@ async fn a_dead_run_that_cannot_be_marked_in_the_old_schema_names_its_table(
 
 async fn another_schema_does_not_share_its_ids(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
-    require(!cx.server.is_pooled(), "the pooler keeps its sessions' old search path")?;
     ensure!(runs(cx.changelog().lock()?.once("v1")).await?);
-    for tenant in ["a", "b"] {
+    for tenant in ["a", "b", "c"] {
         cx.database.sql(&format!("CREATE SCHEMA {tenant}")).await?;
     }
-    cx.database.sql("ALTER ROLE CURRENT_USER SET search_path = a, public").await?;
-    ensure!(runs(cx.changelog().lock()?.once("v1")).await?, "the journal on its path counted");
+    ensure!(runs(cx.named("job").lock()?.once("v1")).await?);
+    for contender in cx.both_kinds() {
+        let by_path = contender.url(format!("{}?search_path=a,public", cx.database.url()));
+        for tenant in [by_path, contender.set("schema", "c")] {
+            ensure!(runs(tenant.lock()?.once("v1")).await?, "another's id counted");
+            ensure!(!runs(tenant.lock()?.once("v1")).await?);
+        }
+    }
     let in_shared_table = cx.changelog().set("schema", "b").set("table-schema", "public");
     ensure!(runs(in_shared_table.lock()?.once("v1")).await?);
     ensure!(!runs(in_shared_table.lock()?.once("v1")).await?);

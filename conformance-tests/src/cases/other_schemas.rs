@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use dblock::ErrorKind;
 use dblock::adapter::{NativeLock, Scope};
 
-use super::moved_schema::{move_default_schema, require_search_path};
+use super::moved_schema::{move_default_schema, require_search_path, settle_in_public};
 use crate::harness::{
     Context, Log, Process, QUICK, SLOW, SOON, Sql, Way, failure, unsupported, until,
 };
@@ -180,6 +180,7 @@ async fn tenant(cx: &Context) -> Result<String> {
 
 async fn a_dead_row_that_may_not_be_removed_hides_no_live_one(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
+    settle_in_public(cx).await?;
     let _lapsed = cx.named("a").by(Way::Lease).acquire().await?;
     cx.database.sql("UPDATE dblock_locks SET expires_ms = 0").await?;
     let live = cx.named("b").by(Way::Lease).acquire().await?;
@@ -206,7 +207,7 @@ async fn a_table_that_may_not_be_read_keeps_nobody_out(cx: &Context) -> Result<(
 /// A limit, which stock Liquibase has too.
 async fn a_foreign_row_keeps_nobody_out(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     ensure!(cx.sql().await?.liquibase_locks("host (10.0.0.1)").await?);
     move_default_schema(cx).await?;
     cx.changelog().finds_it_free().await?;

@@ -43,7 +43,8 @@ async fn a_session_is_not_kept_until_the_idle_limit(cx: &Context) -> Result<()> 
     lock.acquire().await?.release().await?;
     sleep(QUICK * 3 / 4).await;
     lock.acquire().await?.release().await?;
-    ensure!((tally.count(Call::Connect), tally.count(Call::Lock)) == (2, 2));
+    // Each takes its key and shows its presence.
+    ensure!((tally.count(Call::Connect), tally.count(Call::Lock)) == (2, 4));
     Ok(())
 }
 

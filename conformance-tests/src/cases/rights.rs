@@ -45,7 +45,7 @@ async fn a_read_only_role_takes_a_named_lock_with_a_warning(cx: &Context) -> Res
     let url = cx.stranger_url().await?;
     let role = url::Url::parse(&url)?.username().to_owned();
     cx.named("job").finds_it_free().await?;
-    cx.database.admin_sql(&format!("GRANT ALL ON dblock_locks TO {role}")).await?;
+    cx.grant("ALL", "{locks}", &url).await?;
     cx.database
         .admin_sql(&format!("ALTER ROLE {role} SET default_transaction_read_only = on"))
         .await?;
@@ -68,7 +68,8 @@ async fn a_read_only_user_of_oracle_is_refused(cx: &Context) -> Result<()> {
 }
 
 async fn the_changelog_lock_fails_unless_its_row_is_ignored(cx: &Context) -> Result<()> {
-    let stranger = cx.changelog().url(cx.stranger_url().await?);
+    let stranger = cx.changelog().set("table", "DATABASECHANGELOGLOCK");
+    let stranger = stranger.url(cx.stranger_url().await?);
     for _ in 0..2 {
         let lock = stranger.lock()?;
         let error = failure(ErrorKind::PermissionDenied, lock.acquire().await)?;
@@ -76,7 +77,7 @@ async fn the_changelog_lock_fails_unless_its_row_is_ignored(cx: &Context) -> Res
         let guard = stranger.set("ignore-table-lock", true).acquire().await?;
         cx.changelog().finds_it_busy().await?;
         guard.release().await?;
-        cx.changelog().finds_it_free().await?;
+        cx.create_liquibases_table().await?;
     }
     Ok(())
 }
@@ -149,9 +150,14 @@ async fn status_shows_the_native_locks(cx: &Context) -> Result<()> {
     let guards = [cx.changelog().acquire().await?, cx.named("job").acquire().await?];
     let stranger = cx.changelog().url(cx.stranger_url().await?).locker()?;
     let seen = [stranger.status().await?, stranger.named("job").status().await?].concat();
-    let sessions = seen.iter().map(|holder| holder.session.as_deref());
+    let names = Vec::from_iter(seen.iter().map(|holder| holder.lock.as_str()));
+    let sessions = seen
+        .iter()
+        .filter(|holder| !holder.lock.is_empty())
+        .map(|holder| holder.session.as_deref());
     // These two name no session to an account without a grant.
     let is_named = !matches!(cx.family(), Family::SqlServer | Family::Oracle);
+    ensure!(names == ["changelog", "", "job"] || !is_named, "{seen:?}");
     ensure!(
         sessions.eq(guards.iter().map(|guard| guard.session().filter(|_| is_named))),
         "{seen:?}"

@@ -22,7 +22,7 @@ const STOCK: &str = "web-1 (10.0.0.7)";
 
 async fn a_foreign_row_is_waited_for(cx: &Context) -> Result<()> {
     let mut sql = cx.sql().await?;
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     for way in [Way::Session, Way::Table, Way::Heartbeat] {
         let changelog = cx.changelog().by(way);
         ensure!(sql.liquibase_locks(STOCK).await?);
@@ -38,6 +38,7 @@ async fn a_foreign_row_is_waited_for(cx: &Context) -> Result<()> {
 }
 
 async fn a_stamp_of_an_unknown_version_is_foreign(cx: &Context) -> Result<()> {
+    cx.create_liquibases_table().await?;
     let mut sql = cx.sql().await?;
     let guard = cx.changelog().acquire().await?;
     let ours = sql.rows().await?.concat();
@@ -53,7 +54,7 @@ async fn a_stamp_of_an_unknown_version_is_foreign(cx: &Context) -> Result<()> {
 
 async fn a_foreign_row_can_be_ignored(cx: &Context) -> Result<()> {
     let mut sql = cx.sql().await?;
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     ensure!(sql.liquibase_locks(STOCK).await?);
     let moved_over = cx.changelog().set("ignore-table-lock", true);
     let guard = moved_over.acquire().await?;
@@ -65,6 +66,7 @@ async fn a_foreign_row_can_be_ignored(cx: &Context) -> Result<()> {
 
 /// Two default schemas with one table between them share a row, and not a key.
 async fn a_row_is_judged_by_the_key_that_it_names(cx: &Context) -> Result<()> {
+    cx.create_liquibases_table().await?;
     let home = cx.sql().await?.scope.schema;
     let elsewhere = cx.changelog().set("schema", format!("{home}_2")).set("table-schema", home);
     let mut holder = Process::holding(&elsewhere).await?;
@@ -75,6 +77,7 @@ async fn a_row_is_judged_by_the_key_that_it_names(cx: &Context) -> Result<()> {
 }
 
 async fn a_session_holder_outlives_its_row(cx: &Context) -> Result<()> {
+    cx.create_liquibases_table().await?;
     let mut sql = cx.sql().await?;
     let guard = cx.changelog().acquire().await?;
     sql.liquibase_unlocks().await?;
@@ -85,14 +88,16 @@ async fn a_session_holder_outlives_its_row(cx: &Context) -> Result<()> {
 
     let guard = cx.named("job").acquire().await?;
     sql.execute("DROP TABLE {locks}", &[]).await?;
-    cx.named("job").finds_it_busy().await?;
+    for way in Way::ALL {
+        cx.named("job").by(way).finds_it_busy().await?;
+    }
     guard.release().await?;
     cx.named("job").finds_it_free().await
 }
 
 /// Someone's open transaction has the row, as a Liquibase that is frozen before its commit does.
 async fn a_row_that_is_held_up_does_not_hold_up_the_caller(cx: &Context) -> Result<()> {
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     let stock = cx.uncommitted(STOCK_LOCKS, &[STOCK]).await?;
     let changelog = cx.changelog().quick();
     let outcome = soon("the wait to end", changelog.lock()?.wait(QUICK / 2).acquire()).await?;
@@ -108,7 +113,7 @@ async fn a_claim_that_was_held_up_does_not_commit_later(cx: &Context) -> Result<
     let guard = job.acquire().await?;
     let id = cx.sql().await?.values("SELECT lock_id FROM {locks}").await?.concat();
     guard.release().await?;
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     let insert =
         "INSERT INTO {locks} (lock_id, slot, lock_name, lockedby) VALUES ({1}, '1', 'job', 'x')";
     let changelog = cx.changelog().by(Way::Table).quick();

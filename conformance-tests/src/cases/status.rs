@@ -13,12 +13,13 @@ cases![
     an_empty_database_is_free_and_stays_empty,
     a_holder_is_described,
     a_dead_holder_is_stale,
-    a_holder_without_a_row_shows_when_asked_for,
+    a_holder_without_a_row_shows_and_is_named_when_asked_for,
     a_foreign_row_is_unverified_and_cannot_drive_a_terminal,
     waiters_are_counted,
 ];
 
 async fn an_empty_database_is_free_and_stays_empty(cx: &Context) -> Result<()> {
+    cx.database.make_new().await?;
     let tally = Tally::default();
     let locker = cx.changelog().hooked(tally.hook()).locker()?;
     ensure!(locker.status().await? == []);
@@ -64,9 +65,10 @@ async fn a_dead_holder_is_stale(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn a_holder_without_a_row_shows_when_asked_for(cx: &Context) -> Result<()> {
+async fn a_holder_without_a_row_shows_and_is_named_when_asked_for(cx: &Context) -> Result<()> {
     let guard = cx.named("job").set("no-report", true).acquire().await?;
-    ensure!(cx.changelog().locker()?.status().await? == []);
+    let all = cx.changelog().locker()?.status().await?;
+    ensure!(all.len() == 1 && all[0].lock.is_empty() && all[0].state == State::Held, "{all:?}");
     let holder = cx.named("job").sole_holder().await?;
     ensure!((holder.state, holder.owner) == (State::Held, None));
     ensure!(holder.session.is_none() || holder.session.as_deref() == guard.session());
@@ -75,7 +77,7 @@ async fn a_holder_without_a_row_shows_when_asked_for(cx: &Context) -> Result<()>
 
 async fn a_foreign_row_is_unverified_and_cannot_drive_a_terminal(cx: &Context) -> Result<()> {
     let text = "web-1\u{1b}[2J\r\n (10.0.0.7)";
-    cx.changelog().finds_it_free().await?;
+    cx.create_liquibases_table().await?;
     ensure!(cx.sql().await?.liquibase_locks(text).await?);
     let holder = cx.changelog().sole_holder().await?;
     ensure!((holder.state, holder.owner.as_deref()) == (State::Unverified, Some(text)));

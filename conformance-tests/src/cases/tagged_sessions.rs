@@ -1,8 +1,10 @@
 //! A dead client's statement keeps running in the server, so a failed run's sessions are ended
 //! before its row goes.
 
-use anyhow::{Context as _, Result, bail, ensure};
-use dblock::{ErrorKind, Holder, State};
+use std::cell::Cell;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use dblock::{ErrorKind, Held, Holder, State};
 use tokio::task::JoinSet;
 
 use crate::harness::{Context, Log, Process, QUICK, SOON, Sql, UNKNOWN_FAMILY, Way};
@@ -15,6 +17,7 @@ cases![
     clear_ends_the_work_of_a_killed_run,
     clear_ends_the_work_behind_one_of_many_stale_rows,
     a_failed_run_ends_its_own_work,
+    work_that_gives_up_on_a_statement_has_it_ended,
     an_overdue_run_ends_its_own_work,
     a_successor_says_what_it_ended_though_the_row_promised_no_tag,
     status_shows_what_the_work_is_running,
@@ -292,6 +295,18 @@ async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Resu
     let cleared = locker.clear().await?;
     ensure!((cleared.removed.len(), cleared.remaining.len()) == (6, 0), "{cleared:?}");
     work.was_ended().await
+}
+
+async fn work_that_gives_up_on_a_statement_has_it_ended(cx: &Context) -> Result<()> {
+    let (lock, left) = (cx.named("job").tagged().lock()?, Cell::new(None));
+    let give_up = async |held: Held| {
+        left.set(Some(Work::start(cx, cx.database.url(), held.tag()).await?));
+        Err::<(), _>(anyhow!("it takes too long"))
+    };
+    ensure!(lock.run_with(&give_up).await?.is_err());
+    left.take().context("no work")?.was_ended().await?;
+    ensure!(lock.run_unless_with(async || Ok(false), &give_up).await.is_err());
+    left.take().context("no work")?.was_ended().await
 }
 
 async fn an_overdue_run_ends_its_own_work(cx: &Context) -> Result<()> {

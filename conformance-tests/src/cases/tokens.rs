@@ -59,7 +59,7 @@ async fn tokens_rise_while_some_holders_are_killed(cx: &Context) -> Result<()> {
 async fn an_acquire_fails_if_its_token_cannot_be_stored(cx: &Context) -> Result<()> {
     let (job, mut sql) = (cx.named("job"), cx.sql().await?);
     draw(&job).await?;
-    let last = format!("UPDATE {} SET token = {}", sql.table("dblock_tokens"), i64::MAX);
+    let last = format!("UPDATE {{tokens}} SET token = {}", i64::MAX);
     ensure!(sql.execute(&last, &[]).await? == 1);
     let lock = job.with_token().lock()?;
     failure(ErrorKind::Database, lock.acquire().await)?;

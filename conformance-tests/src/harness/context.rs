@@ -130,8 +130,12 @@ impl Context {
     /// Has the superuser give the account of `url` these rights on a table, written as for [`Sql`].
     pub async fn grant(&self, rights: &str, table: &str, url: &str) -> Result<()> {
         let grantee = Sql::open(self.adapter, url).await?.session.server().grantee.clone();
-        let grant = format!("GRANT {rights} ON {table} TO {grantee}");
-        self.admin().await?.execute(&grant, &[]).await.map(drop)
+        let mut admin = self.admin().await?;
+        admin.find_tables_of(table).await?;
+        if admin.statement(table, &[]).sql.starts_with("\"dblock\".") {
+            admin.execute(&format!("GRANT USAGE ON SCHEMA dblock TO {grantee}"), &[]).await?;
+        }
+        admin.execute(&format!("GRANT {rights} ON {table} TO {grantee}"), &[]).await.map(drop)
     }
 
     /// A relay to the server, and the URL that leads through it.

@@ -201,7 +201,9 @@ impl Database {
 
     /// Drops that table again.
     pub async fn make_new(&self) -> Result<()> {
-        self.sql("DROP TABLE dblock_suite_work").await.map(drop)
+        // Oracle has no IF EXISTS before 23.
+        let if_there = if Family::of(&self.url) == Family::Oracle { "" } else { "IF EXISTS " };
+        self.sql(&format!("DROP TABLE {if_there}dblock_suite_work")).await.map(drop)
     }
 
     /// Runs one statement as the owner, on a new session past any pooler.

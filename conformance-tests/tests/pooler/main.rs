@@ -2,6 +2,7 @@
 
 mod crowd;
 mod harmless;
+mod journal;
 mod refusals;
 
 use std::time::{Duration, Instant};

@@ -42,7 +42,7 @@ impl Gaps {
         match fault.kind {
             FaultKind::MissingTable => {}
             FaultKind::Denied if is_own => {
-                let grant = format!("GRANT SELECT ON {name} TO {}", session.server().grantee);
+                let grant = session.grant_for("SELECT", table);
                 self.first = Some(fault.context(format!("cannot read {name}")).with_help(grant));
             }
             _ if is_own => return Err(sql::if_blocked(fault)),

@@ -113,9 +113,8 @@ impl Usage {
             return Err(fault.context(format!("{name} cannot be used")));
         }
         if fault.remedy.is_none() {
-            let grantee = &session.server().grantee;
-            fault.message +=
-                &format!("; GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO {grantee}");
+            let grant = session.grant_for("SELECT, INSERT, UPDATE, DELETE", &self.table);
+            fault.message += &format!("; {grant}");
         }
         Err(fault.context(format!("{name} may not be used")))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use humantime::format_duration;
+use humantime::{format_duration, format_rfc3339_seconds};
 
 use crate::adapter::{Fault, FaultKind, log};
 use crate::model::clock::Moment;
@@ -39,15 +39,18 @@ impl Skip {
     pub fn announce(&self, acquisition: &Acquisition) {
         let Entry { run, age_millis, .. } = &self.0;
         let age = rounded(Duration::from_millis((*age_millis).try_into().unwrap_or(0)));
-        let (age, owner) = (format_duration(age), run.owner.as_deref().unwrap_or_default());
         let plan = &acquisition.plan;
         let once = plan.journal.as_ref().and_then(|rule| rule.once.as_ref());
         let what = match once.filter(|&id| run.once.as_ref() == Some(id)) {
             Some(id) => format!("with the id {id:?} has succeeded"),
             None => "has succeeded within the minimum interval".to_owned(),
         };
-        let (label, owner) = (plan.label(), owner.escape_debug());
-        log::event("skipped", format!("skipped: a run of {label} {what} ({owner}, {age} ago)"));
+        let program = run.program.as_ref().map(|name| format!("{name:?} ")).unwrap_or_default();
+        let owner = run.owner.as_deref().unwrap_or_default().escape_debug();
+        let start = run.started.map(|at| format!(" at {}", format_rfc3339_seconds(at)));
+        let (label, start, age) = (plan.label(), start.unwrap_or_default(), format_duration(age));
+        let which = format!("{program}started by {owner}{start}, {age} ago");
+        log::event("skipped", format!("skipped: a run of {label} {what} ({which})"));
     }
 }
 

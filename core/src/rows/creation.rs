@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::sql::create;
+use super::sql::{create, or_if};
 use crate::adapter::{Fault, FaultKind, NativeLock, Statement, Table, log};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::{RUNS, Subject};
@@ -47,7 +47,7 @@ pub(super) async fn create_own(
     purpose: &str,
 ) -> Result<(), Fault> {
     let has_choice = session.dialect.schemas().is_some() && !session.home.is_fixed;
-    let may_lock = has_choice && can_lock(session).await;
+    let may_lock = has_choice && can_lock(session).await?;
     let held_before = if may_lock { lock_home(session).await? } else { session.held().len() };
     let created = async {
         // An account with other rights may just have chosen otherwise.
@@ -66,9 +66,15 @@ pub(super) async fn create_own(
 }
 
 /// A row lock must work where native locks do not, and behind a pooler with one connection.
-async fn can_lock(session: &mut BoundedSession) -> bool {
-    !session.held().is_empty()
-        || (!session.server().pooled && session.keys_in_use(&[]).await.is_ok())
+async fn can_lock(session: &mut BoundedSession) -> Result<bool, Fault> {
+    if !session.held().is_empty() {
+        return Ok(true);
+    }
+    if session.server().pooled || session.server().unsafe_because.is_some() {
+        return Ok(false);
+    }
+    let has_locks = session.keys_in_use(&[]).await.map(|_| true);
+    or_if(FaultKind::Denied, or_if(FaultKind::Unsupported, has_locks, false), false)
 }
 
 /// Creates the table's schema, if it is missing.

@@ -7,7 +7,7 @@ use super::changelog;
 use super::layout::Row;
 use super::stamp::{Stamp, Writer};
 use super::store::{self, Store};
-use crate::adapter::{Fault, Holders, Key, Peer, log};
+use crate::adapter::{Fault, FaultKind, Holders, Key, Peer, log};
 use crate::model::holder::{Holder, Mode, State};
 use crate::model::name::Name;
 use crate::model::session_id::SessionId;
@@ -167,7 +167,9 @@ pub(crate) fn key_named_by(session: &BoundedSession, name: &Name, row: &Row) -> 
 
 /// `None` where the server will not say.
 async fn native_holders(session: &mut BoundedSession, key: &Key) -> Result<Option<Holders>, Fault> {
+    let is_sound = session.server().unsafe_because.is_none();
     match session.holders(key).await {
+        Err(fault) if fault.kind == FaultKind::Other && is_sound => Err(fault),
         Err(fault) if !fault.is_passing() => {
             log::info(format!("cannot see who holds the native lock: {fault}"));
             Ok(None)

@@ -83,6 +83,17 @@ impl BoundedSession {
         self.home.found(&own.name).filter(|table| *table != own).cloned().collect()
     }
 
+    /// What gives this account `rights` on a table.
+    pub fn grant_for(&self, rights: &str, table: &Table) -> String {
+        let (name, grantee) = (self.dialect.qualify(table), &self.server().grantee);
+        let grant = format!("GRANT {rights} ON {name} TO {grantee}");
+        if self.dialect.schemas().is_none() || table.schema == self.scope.schema {
+            return grant;
+        }
+        let schema = self.dialect.quote(&table.schema);
+        format!("GRANT USAGE ON SCHEMA {schema} TO {grantee}; {grant}")
+    }
+
     /// Fails as `Denied` where the server will not even say.
     pub async fn has_table(&mut self, table: &Table) -> Result<bool, Fault> {
         if self.is_listed(table).await? {

@@ -165,6 +165,11 @@ fn session_stamps_are_the_jars() {
         assert_eq!(stamp.writer, Writer::Session { mode: Mode::Exclusive, session, key });
         assert_eq!(stamp.to_string(), text);
     }
+    for fields in vectors("space") {
+        let space =
+            (!fields[1].is_empty()).then(|| hex::encode(&crate::adapter::digest(fields[1])[..4]));
+        assert_eq!(Stamp::parse(fields[2]).unwrap().1.key_space, space);
+    }
     for fields in vectors("other") {
         assert!(!Stamp::parse(fields[1]).is_some_and(|(_, stamp)| stamp.is_report()), "{fields:?}");
     }

@@ -245,3 +245,15 @@ async fn history_does_without_a_lock_table_that_is_blocked() {
     client.always("SELECT lock_id, slot", Act::Fail(FaultKind::Contended));
     assert_eq!(client.job().history(1).await.unwrap()[0].outcome, Outcome::Running);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_end_that_is_not_recorded_does_not_hide_a_stuck_row() {
+    let client = FakeServer::new().client(table());
+    let guard = client.job().recorded().acquire().await.unwrap().unwrap();
+    client.script(|what| match what.split(' ').next() {
+        Some("UPDATE" | "DELETE") => Act::Fail(FaultKind::Denied),
+        _ => Act::Answer,
+    });
+    let error = failure(guard.release().await, ErrorKind::Unavailable);
+    assert!(error.to_string().contains("force_clear"), "{error}");
+}

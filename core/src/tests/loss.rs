@@ -110,7 +110,7 @@ async fn a_lost_lock_is_not_handed_on_until_its_guard_is_dropped() {
         client.next(&[("ping", act)]);
         guard.lost().await;
         sleep(TIMEOUT / 4).await;
-        assert_eq!(server.locks_held(), 1);
+        assert_eq!(server.holders(), 1);
         drop(guard);
         settle().await;
         assert_eq!(server.locks_held(), 0);
@@ -132,7 +132,7 @@ async fn run_stops_its_work_on_loss_before_the_lock_goes() {
     struct Work(FakeServer);
     impl Drop for Work {
         fn drop(&mut self) {
-            assert_eq!(self.0.locks_held(), 1);
+            assert_eq!(self.0.holders(), 1);
         }
     }
     let server = FakeServer::new();
@@ -159,7 +159,7 @@ async fn a_grant_that_lapsed_before_the_caller_looked_is_not_handed_over() {
         suspend(TIMEOUT);
         if has_time_left {
             acquire.await.unwrap().check().unwrap();
-            assert_eq!(client.count("lock"), 2);
+            assert_eq!(client.count("lock"), 4, "twice its key and its presence");
         } else {
             failure(acquire.await, ErrorKind::Lost);
         }
@@ -167,11 +167,20 @@ async fn a_grant_that_lapsed_before_the_caller_looked_is_not_handed_over() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_session_holder_whose_row_vanishes_keeps_the_lock() {
+async fn a_session_holder_writes_its_row_again_but_not_its_table() {
     let server = FakeServer::new();
-    let guard = server.client(session()).job().acquire().await.unwrap();
+    let holder = server.client(session());
+    let guard = holder.job().acquire().await.unwrap();
+    let rows = server.rows();
+    server.sql("DELETE FROM dblock_locks");
+    sleep(TIMEOUT).await;
+    assert_eq!(server.rows(), rows);
+
     server.sql("DROP TABLE dblock_locks");
     sleep(2 * TIMEOUT).await;
-    assert!(is_busy(server.client(session()).job()).await);
+    assert_eq!(holder.count("CREATE"), 1);
+    for config in every_strategy() {
+        assert!(is_busy(server.client(config).job()).await);
+    }
     guard.release().await.unwrap();
 }

@@ -58,6 +58,11 @@ fn session() -> Config {
     Config { owner: Some("tester".into()), ..Config::default() }
 }
 
+/// The changelog lock is reported in Liquibase's table, which it creates.
+fn as_liquibase() -> Config {
+    Config { table: Some("DATABASECHANGELOGLOCK".into()), ..session() }
+}
+
 fn table() -> Config {
     Config { strategy: Strategy::Table, ..session() }
 }

@@ -75,7 +75,7 @@ async fn the_row_is_cleared_before_the_key_is_unlocked() {
     client.next(&[("unlock", Act::Hang)]);
     drop(guard);
     settle().await;
-    assert_eq!((server.rows().len(), server.locks_held()), (0, 1));
+    assert_eq!((server.rows().len(), server.holders()), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]

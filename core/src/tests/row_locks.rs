@@ -8,6 +8,17 @@ use crate::adapter::FaultKind;
 const POLL: Duration = Duration::from_millis(251);
 
 #[tokio::test(start_paused = true)]
+async fn a_diagnosis_of_a_named_lock_alters_no_changelog_table() {
+    let server = FakeServer::new();
+    server.client(table()).locker.changelog().run(async {}).await.unwrap();
+    let client = server.client(heartbeat());
+    client.job().diagnose().await.unwrap();
+    assert_eq!(client.count("ALTER"), 0);
+    client.locker.changelog().diagnose().await.unwrap();
+    assert_eq!(client.count("ALTER"), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_row_that_is_kept_fresh_is_never_taken_over() {
     for config in [heartbeat(), Config { heartbeat: true, ..lease() }] {
         let client = FakeServer::new().client(config);

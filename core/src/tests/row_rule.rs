@@ -51,7 +51,7 @@ async fn a_row_is_judged_by_the_key_that_it_names_not_the_claimants() {
     let server = FakeServer::new();
     let [one, other] = ["one", "other"].map(|schema| {
         let (schema, table_schema) = (Some(schema.into()), Some("main".into()));
-        server.client(Config { schema, table_schema, ..session() }).locker.changelog()
+        server.client(Config { schema, table_schema, ..as_liquibase() }).locker.changelog()
     });
     let _guard = one.acquire().await.unwrap();
     assert!(is_busy(other.clone()).await);
@@ -130,7 +130,7 @@ async fn the_row_of_a_wrapped_liquibase_is_a_report() {
     let guard = client.locker.changelog().for_liquibase().acquire().await.unwrap();
     assert_eq!(server.rows(), [""; 0]);
     let text = format!("vm#{} (10.0.0.3)", guard.host_description().unwrap());
-    write_changelog_row(&server, &text).await;
+    server.sql(&format!("UPDATE DATABASECHANGELOGLOCK SET LOCKED = 1, LOCKEDBY = '{text}'"));
     assert_eq!(states(&client).await, [State::Held]);
     guard.abort().await.unwrap();
     server.assert_nothing_held();
@@ -139,7 +139,7 @@ async fn the_row_of_a_wrapped_liquibase_is_a_report() {
 #[tokio::test(start_paused = true)]
 async fn without_the_right_to_write_only_a_named_session_lock_goes_on() {
     let server = FakeServer::new();
-    let [client, row_locker] = [session(), table()].map(|config| server.client(config));
+    let [client, row_locker] = [as_liquibase(), table()].map(|config| server.client(config));
     client.always("CREATE", DENIED);
     for _ in 0..2 {
         client.job().run(async {}).await.unwrap();
@@ -185,7 +185,7 @@ async fn clear_spares_a_live_holder_unless_forced() {
 #[tokio::test(start_paused = true)]
 async fn a_look_at_a_blocked_table_says_how_to_do_without_it() {
     let server = FakeServer::new();
-    let client = server.client(session());
+    let client = server.client(as_liquibase());
     let _guards = (client.job().acquire().await, client.locker.changelog().acquire().await);
     for query in ["SELECT lock_id", "SELECT CASE"] {
         client.always(query, Act::Fail(FaultKind::Contended));

@@ -139,7 +139,7 @@ async fn behind_a_pooler_a_waiter_holds_nothing_unless_readers_are_in_its_way() 
         let _guard = held.acquire().await.unwrap();
         let _writer = acquire_in_background(client.job());
         sleep(5 * SECOND).await;
-        assert_eq!(server.locks_held(), 1 + usize::from(has_reader));
+        assert_eq!(server.holders(), 1 + usize::from(has_reader));
     }
 }
 

@@ -111,6 +111,13 @@ impl<'a> Scene<'a> {
         self.runtime.block_on(self.database.admin_sql(statement)).map(drop)
     }
 
+    /// The URL and the name of a new account with no rights on tables.
+    pub fn stranger(&self) -> Result<(String, String)> {
+        let url = self.runtime.block_on(self.database.stranger_url())?.context("no account")?;
+        let name = url.split([':', '/']).nth(3).context("no user")?.to_owned();
+        Ok((url, name))
+    }
+
     pub fn url_without_password(&self) -> String {
         self.database.url().replace(&format!(":{}@", self.database.password()), "@")
     }

@@ -7,12 +7,15 @@ use dblock_conformance::servers::java::{DBLOCK, NEWEST, OLDEST};
 use super::service::{login, service};
 use super::{DRIVERS, UPDATE, applied, assert_free, changelog};
 use crate::harness::{NETWORK, POSTGRES, Scene, until};
+use crate::liquibase::Stray;
 
 cases! {
     POSTGRES =>
         eight_processes_start_on_an_empty_database,
         a_waiter_does_not_block_an_index_build,
         an_instance_with_nothing_to_apply_neither_waits_nor_frees_the_row,
+        a_live_run_whose_key_is_elsewhere_is_waited_for,
+        a_changed_search_path_leaves_the_lock,
         a_dead_row_of_another_default_schema_is_cleared;
     &["postgres18", "mysql9", "mariadb", "pgbouncer-transaction"] =>
         eight_threads_race_to_create_the_tables;
@@ -149,4 +152,23 @@ fn rows_that_no_key_shows_dead_are_left(scene: &Scene) -> Result<()> {
         jar.ask("unlock")?;
     }
     Ok(())
+}
+
+fn a_live_run_whose_key_is_elsewhere_is_waited_for(scene: &Scene) -> Result<()> {
+    let (mut jar, stray) = (service(scene).start()?, Stray::start(scene)?);
+    jar.waits("lock", "web-3")?;
+    stray.die()?;
+    jar.answer().map(drop)
+}
+
+fn a_changed_search_path_leaves_the_lock(scene: &Scene) -> Result<()> {
+    let mut before = service(scene).start()?;
+    before.ask("lock")?;
+    scene.sql("CREATE SCHEMA shop")?;
+    scene.sql("ALTER ROLE CURRENT_USER SET search_path = shop")?;
+    scene.run("--no-wait", "true").exits(75)?;
+    let mut after = service(scene).start()?;
+    after.waits("lock", "session")?;
+    before.kill()?;
+    after.answer().map(drop)
 }

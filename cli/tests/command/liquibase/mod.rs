@@ -1,6 +1,7 @@
 //! Wrapping a real, unmodified Liquibase.
 
 mod driver_file;
+mod elsewhere;
 mod fleet;
 mod journal;
 mod others;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use dblock_conformance::servers::{Family, java, liquibase, slf4j};
 
+pub use self::elsewhere::Stray;
 use crate::harness::{Call, Case, Run, Scene};
 
 pub fn cases() -> Vec<Case> {
@@ -23,6 +25,7 @@ pub fn cases() -> Vec<Case> {
         driver_file::cases(),
         settings::cases(),
         scripts::cases(),
+        elsewhere::cases(),
         others::cases(),
         own_table::cases(),
         journal::cases(),

@@ -45,12 +45,14 @@ impl Tool {
     }
 
     fn run_alone(&self, scene: &Scene) -> Result<Contents> {
+        scene.make_new()?;
         (self.project)(scene)?.shell(self.command).exits(0)?;
         ensure!(scene.sql("SELECT COUNT(*) FROM orders")? == "1", "it did not migrate");
         Contents::of(scene)
     }
 
     fn run_wrapped(&self, scene: &Scene, deploy: &Deploy, alone: &Contents) -> Result<()> {
+        scene.make_new()?;
         let project = (self.project)(scene)?;
         let run = |options, command| project.shell(&format!("dblock run {options} -- {command}"));
         for &options in deploy.failed_attempts {

@@ -18,6 +18,7 @@ cases! {
 const MIGRATION: &str = "sql/V1__orders.sql";
 
 fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+    scene.make_new()?;
     let jars = fetched("flyway")?.join("*");
     let launcher = format!(
         "exec java {} -cp '{}' org.flywaydb.commandline.Main -skipCheckForUpdate \"$@\"",

@@ -82,6 +82,11 @@ impl FakeServer {
         self.state().sessions.values().map(|backend| backend.locks.len()).sum()
     }
 
+    /// How many sessions hold any lock.
+    pub fn holders(&self) -> usize {
+        self.state().sessions.values().filter(|backend| !backend.locks.is_empty()).count()
+    }
+
     pub fn deliver_strays(&self) {
         let state = &mut *self.state();
         assert!(!state.strays.is_empty());

@@ -71,7 +71,7 @@ final class MySqlSession extends Session {
         && "OFF".equals(variables.get("group_replication_single_primary_mode"))) {
       return "other primaries of the replication group do not see this one's locks";
     } else if (!variables.getOrDefault("ndb_connectstring", "").isEmpty()
-        || variables.get("version").matches(".*(-ndb-|-cluster).*")) {
+        || String.valueOf(variables.get("version")).matches(".*(-ndb-|-cluster).*")) {
       return "other SQL nodes of NDB Cluster do not see this one's locks";
     } else if (!variables.getOrDefault("read_only", "OFF").equals("OFF")) {
       return "the server is read-only, as a replica is, whose locks the primary does not see";

@@ -121,6 +121,8 @@ class ScriptedServersTest {
     assertTrue(MySqlSession.hazard(url, Map.of("version", "8.0.11-TiDB-v8")).contains("TiDB"));
     assertTrue(MySqlSession.hazard(url, Map.of("version", "5.6.51")).contains("5.7"));
     assertTrue(MySqlSession.hazard(url, Map.of("read_only", "ON")).contains("read-only"));
+    assertTrue(MySqlSession.hazard(url, Map.of("version", "8.4.3-cluster")).contains("NDB"));
+    assertTrue(MySqlSession.hazard(url, Map.of("ndb_connectstring", "mgm-1")).contains("NDB"));
     assertTrue(MySqlSession.hazard(url, group("OFF")).contains("group"));
     assertNull(MySqlSession.hazard(url, group("ON")));
   }

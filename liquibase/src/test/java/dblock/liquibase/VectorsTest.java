@@ -57,6 +57,14 @@ class VectorsTest {
   }
 
   @Test
+  void keySpacesAreReadAsTheCommandDoes() throws IOException {
+    for (String[] vector : vectors("space")) {
+      String space = vector[1].isEmpty() ? null : Stamp.keySpaceOf(vector[1]);
+      assertEquals(space, Stamp.keySpaceIn(vector[2]), vector[2]);
+    }
+  }
+
+  @Test
   void noOtherRowIsTakenForSessionRow() throws IOException {
     for (String[] vector : vectors("other")) {
       assertNull(Stamp.parse(vector[1]), vector[1]);
