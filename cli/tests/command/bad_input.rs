@@ -75,7 +75,7 @@ fn bad_settings_give_78(scene: &Scene) -> Result<()> {
     }
     scene.run("", "touch ran").env("DBLOCK_LOCK", "a").exits(78)?.says("give --lock")?;
     scene.bare("run -- touch ran").exits(78)?.says("give --url")?;
-    assert!(!scene.has("ran") && scene.locked_by().is_err());
+    assert!(!scene.has("ran") && !scene.has_lock_table());
     Ok(())
 }
 

@@ -48,6 +48,7 @@ fn force_ends_the_named_holder_and_no_other(scene: &Scene) -> Result<()> {
 
 /// Row-level security makes the server skip the row without an error.
 fn force_is_not_offered_for_a_stale_row_that_stays(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     scene.leave_stale_row("")?;
     scene.sql("CREATE POLICY reading ON databasechangeloglock FOR SELECT USING (true)")?;
     scene.sql("ALTER TABLE databasechangeloglock ENABLE ROW LEVEL SECURITY")?;

@@ -243,7 +243,8 @@ fn prismas_path_is_counted_from_its_schema(scene: &Scene) -> Result<()> {
         "datasource db {\n  url      = env(\"DATABASE_URL\")\n}\n",
     )?;
     rival(scene, "--url file:./old.db").exits(0)?;
-    assert!(scene.has("new.db") && scene.has("prisma/old.db") && !scene.has("old.db"));
+    let is_locked = |file| scene.has(&format!("{file}.dblock"));
+    assert!(is_locked("new.db") && is_locked("prisma/old.db") && !is_locked("old.db"));
     Ok(())
 }
 

@@ -29,7 +29,7 @@ fn it_proves_exclusion_and_changes_nothing(scene: &Scene) -> Result<()> {
     }
     assert!(check(&report, "recovery")?["detail"].to_string().contains("frozen"));
     assert_eq!(report["safe"], true);
-    assert!(scene.locked_by().is_err(), "doctor made a table");
+    assert!(!scene.has_lock_table(), "doctor made a table");
 
     let holder = scene.holder("")?;
     let text = scene.dblock("doctor").exits(0)?.prints("DBLOCK_URL")?.prints("exclusion")?.output;
@@ -79,7 +79,7 @@ fn strategy_none_is_unsafe(scene: &Scene) -> Result<()> {
 /// A statement that takes something from the account `$`, and the options of a run that needs it.
 const ON_POSTGRES: &[(&str, &str)] = &[
     ("ALTER SCHEMA public OWNER TO CURRENT_USER", ""),
-    ("ALTER SCHEMA public OWNER TO CURRENT_USER", "--lock a --token"),
+    ("ALTER SCHEMA public OWNER TO CURRENT_USER", "--lock a --token --table-schema public"),
     ("ALTER ROLE $ SET default_transaction_read_only = on", ""),
     ("ALTER DATABASE $ SET default_transaction_read_only = on", "--lock a --strategy lease"),
     ("ALTER DEFAULT PRIVILEGES FOR ROLE $ REVOKE INSERT ON TABLES FROM $", ""),
@@ -117,6 +117,7 @@ fn it_fails_where_a_run_does(scene: &Scene) -> Result<()> {
         for statement in statements.replace('$', scene.database.name()).split('|') {
             scene.admin_sql(if statement == "TABLE" { TABLE } else { statement })?;
         }
+        let options = format!("--table DATABASECHANGELOGLOCK {options}");
         let codes = format!(
             "dblock doctor --json {options} > report; a=$?; dblock run {options} -- true; echo $a $?"
         );
@@ -129,6 +130,8 @@ fn it_fails_where_a_run_does(scene: &Scene) -> Result<()> {
     // A named lock bears it, and so does its diagnosis.
     let statement = if scene.family == Family::Postgres { ON_POSTGRES } else { ON_MYSQL }[0].0;
     scene.admin_sql(&statement.replace('$', scene.database.name()))?;
-    scene.run("--lock a", "true").exits(0)?;
-    scene.dblock("doctor --lock a").exits(0)?.prints("warning").map(drop)
+    let schema = if scene.family == Family::Postgres { "public" } else { scene.database.name() };
+    let options = format!("--lock a --table-schema {schema}");
+    scene.run(&options, "true").exits(0)?;
+    scene.dblock(&format!("doctor {options}")).exits(0)?.prints("warning").map(drop)
 }

@@ -93,7 +93,7 @@ fn plain_rows_are_removed_when_a_silence_ends(scene: &Scene) -> Result<()> {
     std::thread::sleep(Duration::from_secs(2));
     relay.restore();
     holder.exits(0)?.says("`dblock clear --lock a --force`")?.says("each other name")?;
-    assert_eq!(scene.sql("SELECT count(*) FROM dblock_locks")?, "0");
+    assert_eq!(scene.sql("SELECT count(*) FROM dblock.dblock_locks")?, "0");
     Ok(())
 }
 
@@ -113,9 +113,9 @@ fn a_loss_just_before_the_end_gives_74(scene: &Scene) -> Result<()> {
 fn a_set_that_loses_one_row_clears_the_rest(scene: &Scene) -> Result<()> {
     let names = (0..1000).map(|number| format!(" --lock n{number}")).collect::<String>();
     let holder = scene.holder(&format!("--strategy table --heartbeat-rate 1s {names}"))?;
-    scene.sql("DELETE FROM dblock_locks WHERE lock_name = 'n500'")?;
+    scene.sql("DELETE FROM dblock.dblock_locks WHERE lock_name = 'n500'")?;
     holder.exits(74)?;
-    assert_eq!(scene.sql("SELECT count(*) FROM dblock_locks")?, "0");
+    assert_eq!(scene.sql("SELECT count(*) FROM dblock.dblock_locks")?, "0");
     Ok(())
 }
 
@@ -195,7 +195,7 @@ fn a_blocked_table_gives_69_and_its_cause(scene: &Scene) -> Result<()> {
     let psql = dblock_conformance::servers::psql()?;
     let mut backup = scene.call(psql).args([scene.database.url(), "-XAt"]).start()?;
     if let Some(input) = &mut backup.child.stdin {
-        input.write_all(b"BEGIN; LOCK dblock_locks IN SHARE MODE; SELECT 'locked';\n")?;
+        input.write_all(b"BEGIN; LOCK dblock.dblock_locks IN SHARE MODE; SELECT 'locked';\n")?;
     }
     backup.has_said("locked")?;
     let cron = "--lock a --no-wait --conflict-exit-code 0 -q --heartbeat-timeout 6s";

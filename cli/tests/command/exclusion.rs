@@ -37,7 +37,7 @@ fn eight_runs_take_turns_though_one_is_killed(scene: &Scene) -> Result<()> {
         assert!(index == first || !ended.errors.contains("warning"), "{}", ended.errors);
     }
     assert_eq!(scene.read("log"), "done\n".repeat(7));
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 

@@ -29,14 +29,13 @@ cases! {
 }
 
 fn the_status_is_commands(scene: &Scene) -> Result<()> {
-    scene.run("", "true").exits(0)?.says("created the table")?;
     for code in [0, 1, 74, 101, 255] {
         assert_eq!(scene.run("", &format!("exit {code}")).exits(code)?.errors, "");
     }
     for signal in [2, 9, 15, 40] {
         scene.run("", &format!("kill -{signal} $$")).exits(128 + signal)?;
     }
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -44,7 +43,7 @@ fn a_program_that_cannot_start_gives_126_or_127(scene: &Scene) -> Result<()> {
     scene.write("plain", "")?;
     scene.dblock("run -- ./missing").exits(127)?.says("cannot start \"./missing\"")?;
     scene.dblock("run -- ./plain").exits(126)?.says("Permission denied")?;
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -58,7 +57,7 @@ fn a_damaged_binary_ends_as_under_env(scene: &Scene) -> Result<()> {
     scene.call("chmod").args(["+x", "damaged"]).exits(0)?;
     let under = |wrapper| scene.shell(&format!("{wrapper} ./damaged; echo $?")).exits(0);
     assert_eq!(under("dblock run --")?.does_not_say("cannot start")?.output, under("env")?.output);
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -133,7 +132,7 @@ fn a_closed_standard_error_harms_nothing(scene: &Scene) -> Result<()> {
     let (reader, writer) = std::io::pipe()?;
     drop(reader);
     assert_eq!(scene.run("-v", "exit 5").0.stderr(writer).status()?.code(), Some(5));
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -166,6 +165,7 @@ fn a_wrong_password_gives_77(scene: &Scene) -> Result<()> {
 }
 
 fn a_failed_release_is_only_a_warning(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     let holder = scene.holder("")?;
     scene.sql(
         "ALTER TABLE DATABASECHANGELOGLOCK ADD CONSTRAINT kept CHECK (LOCKEDBY IS NOT NULL)",

@@ -75,9 +75,10 @@ fn a_full_server_is_waited_for(scene: &Scene) -> Result<()> {
 }
 
 fn a_new_table_is_announced_once(scene: &Scene) -> Result<()> {
-    scene.run("--lock a", "true").exits(0)?.says("created the table")?.says("dblock_locks")?;
-    assert_eq!(scene.run("--lock a", "true").exits(0)?.errors, "");
-    assert_eq!(scene.run("--quiet", "true").exits(0)?.errors, "");
+    let run = || scene.run("--lock a --strategy table", "true");
+    run().exits(0)?.says("created the table")?.says("dblock_locks")?;
+    assert_eq!(run().exits(0)?.errors, "");
+    assert_eq!(scene.run("--quiet --history", "true").exits(0)?.errors, "");
     Ok(())
 }
 
@@ -86,7 +87,7 @@ fn a_table_schema_is_created_for_a_named_lock(scene: &Scene) -> Result<()> {
     if scene.family != Family::Postgres {
         scene.admin_sql(&format!("GRANT ALL ON {schema}.* TO {user}"))?;
     }
-    let options = format!("--table-schema {schema}");
+    let options = format!("--table-schema {schema} --table DATABASECHANGELOGLOCK");
     scene.run(&options, "true").exits(78)?.says("there is no schema")?;
     scene.dblock(&format!("doctor {options}")).exits(78)?;
     scene.dblock(&format!("doctor --lock a {options}")).exits(0)?;
@@ -106,9 +107,10 @@ fn a_table_schema_is_created_for_a_named_lock(scene: &Scene) -> Result<()> {
 fn a_missing_default_schema_is_left_to_the_tool(scene: &Scene) -> Result<()> {
     let url = format!("{}?options=-c%20search_path%3Dtenant", scene.database.url());
     let run = |options: &str, script: &str| scene.run(options, script).env("DBLOCK_URL", &url);
-    run("", "true").exits(78)?.says("--lock")?;
+    run("", "true").exits(0)?.does_not_say("warning")?;
+    run("--table databasechangeloglock", "true").exits(78)?.says("--lock")?;
     scene.dblock("status").env("DBLOCK_URL", &url).exits(0)?;
-    scene.dblock("doctor --lock migrate").env("DBLOCK_URL", &url).exits(0)?.prints("no schema")?;
+    scene.dblock("doctor --lock migrate").env("DBLOCK_URL", &url).exits(0)?;
 
     let create =
         format!("{} -qc 'CREATE SCHEMA tenant' \"$DBLOCK_URL\" && {HOLD}", psql()?.display());
@@ -118,12 +120,12 @@ fn a_missing_default_schema_is_left_to_the_tool(scene: &Scene) -> Result<()> {
         run(&format!("--lock early --lock migrate --no-wait --strategy {strategy}"), "true")
             .exits(75)?;
     }
-    first.end(0)?.says("cannot be reported")?;
+    first.end(0)?.does_not_say("warning")?;
 
-    // A lock that is a row cannot do without it.
+    // Nor does a lock that is a row need it.
     let url = format!("{}?search_path=other", scene.database.url());
     scene.run("--lock a --strategy table", "true").env("DBLOCK_URL", url).exits(0)?;
-    scene.sql("SELECT 1 FROM other.dblock_locks").map(drop)
+    scene.sql("CREATE SCHEMA other").map(drop)
 }
 
 fn a_waiter_leaves_the_schema_to_the_holder(scene: &Scene) -> Result<()> {
@@ -144,9 +146,13 @@ fn prismas_schema_is_suggested(scene: &Scene) -> Result<()> {
     let url = format!("{}?schema=tenant", scene.database.url());
     for revoke in ["CREATE", "ALL"] {
         scene.admin_sql(&format!("REVOKE {revoke} ON SCHEMA public FROM PUBLIC, {user}"))?;
-        scene.run("", "true").env("DBLOCK_URL", &url).exits(77)?.says("--schema tenant")?;
+        scene
+            .run("--strategy table", "true")
+            .env("DBLOCK_URL", &url)
+            .exits(77)?
+            .says("--schema tenant")?;
     }
-    scene.run("--schema tenant", "true").env("DBLOCK_URL", &url).exits(0).map(drop)
+    scene.run("--strategy table --schema tenant", "true").env("DBLOCK_URL", &url).exits(0).map(drop)
 }
 
 fn an_encoding_that_lacks_the_owner_and_the_name(scene: &Scene) -> Result<()> {
@@ -185,7 +191,7 @@ fn a_database_is_created_on_request(scene: &Scene) -> Result<()> {
     assert!(scene.sql("SELECT 1").is_err(), "a look made the database");
     let holder = scene.run("", HOLD).env("DBLOCK_URL", &url).holding()?;
     scene.run("--no-wait", "true").exits(75)?;
-    assert!(scene.locked_by()?.contains("dblock"));
+    assert_eq!(scene.holders()?[0]["lock"], "changelog");
     holder.end(0).map(drop)
 }
 

@@ -38,7 +38,7 @@ fn outcomes(scene: &Scene) -> Result<Vec<String>> {
 
 fn a_new_schema_stays_empty_until_the_work_has_made_a_table(scene: &Scene) -> Result<()> {
     scene.make_new()?;
-    let options = ["", "--lock a --once v1", "--lock b --shared", "--lock c --slots 2"];
+    let options = ["", "--lock a --once v1", "--lock b", "--lock c --slots 2"];
     let holders = options.map(|options| scene.holder(&format!("--owner me {options}")));
     let holders = holders.into_iter().collect::<Result<Vec<_>>>()?;
     assert_eq!((&*tables(scene)?, scene.holders()?.len()), ("0", 4));
@@ -190,7 +190,7 @@ fn a_long_name_fits_a_database_that_counts_bytes(scene: &Scene) -> Result<()> {
     for strategy in ["session", "table"] {
         let job = format!("{url} --strategy {strategy} --lock {long} --once {long}{strategy}");
         let holder = scene.holder(&job)?;
-        scene.bare(&format!("status {url} --lock {long}")).exits(0)?.prints("held")?;
+        scene.bare(&format!("status {url} --lock {long}")).exits(0)?.prints(strategy)?;
         holder.end(0)?.does_not_say("warning")?;
         scene.run(&job, "false").exits(0)?;
     }

@@ -34,13 +34,15 @@ fn of_a_fleet_one_runs_and_all_exit_0(scene: &Scene) -> Result<()> {
     for instance in fleet {
         instance
             .exits(0)?
-            .says("skipped: a run of lock \"changelog\" with the id \"v1\" has succeeded (first")?;
+            .says("skipped: a run of lock \"changelog\" with the id \"v1\" has succeeded")?
+            .says("by first")?;
     }
     assert!(!scene.has("ran") && history(scene, "")?.len() == 1);
     scene.run("--once v2", "touch ran").exits(0)?;
     assert!(scene.has("ran") && scene.holders()?.is_empty());
     let run_id = history(scene, "")?[0]["tag"].as_str().context("no tag")?.replace("dblock-", "");
-    scene.sql(&format!("UPDATE dblock_runs SET once_hash = NULL WHERE run_id = '{run_id}'"))?;
+    let journal = scene.own_table("dblock_runs");
+    scene.sql(&format!("UPDATE {journal} SET once_hash = NULL WHERE run_id = '{run_id}'"))?;
     scene.run("--once v2", PREVIOUS).exits(0)?.prints("succeeded")?;
     Ok(())
 }
@@ -107,7 +109,7 @@ fn the_history_has_every_field_and_no_argument(scene: &Scene) -> Result<()> {
     }
     let rest = json!({
         "lock": "a", "outcome": "succeeded", "owner": "me", "program": "sh", "exit_code": 0,
-        "once": "v1", "tag": tag.trim(),
+        "schema": null, "once": "v1", "tag": tag.trim(),
     });
     assert_eq!(run, rest);
     let table = scene.dblock("history").exits(0)?.output;
@@ -119,10 +121,11 @@ fn the_history_has_every_field_and_no_argument(scene: &Scene) -> Result<()> {
 
 fn a_long_journal_is_read_in_part(scene: &Scene) -> Result<()> {
     scene.run("--once v1", "true").exits(0)?;
+    let journal = scene.own_table("dblock_runs");
     for doubling in 0..6 {
         scene.sql(&format!(
-            "INSERT INTO dblock_runs (lock_id, run_number, run_id, lock_name, outcome, started_ms) \
-             SELECT lock_id, run_number + {}, run_id, lock_name, 'failed', started_ms FROM dblock_runs",
+            "INSERT INTO {journal} (lock_id, run_number, run_id, lock_name, outcome, started_ms) \
+             SELECT lock_id, run_number + {}, run_id, lock_name, 'failed', started_ms FROM {journal}",
             1 << doubling
         ))?;
     }
@@ -172,6 +175,7 @@ fn a_nested_run_inherits_neither_the_past_nor_the_rule(scene: &Scene) -> Result<
 }
 
 fn a_mix_with_no_meaning_is_refused(scene: &Scene) -> Result<()> {
+    scene.make_new()?;
     for options in [
         "--once v1 --lock a --shared",
         "--once v1 --lock a --lock b",

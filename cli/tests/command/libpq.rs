@@ -102,7 +102,7 @@ fn an_overdue_runs_statement_is_ended(scene: &Scene) -> Result<()> {
 }
 
 fn a_statement_that_blocks_the_journal_is_ended_before_the_record(scene: &Scene) -> Result<()> {
-    let script = psql_script("BEGIN; LOCK dblock_runs; SELECT pg_sleep(600)")?;
+    let script = psql_script("BEGIN; LOCK dblock.dblock_runs; SELECT pg_sleep(600)")?;
     scene.run("--history --max-hold 3s", &script).exits(124)?.does_not_say("journal")?;
     scene.dblock("history").exits(0)?.prints("failed").map(drop)
 }

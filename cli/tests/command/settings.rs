@@ -77,7 +77,7 @@ fn variables_may_be_empty_or_come_from_windows(scene: &Scene) -> Result<()> {
     let url = format!("\"{}\"\r", scene.database.url());
     let call = scene.bare("run -- true").env("DBLOCK_URL", url).env("DBLOCK_WAIT", "");
     call.env("DBLOCK_OWNER", "me\r").env("DBLOCK_STRATEGY", "Session ").exits(0)?;
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 

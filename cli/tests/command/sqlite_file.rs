@@ -80,8 +80,6 @@ fn a_row_lock_is_lost_with_its_file(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-
-
 fn a_success_is_recorded_in_the_file_that_is_there(scene: &Scene) -> Result<()> {
     create(scene, "app.db", "old")?;
     run(scene, "--once v1", "rm app.db; sql app.db 'CREATE TABLE new (n)'").exits(0)?;

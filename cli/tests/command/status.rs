@@ -13,14 +13,14 @@ cases! {
         the_table_lists_held_stale_and_foreign_rows,
         a_stock_row_has_an_age,
         a_name_that_is_not_held_is_answered_with_those_that_are,
-        an_unreported_lock_shows_only_by_name;
+        an_unreported_lock_has_a_name_only_when_asked_for;
     POSTGRES => waiters_are_counted;
     SQLITE => text_from_the_database_cannot_drive_a_terminal;
 }
 
 fn a_free_lock_has_no_entry(scene: &Scene) -> Result<()> {
     assert_eq!(scene.dblock("status").exits(0)?.output, "No lock is held.\n");
-    assert!(scene.locked_by().is_err(), "status made a table");
+    assert!(!scene.has_lock_table(), "status made a table");
     scene.run("", "true").exits(0)?;
     assert_eq!(scene.dblock("status --json").exits(0)?.output, "[]\n");
     Ok(())
@@ -46,7 +46,9 @@ fn the_json_has_every_field(scene: &Scene) -> Result<()> {
     assert!(age.and_then(|age| age.as_u64()).is_some_and(|age| age < 600));
     assert!(id.is_some_and(|id| id.to_string().starts_with("\"run-")));
     assert_eq!(address.context("no address")?.is_null(), scene.family == Family::Sqlite);
+    let account = Some(scene.database.user()).filter(|user| !user.is_empty());
     let rest = json!({
+        "account": account, "schema": null,
         "program": "sh", "tagged_sessions": [],
         "lock": "a", "state": "held", "mode": "exclusive", "strategy": "session",
         "owner": "deploy@web-3", "pid": holder.pid().as_raw(), "expires": null,
@@ -72,9 +74,10 @@ fn the_table_lists_held_stale_and_foreign_rows(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-fn an_unreported_lock_shows_only_by_name(scene: &Scene) -> Result<()> {
+fn an_unreported_lock_has_a_name_only_when_asked_for(scene: &Scene) -> Result<()> {
     let _holder = scene.holder("--lock a --no-report")?;
-    assert!(scene.holders()?.is_empty());
+    let all = scene.holders()?;
+    assert!(all.len() == 1 && all[0]["lock"] == "", "{all:?}");
     scene.dblock("status --lock a --json").exits(0)?.prints("\"state\": \"held\"").map(drop)
 }
 
@@ -89,7 +92,7 @@ fn text_from_the_database_cannot_drive_a_terminal(scene: &Scene) -> Result<()> {
     let _holder = scene.dblock("run --lock").args([name, "--", "sh", "-c", HOLD]).holding()?;
     let holders = scene.holders()?;
     assert_eq!((&holders[0]["owner"], &holders[1]["lock"]), (&json!(odd), &json!(name)));
-    scene.sql("UPDATE dblock_locks SET lockedby = char(27) || lockedby")?;
+    scene.sql(r#"UPDATE "dblock-rows".dblock_locks SET lockedby = char(27) || lockedby"#)?;
     let calls =
         [("status", 0), ("status --json", 0), ("clear", 0), ("run -v --wait 300ms -- true", 75)];
     for (words, code) in calls {

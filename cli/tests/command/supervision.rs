@@ -33,7 +33,7 @@ fn killing_the_supervisor_kills_the_group_and_clears_the_row(scene: &Scene) -> R
     send(holder.pid(), SIGKILL)?;
     until("the keeper to exit", || Ok(!is_alive(keeper)))?;
     assert!(!is_alive(grandchild));
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -127,7 +127,7 @@ fn a_stopped_waiter_does_not_sit_on_the_lock(scene: &Scene) -> Result<()> {
     send(waiter.pid(), SIGSTOP)?;
     holder.end(0)?;
     until("the keeper to exit", || Ok(!is_alive(keeper)))?;
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     send(waiter.pid(), SIGCONT)?;
     waiter.exits(74)?.says("the lock was given up")?;
     assert!(!scene.has("ran"));

@@ -151,7 +151,7 @@ fn ctrl_c_stops_command_and_the_script_around_it(scene: &Scene) -> Result<()> {
     shell.answers("\x03", "^C")?;
     assert_eq!(shell.status()?, "130");
     assert!(!scene.has("went-on"));
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 
@@ -176,7 +176,7 @@ fn ctrl_c_during_the_release_stops_the_script_after_it(scene: &Scene) -> Result<
     scene.write("go", "")?;
     assert_eq!(shell.status()?, "130");
     assert!(!scene.has("went-on"));
-    assert_eq!(scene.locked_by()?, "");
+    assert!(scene.holders()?.is_empty());
     Ok(())
 }
 

@@ -35,7 +35,6 @@ fn of_several_that_queue_only_one_does_the_work(scene: &Scene) -> Result<()> {
 }
 
 fn the_check_has_neither_commands_input_nor_its_output(scene: &Scene) -> Result<()> {
-    scene.run("", "true").exits(0)?.says("created the table")?;
     let ended =
         scene.shell("echo input | dblock run --unless 'cat; echo check; false' -- cat").exits(0)?;
     assert_eq!((ended.output.as_str(), ended.errors.as_str()), ("input\n", "check\ncheck\n"));

@@ -37,6 +37,7 @@ pub async fn play(
     );
     let context = async || {
         let database = server.empty_database().await?;
+        database.put_in_use().await?;
         anyhow::Ok(Context { server: server.clone(), database, adapter, flaw: None })
     };
     let cx = context().await?;
@@ -51,6 +52,9 @@ pub async fn play(
         contexts.push(context().await?);
     }
     for (cx, team) in contexts.into_iter().zip(locking) {
+        if team.takes_changelog() {
+            cx.create_liquibases_table().await?;
+        }
         let crew = Crew::start(cx, team, plan, rng.fork(), folder).await?;
         recorders.push(Recorder::open(&crew.path)?);
         crews.push(crew);

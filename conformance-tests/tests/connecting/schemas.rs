@@ -9,7 +9,9 @@ async fn the_urls_schema_scopes_the_changelog_lock_and_holds_its_table() -> Resu
     database.sql("CREATE SCHEMA billing").await?;
     let mut by_setting = Config::new(database.url());
     by_setting.schema = Some("billing".into());
+    by_setting.table = Some("DATABASECHANGELOGLOCK".into());
     let same_schema = dblock::connect_with(&by_setting).await?;
+    same_schema.changelog().run(async {}).await?;
     let other_schema = dblock::connect(database.url()).await?;
 
     let jdbc = format!(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 
-use super::creation::{create_own, must_wait};
+use super::creation::{create_own, create_schema, must_wait};
 use super::layout::{Freshness, Layout, NewRow, Row};
 use super::sql::{Parameters, changed_one, columns, if_blocked, or_if};
 use super::store::Store;
@@ -44,6 +44,9 @@ impl Layout for Named {
             outcome => return outcome.map(Some),
         }
         if is_report && must_wait(session, &store.table).await? {
+            if session.server().creates_schema {
+                create_schema(session, &store.table, false).await?;
+            }
             return Ok(None);
         }
         let dialect = session.dialect;

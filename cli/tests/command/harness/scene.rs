@@ -155,6 +155,12 @@ impl<'a> Scene<'a> {
         self.sql(&format!("{update} '{text}'")).map(drop)
     }
 
+    pub fn has_lock_table(&self) -> bool {
+        let has = |table: &str| self.sql(&format!("SELECT 1 FROM {table}")).is_ok();
+        let beside = self.family == Family::Sqlite && has("\"dblock-rows\".dblock_locks");
+        has("DATABASECHANGELOGLOCK") || has(&self.own_table("dblock_locks")) || beside
+    }
+
     pub fn locked_by(&self) -> Result<String> {
         self.sql("SELECT LOCKEDBY FROM DATABASECHANGELOGLOCK")
     }

@@ -29,6 +29,7 @@ fn said_during(jar: &mut Service, order: &str) -> Result<String> {
 fn list_locks_and_release_locks_tell_the_living_from_the_dead(scene: &Scene) -> Result<()> {
     let mut jar = service(scene).start()?;
     assert!(said_during(&mut jar, "listLocks")?.contains("No locks"));
+    scene.create_liquibases_table()?;
     for (options, name) in [("--no-report", "session "), ("--owner alive", "alive#dblock:1:")] {
         let holder = scene.holder(options)?;
         let list = said_during(&mut jar, "listLocks")?;
@@ -95,7 +96,7 @@ fn printed_scripts_are_stocks_and_a_dead_row_does_not_delay_them(scene: &Scene) 
         assert!(on_empty.contains("-- Lock Database"), "{on_empty}");
         assert_eq!(on_empty, script(&stock)?);
 
-        scene.run("", "true").exits(0)?;
+        scene.create_liquibases_table()?;
         let on_free_row = script(&stock)?;
         scene.leave_stale_row("")?;
         let row = scene.locked_by()?;

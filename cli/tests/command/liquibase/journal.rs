@@ -1,7 +1,7 @@
 //! The journal beside Liquibase.
 
 use anyhow::Result;
-use dblock_conformance::servers::liquibase;
+use dblock_conformance::servers::{Family, liquibase};
 
 use super::{set_up, stock, with_java};
 use crate::harness::{NETWORK, Scene};
@@ -29,7 +29,8 @@ fn one_run_starts_a_jvm_and_the_journal_can_be_kept_out_of_a_diff(scene: &Scene)
         other.user(),
         other.password()
     );
-    stock(scene, &diff)?.exits(0)?.prints("dblock_runs")?;
+    let plain = stock(scene, &diff)?.exits(0)?.output;
+    assert_eq!(plain.contains("dblock_runs"), scene.family != Family::Postgres, "{plain}");
     let without =
         stock(scene, &format!("{diff} --exclude-objects=table:(?i)dblock_.*"))?.exits(0)?;
     let without = without.prints("orders")?.output;
