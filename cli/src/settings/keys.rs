@@ -91,7 +91,7 @@ pub const GROUPS: &[(&str, &[Key])] = &[
     ]),
     ("Tables and safety", &[
         valued("schema", "NAME", Everywhere, "the session's", "The default schema, which is part of the changelog lock's key"),
-        valued("table-schema", "NAME", Everywhere, "the default schema", "Where the tables live"),
+        valued("table-schema", "NAME", Everywhere, "out of the work's way", "Where the tables live"),
         valued("table", "NAME", Everywhere, "DATABASECHANGELOGLOCK", "The changelog lock's table"),
         switch("preserve-schema-case", Everywhere, "Take the schemas' letter case as written"),
         switch("no-report", Everywhere, "Touch no table; implies --ignore-table-lock"),

@@ -6,7 +6,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `DBLOCK_TEST_SERVERS` | the throwaway servers to run, with commas between. Unset: all. Empty: none |
-//! | `DBLOCK_TEST_URL`, `DBLOCK_TEST_URL_<NAME>` | a server that already runs. **Its `dblock_*` tables and its `DATABASECHANGELOGLOCK` are dropped** |
+//! | `DBLOCK_TEST_URL`, `DBLOCK_TEST_URL_<NAME>` | a server that already runs. **Its `dblock_*` tables, its schema `dblock` and its `DATABASECHANGELOGLOCK` are dropped** |
 //! | `DBLOCK_TEST_ADMIN_URL`, `_OTHER_URL`, `_CONTROL`, each also with `_<NAME>` | that server's superuser, a second database, and a command that takes `restart`, `crash` or `log`. The cases that need one are skipped without it |
 //! | `DBLOCK_TEST_ALLOW_UNSAFE` | `1`: the suite takes session locks even where dblock would refuse to |
 //! | `DBLOCK_TEST_CACHE` | where the fetched programs are. Default: `/var/tmp/dblock-test-servers-<uid>` |

@@ -56,9 +56,9 @@ pub struct Config {
     pub ttl: Option<Duration>,
     /// The default schema, which is part of the changelog lock's key. Default: the session's.
     pub schema: Option<String>,
-    /// Where the tables live. Default: the default schema.
+    /// Where the tables live. Default: the default schema, or on PostgreSQL the schema `dblock`.
     pub table_schema: Option<String>,
-    /// The changelog lock's table. Default: `DATABASECHANGELOGLOCK`.
+    /// Liquibase's lock table. If this is set, a missing one is created. Default: `DATABASECHANGELOGLOCK`.
     pub table: Option<String>,
     /// Takes the schemas' letter case as written, as Liquibase's `preserveSchemaCase` does.
     pub preserve_schema_case: bool,
