@@ -94,7 +94,9 @@ fn the_library_names_no_flag_or_variable_of_the_command() {
     for folder in adapters.chain([root().join("core/src"), root().join("src")]) {
         for (path, code) in sources(&folder) {
             for sign in [" --", "\"--", "DBLOCK_", "`dblock "] {
-                let code = code.replace("-----BEGIN", "");
+                // A certificate's first line, and the start of a comment in SQL.
+                let code =
+                    code.replace("-----BEGIN", "").replace("\"--\"", "").replace("\"-- \"", "");
                 assert!(!code.contains(sign), "{} has {sign:?}", path.display());
             }
         }

@@ -52,6 +52,7 @@ async fn a_mysql_that_is_made_read_only_is_lost_to_its_holders_and_waited_for() 
     for name in ["mariadb", "mysql8", "mysql9"] {
         let server = Server::start(name).await?;
         let database = server.empty_database().await?;
+        database.put_in_use().await?;
         let relay = Relay::start(database.address().context("no address")?)?;
         let (bare, reporting) =
             (locker(database.url(), |it| it.no_report = true)?, locker(database.url(), |_| {})?);
@@ -180,6 +181,7 @@ async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
     ] {
         let server = Server::start_with(name, options).await?;
         let database = server.empty_database().await?;
+        database.put_in_use().await?;
         let impatient =
             locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
         let lock = impatient.named("job").with_token().wait(Duration::ZERO);
@@ -208,6 +210,7 @@ async fn a_commit_that_never_returns_does_not_keep_the_lock() -> Result<()> {
 async fn nor_does_the_commit_of_a_large_set() -> Result<()> {
     let server = Server::start_with("mariadb", Options::default().set("log-bin", "binlog")).await?;
     let database = server.empty_database().await?;
+    database.put_in_use().await?;
     let impatient =
         locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
     let set = impatient.all((0..250).map(|number| format!("n{number}"))).wait(Duration::ZERO);
@@ -231,6 +234,7 @@ async fn nor_does_the_commit_of_a_large_set() -> Result<()> {
 async fn mysql_keeps_the_lock_for_as_long_as_a_commit_waits_for_a_replica() -> Result<()> {
     let server = Server::start_with("mysql9", Options::default().set("log-bin", "binlog")).await?;
     let database = server.empty_database().await?;
+    database.put_in_use().await?;
     let impatient =
         locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
     let guard = impatient.named("job").acquire().await?;

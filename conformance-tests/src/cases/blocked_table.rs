@@ -17,7 +17,7 @@ cases![
 const TIMEOUT: Duration = Duration::from_secs(12);
 
 async fn a_wait_that_ends_there_is_not_busy(cx: &Context) -> Result<()> {
-    cx.named("job").finds_it_free().await?;
+    cx.named("job").by(Way::Table).finds_it_free().await?;
     let blocker = cx.block("dblock_locks").await?;
     let waits = Way::ALL.map(async |way| {
         let lock = cx.named(&format!("{way:?}")).by(way).timeout(TIMEOUT).lock()?;

@@ -137,9 +137,9 @@ async fn set_search_path(cx: &Context, path: &str) -> Result<()> {
 async fn paths_that_start_with_the_same_missing_schema_stay_apart(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
     cx.database.sql("CREATE SCHEMA tenant").await?;
-    let _in_public = cx.changelog().acquire().await?;
-    let url = format!("{}?search_path=%22$user%22,tenant", cx.database.url());
-    cx.changelog().url(url).finds_it_free().await
+    let on = |path| cx.changelog().url(format!("{}?search_path={path}", cx.database.url()));
+    let _in_public = on("missing,public").acquire().await?;
+    on("missing,tenant").finds_it_free().await
 }
 
 async fn a_search_path_that_the_work_changes_leaves_the_lock(cx: &Context) -> Result<()> {

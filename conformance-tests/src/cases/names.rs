@@ -157,9 +157,9 @@ async fn any_schema_name_stays_text(cx: &Context) -> Result<()> {
         let both_work = async |schema: &str, url: &str| {
             for contender in cx.both_kinds() {
                 let contender = contender.url(url).set("schema", schema);
-                works(&contender).await?;
                 works(&contender.set("table-schema", schema).set("table", "DATABASECHANGELOGLOCK"))
                     .await?;
+                works(&contender).await?;
             }
             Ok(())
         };

@@ -298,6 +298,7 @@ async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Resu
 }
 
 async fn work_that_gives_up_on_a_statement_has_it_ended(cx: &Context) -> Result<()> {
+    require(cx.family() != Family::Sqlite, "the database has no sessions")?;
     let (lock, left) = (cx.named("job").tagged().lock()?, Cell::new(None));
     let give_up = async |held: Held| {
         left.set(Some(Work::start(cx, cx.database.url(), held.tag()).await?));

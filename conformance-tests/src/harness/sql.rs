@@ -70,16 +70,24 @@ impl Sql {
     }
 
     pub async fn has_table(&mut self, table: &str) -> Result<bool> {
+        let Some(found) = self.tables_called(table).await?.into_iter().next() else {
+            return Ok(false);
+        };
+        self.homes.insert(table.to_owned(), found.schema);
+        Ok(true)
+    }
+
+    /// In the default schema, and in dblock's own.
+    async fn tables_called(&mut self, name: &str) -> Result<Vec<Table>> {
         let spare = self.dialect.schemas().map(|_| "dblock").or(self.dialect.schema_beside());
+        let mut found = Vec::new();
         for schema in [&*self.scope.schema].into_iter().chain(spare) {
-            let find =
-                self.dialect.find_table(&Table::new(schema, &self.dialect.fold_table(table)));
-            if !self.session.query(&find).await?.is_empty() {
-                self.homes.insert(table.to_owned(), schema.to_owned());
-                return Ok(true);
+            let table = Table::new(schema, &self.dialect.fold_table(name));
+            if !self.session.query(&self.dialect.find_table(&table)).await?.is_empty() {
+                found.push(table);
             }
         }
-        Ok(false)
+        Ok(found)
     }
 
     pub async fn has_heartbeat_column(&mut self) -> Result<bool> {
@@ -125,8 +133,11 @@ impl Sql {
         if self.has_table("DATABASECHANGELOGLOCK").await? {
             rows = self.values("SELECT LOCKEDBY FROM {changelog} WHERE LOCKED = {true}").await?;
         }
-        if self.has_table("dblock_locks").await? {
-            rows.extend(self.values("SELECT lockedby FROM {locks} ORDER BY lockedby").await?);
+        for table in self.tables_called("dblock_locks").await? {
+            let table = self.dialect.qualify(&table);
+            rows.extend(
+                self.values(&format!("SELECT lockedby FROM {table} ORDER BY lockedby")).await?,
+            );
         }
         Ok(rows)
     }

@@ -38,6 +38,7 @@ async fn locks_work_through_proxysql_and_maxscale() -> Result<()> {
         let server = Server::start(name).await?;
         for proxy in [proxysql, maxscale] {
             let database = server.empty_database().await?;
+            database.put_in_use().await?;
             let url = Imitation::MySql(proxy).start(&database).await?;
             assert_locks_work(&url, database.url()).await.context(name)?;
             ensure!(dblock::connect(&url).await?.capabilities().await?.idle_limit);

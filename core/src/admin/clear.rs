@@ -53,7 +53,10 @@ pub(crate) async fn clear(
 ) -> Result<Cleared, Fault> {
     let mut gaps = Gaps::new(&settings, names).only_own();
     let mut stores = search::stores(session, &settings, names, &mut gaps).await?;
-    gaps.require_none()?;
+    let gap = match gaps.require_none() {
+        Err(gap) if force != Force::Nobody => return Err(gap),
+        outcome => outcome.err(),
+    };
     if force == Force::Everyone {
         stores.retain(|store| store.foreign_schema(session).is_none());
     }
@@ -64,7 +67,7 @@ pub(crate) async fn clear(
         force: force != Force::Nobody,
         only: if let Force::Holder(id) = force { Some(id) } else { None },
         cleared: Cleared::default(),
-        refusals: Vec::new(),
+        refusals: Vec::from_iter(gap),
     };
     let outcome = sweep.clear_all(session, names).await;
     let place = HashMap::<_, _>::from_iter(names.iter().map(Name::as_str).zip(0..));

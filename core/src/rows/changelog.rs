@@ -6,9 +6,9 @@ use async_trait::async_trait;
 
 use super::creation::{create_schema, create_table};
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
+use super::place::Store;
 use super::sql::{Parameters, changed_one, columns, create, or_if};
 use super::stamp::Writer;
-use super::store::Store;
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::session::bounded::BoundedSession;
 

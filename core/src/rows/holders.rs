@@ -59,6 +59,8 @@ pub(crate) async fn of_locks(
     let mut all = Vec::new();
     for &name in names {
         let mut holders = by_name.remove(name).unwrap_or_default();
+        // The jar writes a row in its wrapper's name, if Liquibase's table is newer than the wrapper's row.
+        holders.dedup_by(|one, other| one.tag.is_some() && one.tag == other.tag);
         for key in session.keys_of(name) {
             if let Some(Some(native)) = natives.get(&key) {
                 let rowless = not_among(session, &holders, name.as_str(), native.clone());

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::place::Store;
 use super::sql::Parameters;
 use super::stamp::{RunId, Stamp};
-use super::store::Store;
 use crate::adapter::{Dialect, Fault, Statement, Table};
 use crate::session::bounded::BoundedSession;
 

@@ -10,6 +10,7 @@ pub(crate) mod named;
 pub(crate) mod orphans;
 pub(crate) mod own;
 pub(crate) mod page;
+mod place;
 pub(crate) mod rule;
 pub(crate) mod runs;
 pub(crate) mod shortcut;

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::creation::{create_own, create_schema, must_wait};
 use super::layout::{Freshness, Layout, NewRow, Row};
+use super::place::Store;
 use super::sql::{Parameters, changed_one, columns, if_blocked, or_if};
-use super::store::Store;
 use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
 use crate::model::name::escaped;
 use crate::session::bounded::BoundedSession;

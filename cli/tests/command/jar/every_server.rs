@@ -55,6 +55,7 @@ fn a_killed_instance_blocks_nobody(scene: &Scene) -> Result<()> {
 
 fn the_jar_and_the_command_exclude_each_other_and_clear_dead_rows(scene: &Scene) -> Result<()> {
     require_no_pooler(scene)?;
+    scene.create_liquibases_table()?;
     let mut jar = service(scene).start()?;
     let command = scene.holder("--owner deploy@web-3")?;
     jar.waits("lock", "deploy@web-3#dblock:1:")?;

@@ -56,6 +56,7 @@ fn an_old_liquibase_frees_no_row_but_its_own(scene: &Scene) -> Result<()> {
 }
 
 fn with_the_lock_off_nobody_waits(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     changelog(scene, &[])?;
     let _holder = scene.holder("")?;
     let row = scene.locked_by()?;

@@ -94,6 +94,7 @@ fn an_instance_with_nothing_to_apply_neither_waits_nor_frees_the_row(scene: &Sce
 }
 
 fn a_dead_row_of_another_default_schema_is_cleared(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     changelog(scene, &[])?;
     let mut jar = service(scene).start()?;
     let holder = scene.holder("--owner tenant --schema tenant --table-schema public")?;

@@ -85,6 +85,7 @@ fn a_wrapper_that_stops_the_jvm_ends_its_statement(scene: &Scene) -> Result<()> 
 }
 
 fn hidden_sessions_do_not_keep_an_untagged_row(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     let revoke = "REVOKE SELECT ON pg_stat_activity FROM PUBLIC";
     scene.runtime.block_on(scene.database.admin_sql(revoke))?;
     let kill_holder = || scene.run("", HOLD).env("PGAPPNAME", "own").holding()?.kill_everything();
@@ -95,7 +96,7 @@ fn hidden_sessions_do_not_keep_an_untagged_row(scene: &Scene) -> Result<()> {
 }
 
 fn the_launcher_with_the_jar_in_lib_can_be_wrapped(scene: &Scene) -> Result<()> {
-    scene.run("", "true").exits(0)?.says("created the table")?;
+    scene.create_liquibases_table()?;
     set_up(scene, &["CREATE TABLE seen AS SELECT LOCKEDBY FROM DATABASECHANGELOGLOCK"])?;
     let script = "\"$0\" release-locks && \"$0\" update";
     let run =
@@ -107,6 +108,7 @@ fn the_launcher_with_the_jar_in_lib_can_be_wrapped(scene: &Scene) -> Result<()> 
 }
 
 fn a_row_is_not_dead_because_the_wrapper_once_had_its_key(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     // A real wrapper would take the JVM with it, so a holder beside it lends its stamp.
     let wrapper = scene.holder("")?;
     let row = scene.locked_by()?;
@@ -148,6 +150,7 @@ fn no_changeset_starts_once_the_wrapper_has_lost_the_lock(scene: &Scene) -> Resu
 }
 
 fn a_wrapper_with_another_lock_is_no_excuse(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     let holder = scene.holder("--owner other")?;
     let mut jar = service(scene).start_under("--lock reindex")?;
     jar.waits("lock", "other#")?;
@@ -157,6 +160,7 @@ fn a_wrapper_with_another_lock_is_no_excuse(scene: &Scene) -> Result<()> {
 }
 
 fn behind_a_pooler_it_does_not_wait_either(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     let url = format!("{}?prepareThreshold=0", scene.database.jdbc_url());
     for options in ["", "--liquibase"] {
         let mut jar = service(scene).url(url.clone()).start_under(options)?;
@@ -169,6 +173,7 @@ fn behind_a_pooler_it_does_not_wait_either(scene: &Scene) -> Result<()> {
 }
 
 fn on_sqlite_it_does_not_wait_either(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     set_up(scene, &["CREATE TABLE applied (n INT)"])?;
     scene.write("liquibase_libs/dblock.jar", std::fs::read(java::jar(DBLOCK)?)?)?;
     with_java(scene.run("", "\"$0\" update").args([liquibase()?]))?.exits(0)?;

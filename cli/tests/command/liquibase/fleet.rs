@@ -70,6 +70,7 @@ fn a_terminated_update_leaves_no_row(scene: &Scene) -> Result<()> {
 }
 
 fn stock_liquibase_waits_for_dblock_and_names_it(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
     set_up(scene, &[CREATE])?;
     let holder = scene.holder("--owner deploy@web-3")?;
     let mut update = stock(scene, "--log-level=info update")?.start()?;

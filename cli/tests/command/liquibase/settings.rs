@@ -161,6 +161,7 @@ fn mavens_properties_are_read(scene: &Scene) -> Result<()> {
 }
 
 fn dblocks_own_table_and_owner_do_not_apply(scene: &Scene) -> Result<()> {
+    scene.make_new()?;
     set_up(scene, &[])?;
     scene.write("dblock.toml", "table = 'other'")?;
     std::os::unix::fs::symlink("/bin/true", scene.path("liquibase"))?;
