@@ -36,6 +36,9 @@ GO
 IF EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE CHARINDEX(?, program_name) > 0 AND database_id = DB_ID() AND session_id <> @@SPID AND session_id = 61) KILL 61
 GO
 
+SELECT DB_NAME()
+GO
+
 SELECT ID FROM shop.locks.DATABASECHANGELOGLOCK WHERE ID = 1
 GO
 

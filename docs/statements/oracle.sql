@@ -154,6 +154,151 @@ SELECT privilege FROM session_schema_privs WHERE schema = :1
 BEGIN :1 := sys.dbms_transaction.local_transaction_id; END;
 /
 
+-- run --once in a schema with no table, tried twice
+
+SELECT 1 FROM all_tables WHERE owner = :1 AND table_name = :2
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    INSERT INTO "APP"."DBLOCK_LOCKS" (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (:1, :2, :3, :4, NULL, NULL);
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_LOCKS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :5 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) THEN 1 ELSE 0 END FROM "APP"."DBLOCK_LOCKS" WHERE lock_id IN (:1) ORDER BY slot
+/
+
+SELECT 1 FROM all_tables WHERE table_name NOT IN (:1) AND owner = :2 AND dropped = 'NO' AND ROWNUM = 1
+/
+
+CREATE TABLE "APP"."DBLOCK_RUNS" (lock_id VARCHAR2(64) NOT NULL, run_number NUMBER(19) NOT NULL, run_id VARCHAR2(16) NOT NULL, lock_name NVARCHAR2(400) NOT NULL, outcome VARCHAR2(16) NOT NULL, run_by NVARCHAR2(400), program NVARCHAR2(400), once_id NVARCHAR2(400), once_hash VARCHAR2(64), session_id VARCHAR2(64), started_ms NUMBER(19) NOT NULL, ended_ms NUMBER(19), exit_code NUMBER(19), path_id VARCHAR2(64), PRIMARY KEY (lock_id, run_number), UNIQUE (lock_id, once_hash, outcome, run_number), UNIQUE (lock_id, outcome, run_number), UNIQUE (started_ms, run_number, lock_id))
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    INSERT INTO "APP"."DBLOCK_RUNS" (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (:1, 1, :2, :3, 'running', :4, NULL, :5, :6, :7, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - 0, NULL, NULL, NULL);
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_RUNS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :8 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    UPDATE "APP"."DBLOCK_RUNS" SET outcome = 'failed', ended_ms = ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))), exit_code = NULL WHERE lock_id = :1 AND run_number = 1 AND run_id = :2 AND outcome = 'running';
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_RUNS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  FOR wanted IN (SELECT 1 FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :1 AND run_number = 1 AND run_id = :2 AND outcome = 'running' FOR UPDATE WAIT 2) LOOP NULL; END LOOP;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :3 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - started_ms FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :1 AND run_number = (SELECT MAX(run_number) FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :2 AND once_hash = :3 AND outcome = :4)
+/
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - started_ms FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :1 AND run_number = (SELECT MAX(run_number) FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :2)
+/
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id FROM "APP"."DBLOCK_RUNS" ORDER BY lock_id, run_number FETCH NEXT 1000 ROWS ONLY
+/
+
+DROP TABLE "APP"."DBLOCK_RUNS"
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    INSERT INTO "APP"."DBLOCK_RUNS" (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (:1, 1, :2, :3, :4, :5, NULL, :6, :7, :8, 1798762064304, 1798762064305, NULL, NULL);
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_RUNS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :9 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    INSERT INTO "APP"."DBLOCK_RUNS" (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (:1, 2, :2, :3, 'running', :4, NULL, :5, :6, :7, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - 0, NULL, NULL, NULL);
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_RUNS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :8 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+DECLARE
+  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
+  written INTEGER;
+  PROCEDURE write_rows IS BEGIN
+    UPDATE "APP"."DBLOCK_RUNS" SET outcome = 'failed', ended_ms = ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))), exit_code = NULL WHERE lock_id = :1 AND run_number = 2 AND run_id = :2 AND outcome = 'running';
+    written := SQL%ROWCOUNT;
+  END;
+BEGIN
+  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "APP"."DBLOCK_RUNS" IN ROW EXCLUSIVE MODE WAIT 2';
+  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
+  FOR wanted IN (SELECT 1 FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :1 AND run_number = 2 AND run_id = :2 AND outcome = 'running' FOR UPDATE WAIT 2) LOOP NULL; END LOOP;
+  write_rows;
+  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
+  COMMIT WRITE WAIT;
+  :3 := TO_CHAR(written);
+EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
+END;
+/
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - started_ms FROM "APP"."DBLOCK_RUNS" WHERE lock_id = :1 ORDER BY run_number DESC FETCH NEXT 50 ROWS ONLY
+/
+
+SELECT lock_id, MAX(lock_name) FROM "APP"."DBLOCK_RUNS" GROUP BY lock_id
+/
+
+SELECT owner, table_name FROM all_tables WHERE table_name IN (:1) UNION SELECT owner, table_name FROM all_tab_columns WHERE column_name = 'LOCKGRANTED' AND table_name NOT LIKE 'BIN$%'
+/
+
 -- run --lock NAME: its table and its row
 
 DECLARE
@@ -263,10 +408,10 @@ EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
 END;
 /
 
--- doctor, on the tables
-
-SELECT 1 FROM all_tables WHERE owner = :1 AND table_name = :2
+SELECT 1 FROM "LOCKS"."DBLOCK_LOCKS" WHERE lock_id = :1 AND slot = :2
 /
+
+-- doctor, on the tables
 
 SELECT ID FROM "LOCKS"."DATABASECHANGELOGLOCK" WHERE ID = 1
 /
@@ -367,23 +512,7 @@ EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
 END;
 /
 
-DECLARE
-  deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
-  written INTEGER;
-  PROCEDURE write_rows IS BEGIN
-    UPDATE "LOCKS"."DBLOCK_LOCKS" SET heartbeat = heartbeat WHERE 1 = 0;
-    written := SQL%ROWCOUNT;
-  END;
-BEGIN
-  BEGIN EXECUTE IMMEDIATE 'LOCK TABLE "LOCKS"."DBLOCK_LOCKS" IN ROW EXCLUSIVE MODE WAIT 2';
-  EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-1031, -41900) THEN RAISE; END IF; END;
-  FOR wanted IN (SELECT 1 FROM "LOCKS"."DBLOCK_LOCKS" WHERE 1 = 0 FOR UPDATE WAIT 2) LOOP NULL; END LOOP;
-  write_rows;
-  IF SYSTIMESTAMP > deadline THEN RAISE TIMEOUT_ON_RESOURCE; END IF;
-  COMMIT WRITE WAIT;
-  :1 := TO_CHAR(written);
-EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
-END;
+SELECT lock_id, lock_name FROM "LOCKS"."DBLOCK_LOCKS"
 /
 
 -- run --token
@@ -805,10 +934,7 @@ SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id
 
 -- status and clear
 
-SELECT lock_id, lock_name FROM "LOCKS"."DBLOCK_LOCKS"
-/
-
-SELECT s.sid || '.' || s.inst_id, s.machine, (SELECT MAX(q.sql_text) FROM gv$sql q WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id) FROM gv$session s WHERE s.sid || '.' || s.inst_id IN (:1)
+SELECT s.sid || '.' || s.inst_id, s.machine, (SELECT MAX(q.sql_text) FROM gv$sql q WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id), s.username FROM gv$session s WHERE s.sid || '.' || s.inst_id IN (:1)
 /
 
 SELECT ROUND((CAST(SYSTIMESTAMP AS DATE) - CAST(LOCKGRANTED AS DATE)) * 86400) FROM "LOCKS"."DATABASECHANGELOGLOCK" WHERE ID = 1
@@ -964,4 +1090,7 @@ BEGIN
   :1 := TO_CHAR(written);
 EXCEPTION WHEN OTHERS THEN ROLLBACK; RAISE;
 END;
+/
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, ((TRUNC(SYS_EXTRACT_UTC(SYSTIMESTAMP)) - DATE '1970-01-01') * 86400000 + TO_NUMBER(TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'SSSSSFF3'))) - started_ms FROM "LOCKS"."DBLOCK_RUNS" WHERE 1 = 1 ORDER BY started_ms DESC, run_number DESC FETCH NEXT 1 ROWS ONLY
 /

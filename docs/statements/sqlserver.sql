@@ -123,15 +123,71 @@ GO
 SET XACT_ABORT ON
 GO
 
+-- run --once in a schema with no table, tried twice
+
+SELECT 1 WHERE OBJECT_ID(@P1) IS NOT NULL
+GO
+
+SELECT 1 FROM [dbo].[dblock_runs] WHERE 1 = 0
+GO
+
+INSERT INTO [dbo].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
+GO
+
+SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [dbo].[dblock_locks] WHERE lock_id IN (@P1) ORDER BY slot
+GO
+
+SELECT TOP (1) 1 FROM sys.tables WHERE name NOT IN (@P1) AND schema_id = SCHEMA_ID(@P2) AND is_ms_shipped = 0
+GO
+
+SELECT 1 WHERE SCHEMA_ID(@P1) IS NOT NULL
+GO
+
+CREATE TABLE [dbo].[dblock_runs] (lock_id varchar(64) COLLATE Latin1_General_BIN2 NOT NULL, run_number BIGINT NOT NULL, run_id varchar(16) COLLATE Latin1_General_BIN2 NOT NULL, lock_name nvarchar(400) NOT NULL, outcome varchar(16) COLLATE Latin1_General_BIN2 NOT NULL, run_by nvarchar(400), program nvarchar(400), once_id nvarchar(400), once_hash varchar(64) COLLATE Latin1_General_BIN2, session_id varchar(64) COLLATE Latin1_General_BIN2, started_ms BIGINT NOT NULL, ended_ms BIGINT, exit_code BIGINT, path_id varchar(64) COLLATE Latin1_General_BIN2, PRIMARY KEY (lock_id, run_number), UNIQUE (lock_id, once_hash, outcome, run_number), UNIQUE (lock_id, outcome, run_number), UNIQUE (started_ms, run_number, lock_id)); SELECT @@ROWCOUNT
+GO
+
+INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 1, @P2, @P3, 'running', @P4, NULL, @P5, @P6, @P7, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - 0, NULL, NULL, NULL); SELECT @@ROWCOUNT
+GO
+
+UPDATE [dbo].[dblock_runs] SET outcome = 'failed', ended_ms = DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()), exit_code = NULL WHERE lock_id = @P1 AND run_number = 1 AND run_id = @P2 AND outcome = 'running'; SELECT @@ROWCOUNT
+GO
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [dbo].[dblock_runs] WHERE lock_id = @P1 AND run_number = (SELECT MAX(run_number) FROM [dbo].[dblock_runs] WHERE lock_id = @P2 AND once_hash = @P3 AND outcome = @P4)
+GO
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [dbo].[dblock_runs] WHERE lock_id = @P1 AND run_number = (SELECT MAX(run_number) FROM [dbo].[dblock_runs] WHERE lock_id = @P2)
+GO
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id FROM [dbo].[dblock_runs] ORDER BY lock_id, run_number OFFSET 0 ROWS FETCH NEXT 1000 ROWS ONLY
+GO
+
+DROP TABLE [dbo].[dblock_runs]; SELECT @@ROWCOUNT
+GO
+
+INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 1, @P2, @P3, @P4, @P5, NULL, @P6, @P7, @P8, 1798762128814, 1798762128816, NULL, NULL); SELECT @@ROWCOUNT
+GO
+
+INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 2, @P2, @P3, 'running', @P4, NULL, @P5, @P6, @P7, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - 0, NULL, NULL, NULL); SELECT @@ROWCOUNT
+GO
+
+UPDATE [dbo].[dblock_runs] SET outcome = 'failed', ended_ms = DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()), exit_code = NULL WHERE lock_id = @P1 AND run_number = 2 AND run_id = @P2 AND outcome = 'running'; SELECT @@ROWCOUNT
+GO
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [dbo].[dblock_runs] WHERE lock_id = @P1 ORDER BY run_number DESC OFFSET 0 ROWS FETCH NEXT 50 ROWS ONLY
+GO
+
+SELECT lock_id, MAX(lock_name) FROM [dbo].[dblock_runs] GROUP BY lock_id
+GO
+
+SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name IN (@P1) OR object_id IN (SELECT object_id FROM sys.columns WHERE name = N'LOCKGRANTED')
+GO
+
 -- run --lock NAME: its table and its row
 
 INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
 SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1) ORDER BY slot
-GO
-
-SELECT 1 WHERE SCHEMA_ID(@P1) IS NOT NULL
 GO
 
 CREATE SCHEMA [locks]
@@ -171,10 +227,10 @@ GO
 UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY LIKE @P1; SELECT @@ROWCOUNT
 GO
 
--- doctor, on the tables
-
-SELECT 1 WHERE OBJECT_ID(@P1) IS NOT NULL
+SELECT 1 FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2
 GO
+
+-- doctor, on the tables
 
 SELECT ID FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
 GO
@@ -197,7 +253,13 @@ GO
 DELETE FROM [locks].[dblock_locks] WHERE 1 = 0; SELECT @@ROWCOUNT
 GO
 
-UPDATE [locks].[dblock_locks] SET heartbeat = heartbeat WHERE 1 = 0; SELECT @@ROWCOUNT
+SELECT 1 FROM [locks].[dblock_tokens] WHERE 1 = 0
+GO
+
+SELECT 1 FROM [locks].[dblock_runs] WHERE 1 = 0
+GO
+
+SELECT lock_id, lock_name FROM [locks].[dblock_locks]
 GO
 
 -- run --token
@@ -305,10 +367,7 @@ GO
 
 -- status and clear
 
-SELECT lock_id, lock_name FROM [locks].[dblock_locks]
-GO
-
-SELECT c.session_id, CAST(c.client_net_address AS nvarchar(48)), CAST(LEFT(t.text, 1000) AS nvarchar(2000)) FROM sys.dm_exec_connections c LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id OUTER APPLY sys.dm_exec_sql_text(r.sql_handle) t WHERE CAST(c.session_id AS nvarchar(10)) IN (@P1)
+SELECT c.session_id, CAST(c.client_net_address AS nvarchar(48)), CAST(LEFT(t.text, 1000) AS nvarchar(2000)), s.login_name FROM sys.dm_exec_connections c JOIN sys.dm_exec_sessions s ON s.session_id = c.session_id LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id OUTER APPLY sys.dm_exec_sql_text(r.sql_handle) t WHERE CAST(c.session_id AS nvarchar(10)) IN (@P1)
 GO
 
 INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL), (@P5, @P6, @P7, @P8, NULL, NULL), (@P9, @P10, @P11, @P12, NULL, NULL), (@P13, @P14, @P15, @P16, NULL, NULL), (@P17, @P18, @P19, @P20, NULL, NULL); SELECT @@ROWCOUNT
@@ -347,4 +406,7 @@ UPDATE [locks].[dblock_runs] SET outcome = outcome, ended_ms = ended_ms, exit_co
 GO
 
 DELETE FROM [locks].[dblock_runs] WHERE 1 = 0; SELECT @@ROWCOUNT
+GO
+
+SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [locks].[dblock_runs] WHERE 1 = 1 ORDER BY started_ms DESC, run_number DESC OFFSET 0 ROWS FETCH NEXT 1 ROWS ONLY
 GO

@@ -39,6 +39,9 @@ impl Model {
     pub fn new(dialect: &'static dyn Dialect, facts: Server, schema: &str) -> anyhow::Result<Self> {
         let tables = Connection::open_in_memory()?;
         tables.execute(&format!("ATTACH ':memory:' AS {schema}"), [])?;
+        if let Some(default) = &facts.schema {
+            tables.execute(&format!("ATTACH ':memory:' AS {default}"), [])?;
+        }
         let (sent, locks) = Default::default();
         let state = State { tables, sent, has_schema: false, sessions: 0, locks };
         Ok(Self { dialect, facts, state: Arc::new(Mutex::new(state)) })
@@ -57,17 +60,17 @@ impl Model {
             state.has_schema = true;
             return one_row_if(false);
         } else if is(dialect.find_schema("")) {
-            return one_row_if(state.has_schema);
+            let is_default = statement.parameters.first() == self.facts.schema.as_ref();
+            return one_row_if(state.has_schema || is_default);
         } else if is(Some(dialect.find_table(&Table::new("", "")))) {
             let names = statement.parameters.concat();
             let find = "SELECT COUNT(*) FROM pragma_table_list WHERE instr(?1, name)";
             let found = state.tables.query_row(find, [names], |row| row.get(0));
             return one_row_if(found.map_err(classify)?);
-        } else if is(dialect.find_other_table("", &no_names(statement, 1))) {
-            return one_row_if(true);
-        } else if is(dialect.list_tables(&no_names(statement, 0))) {
-            return one_row_if(false);
-        } else if is(dialect.activity(&no_names(statement, 0))) {
+        } else if is(dialect.find_other_table("", &no_names(statement, 1)))
+            || is(dialect.list_tables(&no_names(statement, 0)))
+            || is(dialect.activity(&no_names(statement, 0)))
+        {
             return one_row_if(false);
         }
         let mut prepared =

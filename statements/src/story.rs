@@ -23,6 +23,7 @@ pub async fn table_statements(
         chapters.push((heading, story.take_sent()));
         outcome.context(heading)
     };
+    tell("run --once in a schema with no table, tried twice", story.first_deploy().await)?;
     tell("run --lock NAME: its table and its row", story.named().await)?;
     tell("run with several names", story.set().await)?;
     tell("run: the changelog lock's table and its row", story.changelog().await)?;
@@ -80,6 +81,16 @@ impl Story {
             }
         }
         sent
+    }
+
+    async fn first_deploy(&self) -> Result<()> {
+        let locker = Locker::with_adapter(&Config::default(), || Ok(Box::new(self.0.clone())))?;
+        let job = locker.named("job").once("v1");
+        for _ in 0..2 {
+            job.acquire().await?.context("the run was skipped")?.abort().await?;
+        }
+        ensure!(locker.named("other").history(50).await?.is_empty());
+        self.sql("DROP TABLE dblock_runs")
     }
 
     async fn named(&self) -> Result<()> {

@@ -133,6 +133,7 @@ fn pieces_of_sql(code: &str) -> Vec<&str> {
         "SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "SET", "DECLARE", "BEGIN", "IF",
         "EXEC", "item :=",
     ];
+    let code = code.split("#[cfg(test)]\nmod").next().unwrap_or_default();
     let code_lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
     let strings = code_lines.flat_map(|line| line.split('"').skip(1));
     let statements =
@@ -147,9 +148,15 @@ fn longest_piece(template: &str) -> Option<&str> {
 
 #[test]
 fn the_sources_have_no_statement_that_is_not_recorded() -> Result<()> {
-    // Advice for people, the names of rights, and what only SQL Server can do.
-    let never_sent =
-        ["ALTER SERVER ROLE", "ON that tablespace", "QUOTA 10M", " ANY ", "CREATE SCHEMA"];
+    // Advice for people, the names of rights, what only SQL Server can do, and what needs a search path.
+    let never_sent = [
+        "ALTER SERVER ROLE",
+        "ON that tablespace",
+        "QUOTA 10M",
+        " ANY ",
+        "CREATE SCHEMA",
+        "SELECT DISTINCT lock_id",
+    ];
     for server in SERVERS {
         let (record, mut found, mut missing) = (server.statements()?.join("\n"), 0, Vec::new());
         for path in server.sources()? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::calls::{Calls, LastAnswer};
-use super::home::Home;
+use super::found::Home;
 use super::scope::{self, SearchPath};
 use crate::adapter::{
     Dialect, Fault, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session, Statement, Table,

@@ -4,10 +4,8 @@
 use super::bounded::BoundedSession;
 use super::scope::STOCK_SCHEMA;
 use crate::adapter::{Answer, Call, Fault, FaultKind, Rows, Schemas, Statement, Table};
-use crate::model::config::Config;
 use crate::model::name::Name;
 use crate::model::plan::Plan;
-use crate::model::strategy::Strategy;
 
 pub(crate) const LOCKS: &str = "dblock_locks";
 pub(crate) const TOKENS: &str = "dblock_tokens";
@@ -33,41 +31,6 @@ impl Subject {
 
     pub fn of_names(names: &[Name]) -> Self {
         if names.iter().any(Name::is_changelog) { Self::Changelog } else { Self::Named }
-    }
-}
-
-/// What the last look found. Any other run may create a table, so a claim looks with its keys in hand.
-pub(crate) struct Home {
-    /// The schema of the tokens and the journal.
-    pub schema: String,
-    /// The schema of `dblock_locks`.
-    pub schema_of_rows: String,
-    /// Otherwise the changelog lock is reported as a named one is.
-    pub uses_liquibases_table: bool,
-    /// Tables that exist, among those that another run of the same lock may have used.
-    found: Vec<Table>,
-    /// The user has chosen the schema.
-    pub is_fixed: bool,
-    is_row_lock: bool,
-    names_a_table: bool,
-}
-
-impl Home {
-    pub(super) fn new(schema: &str, config: &Config) -> Self {
-        Self {
-            schema: schema.to_owned(),
-            schema_of_rows: schema.to_owned(),
-            uses_liquibases_table: true,
-            found: Vec::new(),
-            is_fixed: config.table_schema.is_some(),
-            is_row_lock: matches!(config.strategy, Strategy::Table | Strategy::Lease),
-            names_a_table: config.table.is_some(),
-        }
-    }
-
-    /// The tables of that name which were found, in any schema.
-    pub fn found(&self, name: &str) -> impl Iterator<Item = &Table> {
-        self.found.iter().filter(move |table| table.name == name)
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod arrival;
 pub(crate) mod bounded;
 pub(crate) mod calls;
 mod deaf;
+mod found;
 pub(crate) mod home;
 pub(crate) mod loan;
 pub(crate) mod login;

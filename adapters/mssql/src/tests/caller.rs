@@ -10,7 +10,7 @@ use super::script::SQL_SERVER;
 use crate::CallerLock;
 
 /// A client that gets these rows. `acquire` asks for the open transactions and the options, sets one
-/// as it is, and asks for the probe and the lock.
+/// as it is, and asks for the probe, the lock and its presence.
 pub async fn client(rows: &[&'static str]) -> (Client<Compat<TcpStream>>, Listener) {
     let reply = |row: &&'static str| if row.is_empty() { Reply::Done } else { Reply::Row(row) };
     let replies = [Reply::Done].into_iter().chain(rows.iter().map(reply));
@@ -24,7 +24,7 @@ pub async fn client(rows: &[&'static str]) -> (Client<Compat<TcpStream>>, Listen
 #[tokio::test]
 async fn it_uses_the_lockers_key_and_pins_the_session_with_a_setting_that_it_has() {
     for (options, pin) in [("5496", "SET XACT_ABORT OFF"), ("21880", "SET XACT_ABORT ON")] {
-        let answers = ["0", options, "", SQL_SERVER, "0", "0", "1,READ_WRITE"];
+        let answers = ["0", options, "", SQL_SERVER, "0", "0", "0", "2,READ_WRITE"];
         let (client, listener) = client(&answers).await;
         let lock = CallerLock::acquire(client, "changelog", &Config::default()).await.unwrap();
         let _client = lock.release().await.unwrap();
@@ -53,7 +53,7 @@ async fn a_refused_client_is_given_back() {
 
 #[tokio::test]
 async fn dropping_it_closes_the_connection() {
-    let (client, mut listener) = client(&["0", "0", "", SQL_SERVER, "0"]).await;
+    let (client, mut listener) = client(&["0", "0", "", SQL_SERVER, "0", "0"]).await;
     drop(CallerLock::acquire(client, "a", &Config::default()).await.unwrap());
     listener.wait_until(|seen| seen.closed == 1).await;
 }

@@ -66,7 +66,7 @@ async fn doctor(session: &mut MsSqlSession) {
 }
 
 async fn callers_lock(options: &'static str) -> Vec<String> {
-    let answers = ["0", options, "", SQL_SERVER, "0", "0", "1,READ_WRITE"];
+    let answers = ["0", options, "", SQL_SERVER, "0", "0", "0", "2,READ_WRITE"];
     let (client, listener) = caller::client(&answers).await;
     let mut config = Config::default();
     config.wait = Duration::ZERO.into();

@@ -22,7 +22,8 @@ async fn it_locks_the_same_key_and_gives_the_connection_back_as_it_was() {
         fake.calls("allocate_unique_autonomous")[0].parameters,
         ["APP.DATABASECHANGELOGLOCK"]
     );
-    assert_eq!((fake.calls("request").len(), fake.calls("release(").len()), (1, 1));
+    // The lock and its presence.
+    assert_eq!((fake.calls("request").len(), fake.calls("release(").len()), (2, 2));
     assert!(fake.calls(CLOSE).is_empty() && fake.calls("ALTER SESSION").is_empty());
     for call in fake.calls("") {
         assert_eq!((call.thread.as_deref(), call.limit), (Some("dblock-oracle"), None));

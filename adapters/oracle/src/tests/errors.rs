@@ -149,7 +149,9 @@ async fn the_grant_for_the_changelog_table_comes_with_the_way_around_it() {
     let missing = || Reply::Error("ORA-00942: table or view does not exist");
     fake.next("UPDATE", missing()).next("SELECT CASE", missing());
     fake.next("CREATE TABLE", Reply::Error("ORA-01031: insufficient privileges"));
-    let locker = Locker::with_adapter(&Config::default(), || Ok(Box::new(fake.adapter()))).unwrap();
+    let mut config = Config::default();
+    config.table = Some("DATABASECHANGELOGLOCK".to_owned());
+    let locker = Locker::with_adapter(&config, || Ok(Box::new(fake.adapter()))).unwrap();
     let error = locker.changelog().try_acquire().await.unwrap_err().to_string();
     assert!(error.contains("GRANT CREATE TABLE") && error.contains("ignore-table-lock"), "{error}");
 }

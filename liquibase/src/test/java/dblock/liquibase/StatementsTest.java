@@ -51,6 +51,8 @@ class StatementsTest {
     session.end(session.tagged("tag").get(0), "tag");
     assertEquals(List.of(), script.answers);
 
+    script.answers.add("shop");
+    session.keySpace();
     script.answers.addAll(ROW_ANSWERS);
     LockRow row = new LockRow(script);
     row.createIfMissing();
