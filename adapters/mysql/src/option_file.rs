@@ -18,8 +18,14 @@ const GROUPS: &[&str] = &["client", "client-server", "client-mariadb", "mariadb-
 // The options that bear on connecting. The rest are the client program's own business.
 const ACCOUNT_AND_PLACE: &[&str] =
     &["user", "password", "host", "port", "socket", "database", "protocol"];
-const SECURITY_PREFIXES: &[&str] =
-    &["ssl", "tls-version", "cleartext-plugin", "get-server-public-key", "server-public-key-path"];
+const OTHER_PREFIXES: &[&str] = &[
+    "init-command",
+    "ssl",
+    "tls-version",
+    "cleartext-plugin",
+    "get-server-public-key",
+    "server-public-key-path",
+];
 
 /// The client's options. `group` is one more to read.
 pub(crate) fn read(path: &Path, group: Option<&str>) -> Result<Parameters, String> {
@@ -69,11 +75,11 @@ impl Reader<'_> {
                 return Err(at_line("it is not UTF-8"));
             }
             if let Some(directive) = line.strip_prefix('!') {
-                self.follow(without_comment(directive).trim()).map_err(|why| at_line(&why))?;
+                self.follow(directive).map_err(|why| at_line(&why))?;
             } else if let Some(heading) = line.strip_prefix('[') {
                 let (name, _) = heading.split_once(']').ok_or(at_line("a [ is not closed"))?;
                 let mut wanted = GROUPS.iter().chain(&self.group);
-                is_wanted = Some(wanted.any(|it| it.eq_ignore_ascii_case(name.trim())));
+                is_wanted = Some(wanted.any(|it| it.eq_ignore_ascii_case(name.trim_end())));
             } else if is_wanted
                 .ok_or(at_line("an option needs a group, such as [client], above it"))?
                 && let Some((name, value)) = option(line).map_err(at_line)?
@@ -138,7 +144,7 @@ fn option(line: &str) -> Result<Option<(String, String)>, &'static str> {
     // MariaDB's client takes the start of a name, and many files have `pass`.
     let whole = ACCOUNT_AND_PLACE.iter().find(|it| word.len() >= 4 && it.starts_with(word));
     match whole {
-        None if !SECURITY_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) => Ok(None),
+        None if !OTHER_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) => Ok(None),
         _ if word != name => Err("it is not name=value"),
         _ if value.contains(char::REPLACEMENT_CHARACTER) => Err("it is not UTF-8"),
         _ => Ok(Some((whole.unwrap_or(&name).to_string(), value))),

@@ -26,7 +26,7 @@ impl Schemas for Postgres {
         Statement::new(sql, &[names, schemas].concat())
     }
 
-    /// An account with a schema of its own and no right on the spare one keeps its tables to itself.
+    /// An account with a schema of its own and no right to create in the spare one keeps its tables to itself.
     /// So whoever else works in its schema has to put them there too. A role with the spare schema's
     /// name would get another default schema if that were created.
     fn find_spare(&self, spare: &str, default_schema: &str) -> Statement {
@@ -39,9 +39,22 @@ impl Schemas for Postgres {
                AND coalesce(pg_has_role(tenant.oid, current_user, 'USAGE'), true) \
                AND NOT EXISTS (SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = $1::name) \
              WHEN used.oid IS NULL THEN true \
-             WHEN tenant.oid IS NOT NULL THEN has_schema_privilege(tenant.oid, spare.oid, 'USAGE') \
+             WHEN tenant.oid IS NOT NULL THEN has_schema_privilege(tenant.oid, spare.oid, 'CREATE') \
              ELSE has_schema_privilege(spare.oid, 'USAGE') \
                OR has_schema_privilege(spare.nspowner, used.oid, 'CREATE') END";
+        Statement::new(sql, &[spare, default_schema])
+    }
+
+    /// Without them, another account's `pg_dump` would fail on dblock's schema.
+    fn find_grants(&self, spare: &str, default_schema: &str) -> Statement {
+        let sql = "SELECT format('GRANT USAGE ON SCHEMA %I TO %s', $1::text, who), \
+             format('ALTER DEFAULT PRIVILEGES IN SCHEMA %I GRANT %s ON TABLES TO %s', $1::text, what, who) \
+             FROM (SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS who, \
+               string_agg(DISTINCT a.privilege_type, ', ') AS what \
+             FROM pg_catalog.pg_default_acl d LEFT JOIN pg_catalog.pg_namespace n ON n.oid = d.defaclnamespace, \
+               aclexplode(d.defaclacl) a \
+             WHERE d.defaclobjtype = 'r' AND pg_get_userbyid(d.defaclrole) = current_user \
+               AND a.grantee <> d.defaclrole AND (n.oid IS NULL OR n.nspname = $2::name) GROUP BY 1) grants";
         Statement::new(sql, &[spare, default_schema])
     }
 

@@ -33,8 +33,8 @@ pub(crate) enum Access {
 }
 
 pub(crate) struct Files {
-    /// Its canonical path.
-    pub database: PathBuf,
+    /// The database's path. It may be a symbolic link, which is followed anew each time.
+    pub given: PathBuf,
     pub busy_limit: Duration,
 }
 
@@ -47,7 +47,8 @@ impl Files {
         job: impl Fn(&mut Connection, &str) -> rusqlite::Result<T>,
     ) -> Result<T, Fault> {
         let is_report = sql.contains(IN_REPORTS);
-        let path = if is_report { beside(&self.database, REPORTS) } else { self.database.clone() };
+        let database = canonical(&self.given)?;
+        let path = if is_report { beside(&database, REPORTS) } else { database.clone() };
         let sql = &sql.replace(IN_REPORTS, "");
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         if !path.exists() {
@@ -57,7 +58,7 @@ impl Files {
                 return on_empty.map_err(of_sqlite);
             }
             if is_report {
-                create_like(&path, &self.database).map_err(of_file)?;
+                create_like(&path, &database).map_err(of_file)?;
             }
             flags |= OpenFlags::SQLITE_OPEN_CREATE;
         }
@@ -79,10 +80,10 @@ impl Files {
 
     /// Why others may come to the same database by a path that has another lock file.
     pub fn other_paths(&self) -> Option<String> {
-        let found = statx(CWD, &self.database, AtFlags::empty(), StatxFlags::NLINK).ok()?;
+        let found = statx(CWD, &self.given, AtFlags::empty(), StatxFlags::NLINK).ok()?;
         let cause = if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
             "the database file is mounted by itself, without its folder"
-        } else if found.stx_nlink > 1 && self.database.is_file() {
+        } else if found.stx_nlink > 1 && self.given.is_file() {
             "the database file has more than one hard link"
         } else {
             return None;

@@ -5,6 +5,7 @@
 //! In its upper half each holder locks the byte of its process id, to say who it is.
 
 use std::fs::{File, OpenOptions};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -24,32 +25,39 @@ const PROCESSES: i64 = REGION_BYTES / 2;
 /// Linux has no process id as high as this.
 const MAX_PID: i64 = 1 << 22;
 
-pub(crate) struct LockFile {
-    file: File,
-    path: PathBuf,
-}
+/// One file. A database that is reached by a symbolic link has a second beside the link, which the
+/// work may point elsewhere. Each lock is then taken in both.
+pub(crate) struct LockFile(Vec<(File, PathBuf)>);
 
 impl LockFile {
     /// The file is never unlinked: a second one under the same name would have locks of its own.
-    pub fn beside(database: &Path) -> Result<Self, Fault> {
-        let path = files::beside(database, files::LOCKS);
-        files::create_like(&path, database).map_err(of_file)?;
-        let file = OpenOptions::new().read(true).write(true).open(&path).map_err(of_file)?;
-        Ok(Self { file, path })
+    pub fn beside(given: &Path) -> Result<Self, Fault> {
+        let open = |database: &Path| -> io::Result<_> {
+            let path = files::beside(database, files::LOCKS);
+            files::create_like(&path, database)?;
+            Ok((OpenOptions::new().read(true).write(true).open(&path)?, path))
+        };
+        let mut all = vec![open(&files::canonical(given)?).map_err(of_file)?];
+        // Where the link's folder is read-only, the link stays as it is.
+        all.extend(given.is_symlink().then(|| open(given).ok()).flatten());
+        Ok(Self(all))
     }
 
     /// It stays the same when the folder is moved or mounted elsewhere, and is another in a copy.
     pub fn identity(&self) -> Result<String, Fault> {
-        Ok(self.file.metadata().map_err(of_file)?.ino().to_string())
+        Ok(self.0[0].0.metadata().map_err(of_file)?.ino().to_string())
     }
 
     /// Fails if the file was removed or replaced, since newcomers would then lock another.
     pub fn check(&self) -> Result<(), Fault> {
-        let ours = self.file.metadata().map_err(of_file)?;
-        match self.path.metadata() {
-            Ok(named) if (named.dev(), named.ino()) == (ours.dev(), ours.ino()) => Ok(()),
-            _ => Err(Fault::new(FaultKind::Disconnected, "the lock file was removed or replaced")),
+        for (file, path) in &self.0 {
+            let ours = file.metadata().map_err(of_file)?;
+            if !path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (ours.dev(), ours.ino())) {
+                let problem = "the lock file was removed or replaced";
+                return Err(Fault::new(FaultKind::Disconnected, problem));
+            }
         }
+        Ok(())
     }
 
     /// Only the head of the queue may try the lock, so a holder that comes straight back for more
@@ -108,17 +116,31 @@ impl LockFile {
     }
 
     fn set(&self, kind: c_int, start: i64, length: i64) -> Result<bool, Fault> {
-        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&range(kind, start, length))) {
-            Ok(_) => Ok(true),
-            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
-            Err(errno) => Err(of_file(errno)),
+        let set = |file, kind| fcntl(file, FcntlArg::F_OFD_SETLK(&range(kind, start, length)));
+        for (index, (file, _)) in self.0.iter().enumerate() {
+            match set(file, kind) {
+                Ok(_) => {}
+                Err(Errno::EAGAIN | Errno::EACCES) => {
+                    for (earlier, _) in &self.0[..index] {
+                        set(earlier, F_UNLCK).map_err(of_file)?;
+                    }
+                    return Ok(false);
+                }
+                Err(errno) => return Err(of_file(errno)),
+            }
         }
+        Ok(true)
     }
 
     fn conflict(&self, start: i64, length: i64) -> Result<Option<flock>, Fault> {
-        let mut found = range(F_WRLCK, start, length);
-        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut found)).map_err(of_file)?;
-        Ok((c_int::from(found.l_type) != F_UNLCK).then_some(found))
+        for (file, _) in &self.0 {
+            let mut found = range(F_WRLCK, start, length);
+            fcntl(file, FcntlArg::F_OFD_GETLK(&mut found)).map_err(of_file)?;
+            if c_int::from(found.l_type) != F_UNLCK {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -163,7 +185,7 @@ mod tests {
     #[test]
     fn a_removed_file_grants_nothing() {
         let (_folder, first, _) = two();
-        std::fs::remove_file(&first.path).unwrap();
+        std::fs::remove_file(&first.0[0].1).unwrap();
         let refusal = first.try_lock(&NativeLock::exclusive(Key::new("1"))).unwrap_err();
         assert_eq!(refusal.kind(), FaultKind::Disconnected);
     }

@@ -11,7 +11,9 @@ const MAX_SCHEMA_BYTES: u64 = 16_000_000;
 pub(crate) fn of(login: &Login) -> Result<PathBuf> {
     let (scheme, rest) = login.url().split_once(':').unwrap_or_default();
     let authority = rest.strip_prefix("//").and_then(|rest| rest.split_once('@'));
-    if scheme.contains("cipher") || authority.is_some_and(|(account, _)| account.starts_with(':')) {
+    let has_password = authority.is_some_and(|(account, _)| account.starts_with(':'))
+        || rest.to_ascii_lowercase().contains(";password=");
+    if scheme.contains("cipher") || has_password {
         return Err(bad_url("dblock cannot open an encrypted SQLite database")
             .with_help("lock a file of its own, as in sqlite:locks.db"));
     }

@@ -28,11 +28,11 @@ pub(crate) struct SqliteSession {
 
 impl SqliteSession {
     pub async fn open(path: &Path, limits: Limits) -> Result<Self, Fault> {
-        let files = Files { database: files::canonical(path)?, busy_limit: limits.statement };
-        let locks = LockFile::beside(&files.database)?;
+        let files = Files { given: path.to_owned(), busy_limit: limits.statement };
+        let locks = LockFile::beside(path)?;
         let mut server = Server::default();
         server.product = format!("SQLite {}", rusqlite::version());
-        server.database = Some(files.database.display().to_string());
+        server.database = Some(files::canonical(path)?.display().to_string());
         server.schema = Some("main".into());
         server.key_space = Some(locks.identity()?);
         server.is_file = true;

@@ -13,7 +13,9 @@ use crate::wrap::launcher_hook::{Locked, fingerprint};
 use crate::wrap::nesting;
 
 pub async fn check(invocation: &[OsString]) -> Outcome {
-    let Some(locked) = Locked::inherited().filter(|_| changes_database(invocation)) else {
+    let Some(locked) =
+        Locked::inherited().filter(|_| changes_database(invocation) && starts_java(invocation))
+    else {
         return Ok(0);
     };
     let mut layer = Liquibase::read(invocation)?.layer()?;
@@ -41,6 +43,12 @@ pub async fn check(invocation: &[OsString]) -> Outcome {
             Err(refusal(&why, &theirs))
         }
     }
+}
+
+/// A project's own script of that name goes on to the real launcher, perhaps with more settings.
+fn starts_java(invocation: &[OsString]) -> bool {
+    let script = invocation.first().and_then(|path| std::fs::read_to_string(path).ok());
+    script.is_none_or(|text| text.contains(" -jar ") || text.contains("liquibase.integration."))
 }
 
 async fn holders(config: &Config) -> dblock::Result<Vec<Holder>> {

@@ -54,6 +54,10 @@ pub fn gather(
         Some(_) => is_changelog && own.switch("liquibase")?,
         None => is_changelog && is_launcher(command),
     };
+    if !wraps && is_launcher(command) {
+        let theirs = settings_of(&Liquibase::read(command)?, is_changelog)?;
+        own = stack(&[&flags, &variables, &file, &theirs, &fallback, &spare, &last]);
+    }
     if !wraps {
         own.add(url(of_libpq(&env_file)));
         // Otherwise a `liquibase.properties` that happens to be in the folder would move the lock.

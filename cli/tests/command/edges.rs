@@ -93,7 +93,10 @@ fn plain_rows_are_removed_when_a_silence_ends(scene: &Scene) -> Result<()> {
     std::thread::sleep(Duration::from_secs(2));
     relay.restore();
     holder.exits(0)?.says("`dblock clear --lock a --force`")?.says("each other name")?;
-    assert_eq!(scene.sql("SELECT count(*) FROM dblock.dblock_locks")?, "0");
+    assert_eq!(
+        scene.sql(&format!("SELECT count(*) FROM {}", scene.own_table("dblock_locks")))?,
+        "0"
+    );
     Ok(())
 }
 
@@ -113,9 +116,15 @@ fn a_loss_just_before_the_end_gives_74(scene: &Scene) -> Result<()> {
 fn a_set_that_loses_one_row_clears_the_rest(scene: &Scene) -> Result<()> {
     let names = (0..1000).map(|number| format!(" --lock n{number}")).collect::<String>();
     let holder = scene.holder(&format!("--strategy table --heartbeat-rate 1s {names}"))?;
-    scene.sql("DELETE FROM dblock.dblock_locks WHERE lock_name = 'n500'")?;
+    scene.sql(&format!(
+        "DELETE FROM {} WHERE lock_name = 'n500'",
+        scene.own_table("dblock_locks")
+    ))?;
     holder.exits(74)?;
-    assert_eq!(scene.sql("SELECT count(*) FROM dblock.dblock_locks")?, "0");
+    assert_eq!(
+        scene.sql(&format!("SELECT count(*) FROM {}", scene.own_table("dblock_locks")))?,
+        "0"
+    );
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Where dblock's tables go: out of the work's way, and to one place for every run of a lock.
 
 use anyhow::Result;
-use dblock_conformance::servers::Family;
+use dblock_conformance::servers::{Family, fetched};
 use serde_json::Value;
 
 use crate::harness::{EACH_KIND, NETWORK, POSTGRES, Scene, until};
@@ -18,6 +18,8 @@ cases! {
         a_changed_search_path_leaves_the_lock_and_its_ids,
         two_accounts_settle_on_one_home,
         tenants_do_not_share_their_ids,
+        nor_do_tenants_whose_work_creates_their_schema,
+        a_backup_account_keeps_its_rights,
         a_long_name_fits_a_database_that_counts_bytes;
 }
 
@@ -195,4 +197,34 @@ fn a_long_name_fits_a_database_that_counts_bytes(scene: &Scene) -> Result<()> {
         scene.run(&job, "false").exits(0)?;
     }
     Ok(())
+}
+
+fn nor_do_tenants_whose_work_creates_their_schema(first: &Scene) -> Result<()> {
+    let in_public = Scene::new(first.runtime, first.server)?;
+    in_public.run("--lock old --history --table-schema public", "true").exits(0)?;
+    for scene in [first, &in_public] {
+        for tenant in ["a", "b", "public"] {
+            let url = format!("--url {}?search_path={tenant},public", scene.database.url());
+            let jobs = ["changelog", "job"].map(|lock| format!("{url} --lock {lock} --once v1"));
+            let holders = [scene.holder(&jobs[0])?, scene.holder(&jobs[1])?];
+            scene.sql(&format!("CREATE SCHEMA IF NOT EXISTS {tenant}"))?;
+            for (job, holder) in jobs.iter().zip(holders) {
+                holder.end(0)?;
+                scene.run(job, "false").exits(0)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn a_backup_account_keeps_its_rights(scene: &Scene) -> Result<()> {
+    let (url, name) = scene.stranger()?;
+    scene.make_new()?;
+    scene.sql(&format!(
+        "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO {name}"
+    ))?;
+    scene.run("--once v1", "true").exits(0)?;
+    let dump = scene.call(fetched("postgres18/bin/pg_dump")?).args([&url]).exits(0)?;
+    dump.prints("dblock.dblock_runs")?;
+    scene.run(&format!("--url {url} --once v2"), "true").exits(77).map(drop)
 }

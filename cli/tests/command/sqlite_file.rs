@@ -9,6 +9,7 @@ cases! {
         a_database_that_the_work_replaces_is_whole,
         a_copy_that_the_work_makes_has_its_changes,
         a_missing_database_is_left_for_the_work_to_make,
+        a_link_that_the_work_repoints_keeps_its_lock,
         a_row_lock_is_lost_with_its_file,
         a_success_is_recorded_in_the_file_that_is_there,
         a_file_with_two_hard_links_is_refused,
@@ -65,9 +66,17 @@ fn a_copy_that_the_work_makes_has_its_changes(scene: &Scene) -> Result<()> {
 
 fn a_missing_database_is_left_for_the_work_to_make(scene: &Scene) -> Result<()> {
     for options in ["", "--lock job", "--once v1"] {
+        run(scene, options, "test ! -e app.db && exit 3").exits(3)?;
         run(scene, options, "test ! -e app.db").exits(0)?;
     }
-    Ok(())
+    let holder = run(scene, "--once v2", &format!("sql app.db 'CREATE TABLE new (n)'; {HOLD}"));
+    let holder = holder.holding()?;
+    scene.bare("history --url sqlite:app.db").exits(0)?.prints("running")?.prints("failed")?;
+    holder.end(0)?;
+    run(scene, "--once v2", "false").exits(0)?;
+    // Its success goes with what it has made.
+    run(scene, "", "rm app.db").exits(0)?;
+    run(scene, "--once v2", "false").exits(1).map(drop)
 }
 
 fn a_row_lock_is_lost_with_its_file(scene: &Scene) -> Result<()> {
@@ -100,4 +109,16 @@ fn a_file_that_is_mounted_by_itself_is_refused(scene: &Scene) -> Result<()> {
     scene.require_unshare(flags, mount)?;
     let script = format!("{mount}; dblock run --url sqlite:inner.db -- true");
     scene.unshare(flags, &script).exits(69)?.says("mounted by itself").map(drop)
+}
+
+fn a_link_that_the_work_repoints_keeps_its_lock(scene: &Scene) -> Result<()> {
+    create(scene, "v1.db", "old")?;
+    scene.shell("ln -s v1.db app.db").exits(0)?;
+    let switch = format!("cp v1.db v2.db; ln -sfn v2.db app.db; {HOLD}");
+    let holder = run(scene, "--once v2", &switch).holding()?;
+    for file in ["app.db", "v1.db"] {
+        scene.run(&format!("--url sqlite:{file} --no-wait"), "true").exits(75)?;
+    }
+    holder.end(0)?;
+    run(scene, "--once v2", "false").exits(0).map(drop)
 }

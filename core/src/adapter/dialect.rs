@@ -166,6 +166,10 @@ pub trait Schemas: Sync {
     /// Every account that works there must get the same answer, once `spare` exists.
     fn find_spare(&self, spare: &str, default_schema: &str) -> Statement;
 
+    /// A query that gives the statements by which the account's new tables in `spare` get the rights
+    /// that they would get in `default_schema`.
+    fn find_grants(&self, spare: &str, default_schema: &str) -> Statement;
+
     /// A query that gives the name of each schema that the account may use.
     fn list(&self) -> Statement;
 }

@@ -41,6 +41,11 @@ impl Url {
                 "write that colon as it is; give a user whose name has one as the parameter user",
             ));
         }
+        if password.is_empty() && user.contains(';') {
+            return Err(
+                bad_url("its user has a semicolon").with_help("write : before the password")
+            );
+        }
         let path = path.trim_end_matches('/');
         let pairs = query
             .split('&')

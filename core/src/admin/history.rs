@@ -132,7 +132,7 @@ fn is_of(session: &BoundedSession, table: &Table, schema: &str, lock: &str, id: 
 }
 
 async fn name_schemas(session: &mut BoundedSession, entries: &mut [Entry]) -> Result<(), Fault> {
-    let mut defaults = vec![session.scope.schema.clone()];
+    let mut defaults = vec![runs::schema_of_ids(session).to_owned()];
     if let Some(server) = session.dialect.schemas().filter(|_| !entries.is_empty()) {
         defaults.extend(session.query(&server.list()).await?.into_iter().flatten().flatten());
     }
@@ -159,7 +159,7 @@ async fn has_left(
     let Entry { table, lock_id, run, .. } = entry;
     let name = Name::new(&run.lock).ok().filter(|_| run.outcome == Outcome::Running);
     let Some(name) = name else { return Ok(false) };
-    let is_this_lock = is_of(session, table, &session.scope.schema, &run.lock, lock_id);
+    let is_this_lock = is_of(session, table, runs::schema_of_ids(session), &run.lock, lock_id);
     // The key of another changelog lock, or of another database's lock, is not known.
     let is_in_sight = if name.is_changelog() {
         is_this_lock && (entry.session.is_some() || run.schema.is_none())

@@ -166,7 +166,10 @@ async fn of_this_database(
 
 /// The journals other than the session's own.
 pub(super) async fn other_journals(session: &mut BoundedSession) -> Result<Vec<Table>, Fault> {
-    let mut tables = listed(session, &[session.own_table(RUNS)], RUNS).await?;
+    let own = session.own_table(RUNS);
+    let mut tables = session.tables_like(&own);
+    let known = [&[own][..], &tables].concat();
+    tables.extend(listed(session, &known, RUNS).await?);
     tables.retain(|table| is_called(table, RUNS));
     Ok(tables)
 }

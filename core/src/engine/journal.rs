@@ -165,13 +165,14 @@ impl Writer<'_> {
         Ok(start)
     }
 
-    /// With `waits`, the entry is written only if the journal has to be there anyway.
+    /// `is_empty`: the work has made no table yet. The entry then goes beside the database or else
+    /// waits, unless the journal has to be there anyway.
     async fn start(
         &mut self,
         stamp: &Stamp,
         rule: &SkipRule,
         began: Moment,
-        waits: bool,
+        is_empty: bool,
     ) -> Result<Start, Fault> {
         match withdraw(self.acquisition).await {
             Err(fault) if fault.is_passing() => return Err(fault),
@@ -180,12 +181,14 @@ impl Writer<'_> {
         let plan = self.acquisition.plan.clone();
         let session = self.acquisition.loan.current()?;
         let mut pages = Page::all(session, &plan.names[0]).await?;
-        let page = Page::own(session, &plan.names[0]);
-        let had_table = pages.iter().any(Page::is_own);
+        let beside = Page::beside(session, &plan.names[0]).filter(|_| is_empty);
+        let waits = is_empty && beside.is_none();
+        let own_page = beside.unwrap_or_else(|| Page::own(session, &plan.names[0]));
+        let had_table = pages.iter().any(|page| page.is_same(&own_page));
         if !had_table && waits {
-            creation::rehearse(session, &page.table, true).await?;
+            creation::rehearse(session, &own_page.table, true).await?;
         } else if !had_table {
-            runs::create(session, &page.table).await?;
+            runs::create(session, &own_page.table).await?;
             pages = Page::all(session, &plan.names[0]).await?;
         }
         let (mut number, mut last_entries) = (1, Vec::new());
@@ -196,27 +199,26 @@ impl Writer<'_> {
             if last.run.outcome == Outcome::Running {
                 self.mark_as_died(page, &mut last).await?;
             }
-            if page.is_own() {
+            if page.is_same(&own_page) {
                 number = last.number.saturating_add(1);
             }
             last_entries.push(last);
         }
 
-        let Acquisition { loan, entry, claim, .. } = self.acquisition;
+        let Acquisition { loan, entry, .. } = self.acquisition;
         let owner = loan.pool.settings.owner.clone();
         let session = loan.current()?;
         if let Some(skip) = reason_to_skip(session, &pages, rule).await? {
             return Ok(Start::Skipped(Box::new(skip)));
         }
         let last = last_entries.into_iter().max_by_key(|entry| entry.run.started);
-        // A first run that died before its entry could be written has left only its row.
-        let died_first = !had_table && session.server().is_file && claim.has_taken_over();
-        let previous = last.map(|last| last.run.outcome).or(died_first.then_some(Outcome::Died));
-        if let Err(fault) = page.prune(session, number).await {
+        let previous = last.map(|last| last.run.outcome);
+        if let Err(fault) = own_page.prune(session, number).await {
             session.require_sound()?;
             log::warn(format!("cannot remove the old runs of {}: {fault}", plan.label()));
         }
-        let mut own = OwnEntry { page, number, stamp: stamp.clone(), began, waits_with: None };
+        let mut own =
+            OwnEntry { page: own_page, number, stamp: stamp.clone(), began, waits_with: None };
         if waits {
             own.waits_with =
                 if had_table { own.set_journal_aside(session).await? } else { Some(Vec::new()) };
@@ -296,37 +298,45 @@ impl Writer<'_> {
     }
 
     async fn write_end(&mut self, outcome: Outcome, exit_code: Option<i32>) -> Result<(), Fault> {
-        let Some(mut entry) = self.acquisition.entry.clone() else { return Ok(()) };
-        let plan = self.acquisition.plan.clone();
+        let Some(entry) = self.acquisition.entry.clone() else { return Ok(()) };
         let session = self.acquisition.loan.current()?;
+        // A success belongs with the tables that it has made, and goes when their file does.
+        let is_misplaced = session.is_beside(&entry.page.table) && outcome == Outcome::Succeeded;
+        if is_misplaced && !is_empty_file(session, &entry.stamp).await? {
+            return self.write_anew(entry, outcome, exit_code).await;
+        }
         if entry.end(session, outcome, exit_code).await? {
             return Ok(());
         }
-        let found = entry.outcome(session).await?;
-        // By an earlier try, whose answer was lost.
-        if found == Some(outcome) {
-            return Ok(());
+        match entry.outcome(session).await? {
+            // By an earlier try, whose answer was lost.
+            Some(found) if found == outcome => Ok(()),
+            Some(_) => Err(cannot_end()),
+            // Work that resets the database drops the journal too.
+            None => self.write_anew(entry, outcome, exit_code).await,
         }
-        // Work that resets the database drops the journal too.
-        if found.is_none() {
-            session.find_home(Subject::of(&plan)).await?;
-            let restarted =
-                self.start(&entry.stamp, &SkipRule::default(), entry.began, false).await;
-            entry = self.acquisition.entry.get_or_insert(entry).clone();
-            // Another try would find the new entry, and end it without this proof.
-            let proved = match restarted {
-                Ok(_) => self.require_lock().await,
-                Err(fault) => Err(fault),
-            };
-            proved.map_err(|fault| Fault::new(FaultKind::Other, fault.message))?;
-            if entry.end(self.acquisition.loan.current()?, outcome, exit_code).await? {
-                return Ok(());
-            }
-        }
-        Err(Fault::new(
-            FaultKind::Other,
-            "its entry cannot be ended, or a later holder has marked it",
-        ))
+    }
+
+    async fn write_anew(
+        &mut self,
+        entry: OwnEntry,
+        outcome: Outcome,
+        exit_code: Option<i32>,
+    ) -> Result<(), Fault> {
+        let Acquisition { loan, plan, .. } = self.acquisition;
+        let session = loan.current()?;
+        session.find_home(Subject::of(plan)).await?;
+        let is_empty = is_empty_file(session, &entry.stamp).await?;
+        let restarted = self.start(&entry.stamp, &SkipRule::default(), entry.began, is_empty).await;
+        let entry = self.acquisition.entry.get_or_insert(entry).clone();
+        // Another try would find the new entry, and end it without this proof.
+        let proved = match restarted {
+            Ok(_) => self.require_lock().await,
+            Err(fault) => Err(fault),
+        };
+        proved.map_err(|fault| Fault::new(FaultKind::Other, fault.message))?;
+        let is_ended = entry.end(self.acquisition.loan.current()?, outcome, exit_code).await?;
+        if is_ended { Ok(()) } else { Err(cannot_end()) }
     }
 
     fn explain(&mut self, fault: Fault) -> Fault {
@@ -339,4 +349,13 @@ impl Writer<'_> {
 fn written_meanwhile() -> Fault {
     Fault::new(FaultKind::Contended, "another run has written the journal meanwhile")
         .with_help("let all clients of the lock use one schema, and one table-schema")
+}
+
+async fn is_empty_file(session: &mut BoundedSession, stamp: &Stamp) -> Result<bool, Fault> {
+    let is_file = session.dialect.schema_beside().is_some() && stamp.is_report();
+    Ok(is_file && must_wait(session, &session.own_table(RUNS)).await?)
+}
+
+fn cannot_end() -> Fault {
+    Fault::new(FaultKind::Other, "its entry cannot be ended, or a later holder has marked it")
 }

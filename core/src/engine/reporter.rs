@@ -49,7 +49,7 @@ impl Reporter {
             plan: plan.clone(),
             rows: reports.chain(&claim.unwritten).map(with_text).collect(),
             written,
-            entry: entry.clone().filter(|entry| entry.waits_with.is_some() && !is_file),
+            entry: entry.clone().filter(|entry| entry.waits_with.is_some()),
             is_writing: false,
         }
     }
@@ -61,7 +61,7 @@ impl Reporter {
             let is_waiting = self.written < self.rows.len() || self.entry.is_some();
             let least =
                 if is_waiting { PAUSE_WHILE_WAITING } else { self.pool.settings.timing.rate };
-            let pause = (started.elapsed() / 4).min(LONGEST_PAUSE).max(least);
+            let pause = (started.elapsed() / 16).min(LONGEST_PAUSE).max(least);
             match self.look_after(pause, tenure).await {
                 None => break,
                 Some(Err(fault)) if !fault.is_passing() => {

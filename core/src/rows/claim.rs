@@ -97,10 +97,6 @@ impl Claim {
         self.rule.told_of.as_ref().is_some_and(|run| run.tag() == tag)
     }
 
-    pub fn has_taken_over(&self) -> bool {
-        self.rule.told_of.is_some()
-    }
-
     pub fn slot_text(&self, slot: u32) -> String {
         if self.plan.mode == Mode::Shared {
             layout::readers_slot(&self.run)

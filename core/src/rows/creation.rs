@@ -59,10 +59,23 @@ pub(super) async fn create_own(
             }
         }
         create_schema(session, table, true).await?;
+        if has_choice && table.schema != session.scope.schema {
+            copy_grants(session, &table.schema).await?;
+        }
         create_table(session, table, columns, purpose).await
     };
     let created = created.await;
     created.and(session.unlock_to(held_before).await)
+}
+
+/// Other accounts get the rights that they would have had with the table in the default schema.
+async fn copy_grants(session: &mut BoundedSession, spare: &str) -> Result<(), Fault> {
+    let Some(server) = session.dialect.schemas() else { return Ok(()) };
+    let grants = session.query(&server.find_grants(spare, &session.scope.schema)).await?;
+    for grant in grants.into_iter().flatten().flatten() {
+        or_if(FaultKind::Denied, session.execute(&Statement::new(grant, &[])).await, 0)?;
+    }
+    Ok(())
 }
 
 /// A row lock must work where native locks do not, and behind a pooler with one connection.
@@ -102,7 +115,7 @@ pub(super) async fn create_table(
 ) -> Result<(), Fault> {
     let (dialect, name) = (session.dialect, session.dialect.qualify(table));
     let created = create(session, Statement::new(dialect.create_table(table, columns), &[])).await;
-    let is_in_database = dialect.schema_beside() != Some(&table.schema);
+    let is_in_database = !session.is_beside(table);
     if created.map_err(|fault| fault.context(format!("cannot create {name}")))? && is_in_database {
         log::notice(format!("created the table {name}, which {purpose}"));
     }

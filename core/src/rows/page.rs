@@ -30,8 +30,17 @@ pub(crate) struct Page {
 impl Page {
     /// The page that this session's runs are written on.
     pub fn own(session: &BoundedSession, name: &Name) -> Self {
-        let table = session.own_table(RUNS);
-        let lock_id = runs::lock_id(session, &table, &session.scope.schema, name);
+        Self::written_in(session, session.own_table(RUNS), name)
+    }
+
+    /// The same while the database has no table, where there is a file beside it.
+    pub fn beside(session: &BoundedSession, name: &Name) -> Option<Self> {
+        let table = Table::new(session.dialect.schema_beside()?, &session.own_table(RUNS).name);
+        Some(Self::written_in(session, table, name))
+    }
+
+    fn written_in(session: &BoundedSession, table: Table, name: &Name) -> Self {
+        let lock_id = runs::lock_id(session, &table, runs::schema_of_ids(session), name);
         Self { table, lock_id, path_ids: Vec::new(), is_own: true }
     }
 
@@ -56,7 +65,7 @@ impl Page {
             if tables.is_empty() { Vec::new() } else { runs::other_defaults(session).await? };
         let path_ids = runs::path_ids(session);
         for table in tables {
-            let present = runs::lock_id(session, &table, &session.scope.schema, name);
+            let present = runs::lock_id(session, &table, runs::schema_of_ids(session), name);
             let mut ids = BTreeSet::new();
             ids.extend(defaults.iter().map(|schema| runs::lock_id(session, &table, schema, name)));
             let page =
@@ -77,8 +86,8 @@ impl Page {
         Ok(pages)
     }
 
-    pub fn is_own(&self) -> bool {
-        self.is_own
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.table == other.table && self.lock_id == other.lock_id
     }
 
     pub async fn newest(
@@ -164,7 +173,7 @@ impl Page {
     ) -> Result<Vec<Entry>, Fault> {
         match runs::select(session, &self.table, parameters, filter).await {
             // Then it was never this account's journal.
-            Err(fault) if fault.kind == FaultKind::Denied && !self.is_own() => Ok(Vec::new()),
+            Err(fault) if fault.kind == FaultKind::Denied && !self.is_own => Ok(Vec::new()),
             entries => entries.map_err(|fault| self.explain(session, fault)),
         }
     }
@@ -173,7 +182,7 @@ impl Page {
     fn explain(&self, session: &BoundedSession, fault: Fault) -> Fault {
         let table = session.dialect.qualify(&self.table);
         match fault.kind {
-            _ if self.is_own() => fault,
+            _ if self.is_own => fault,
             FaultKind::Denied => fault.with_help(format!(
                 "let this account update {table}, which earlier runs have used"
             )),

@@ -99,7 +99,7 @@ impl Store {
         } else if self.is_liquibases() {
             self.table == scope.table
         } else {
-            *schema == session.home.schema || session.dialect.schema_beside() == Some(schema)
+            *schema == session.home.schema || session.is_beside(&self.table)
         };
         (!is_own).then(|| schema.clone())
     }

@@ -58,6 +58,9 @@ pub(crate) fn lock_id(
     name: &Name,
 ) -> String {
     let (scope, dialect) = (&session.scope, session.dialect);
+    let table = &if session.is_beside(table) { session.own_table(RUNS) } else { table.clone() };
+    let is_at_home =
+        schema == table.schema || (schema == STOCK_SCHEMA && is_shared(session, table));
     let (mut home, mut lock_table) = (String::new(), String::new());
     if name.is_changelog() {
         lock_table = dialect.cut_short(&scope.table.name).to_uppercase();
@@ -76,14 +79,25 @@ pub(crate) fn lock_id(
         }
     } else if dialect.schemas_are_databases() && scope.database != table.schema {
         home = scope.database.clone();
-    } else if is_shared(session, table) && ![STOCK_SCHEMA, SPARE_SCHEMA].contains(&schema) {
+    } else if dialect.schemas().is_some() && !session.home.is_fixed && !is_at_home {
         home = dialect.cut_short(schema).to_owned();
     }
     hash(&format!("{}\0{home}\0{lock_table}", name.as_str()))
 }
 
+/// Whether the table stands apart from the default schema, and says nothing of whose its runs are.
 pub(crate) fn is_shared(session: &BoundedSession, table: &Table) -> bool {
-    session.dialect.schemas().is_some() && !session.home.is_fixed && table.schema == SPARE_SCHEMA
+    let is_spare = session.dialect.schemas().is_some() && table.schema == SPARE_SCHEMA;
+    (is_spare && !session.home.is_fixed) || session.is_beside(table)
+}
+
+/// The schema whose ids a run has. A path that starts with a missing one is a tenant's, whose work
+/// is about to create it. The account's own name says no such thing: it starts every stock path.
+pub(crate) fn schema_of_ids(session: &BoundedSession) -> &str {
+    let is_named = |schema: &&String| {
+        session.dialect.quote(schema) != session.server().grantee && !schema.starts_with("pg_temp")
+    };
+    session.search_path.earlier.iter().find(is_named).unwrap_or(&session.scope.schema)
 }
 
 /// What marks the runs that count as one application's, whatever their default schema. A run is
@@ -99,9 +113,10 @@ pub(super) fn path_ids(session: &BoundedSession) -> Vec<String> {
     ids
 }
 
-/// The default schemas that the application may have, or have had, apart from the session's.
+/// The default schemas that the application may have, or have had.
 pub(crate) async fn other_defaults(session: &mut BoundedSession) -> Result<Vec<String>, Fault> {
     let mut schemas = session.search_path.other_defaults(&session.scope.schema);
+    schemas.push(session.scope.schema.clone());
     if let Some(server) = session.dialect.schemas().filter(|_| session.search_path.role.is_some()) {
         schemas.extend(session.query(&server.list()).await?.into_iter().flatten().flatten());
     }

@@ -46,6 +46,10 @@ impl BoundedSession {
         self.home.found(&own.name).filter(|table| *table != own).cloned().collect()
     }
 
+    pub fn is_beside(&self, table: &Table) -> bool {
+        self.dialect.schema_beside() == Some(&table.schema)
+    }
+
     /// What gives this account `rights` on a table.
     pub fn grant_for(&self, rights: &str, table: &Table) -> String {
         let (name, grantee) = (self.dialect.qualify(table), &self.server().grantee);
@@ -107,8 +111,8 @@ impl BoundedSession {
             let reports = Table::new(beside, &locks.name);
             let in_use = if has_locks || self.home.is_row_lock { &locks } else { &reports };
             self.home.schema_of_rows = in_use.schema.clone();
-            if self.is_listed(&reports).await? {
-                found.push(reports);
+            for table in [reports, Table::new(beside, &self.dialect.fold_table(RUNS))] {
+                found.extend(self.is_listed(&table).await?.then_some(table));
             }
         }
         self.home.found = found;

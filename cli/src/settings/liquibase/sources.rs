@@ -50,8 +50,11 @@ impl Sources {
         let words =
             command.iter().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>();
         let is_launcher = is_launcher(command);
+        if is_launcher {
+            refuse_argument_files(&words)?;
+        }
         let mut entries = flags(&words, is_launcher);
-        for name in ["JAVA_OPTS", "JAVA_TOOL_OPTIONS"] {
+        for name in ["_JAVA_OPTIONS", "JAVA_OPTS", "JDK_JAVA_OPTIONS", "JAVA_TOOL_OPTIONS"] {
             let options = std::env::var(name).unwrap_or_default();
             entries.extend(options.split_whitespace().rev().filter_map(|option| {
                 let (key, value) = option.strip_prefix("-D")?.split_once('=')?;
@@ -143,6 +146,22 @@ pub fn read_properties(path: &Path) -> Result<Properties, Failure> {
 
 fn fold(key: &str) -> String {
     key.replace(['.', '-', '_'], "").to_lowercase()
+}
+
+/// The launcher reads more arguments from `@FILE`.
+fn refuse_argument_files(words: &[String]) -> Result<(), Failure> {
+    const BEAR_ON_THE_LOCK: [&str; 6] =
+        ["url", "schemaname", "catalogname", "tablename", "defaultsfile", "driverprop"];
+    let files = words.iter().filter_map(|word| word.strip_prefix('@')).map(Path::new);
+    for path in files.filter(|path| path.is_file()) {
+        let text = fold(&String::from_utf8_lossy(&read_bytes(path)?));
+        if BEAR_ON_THE_LOCK.iter().any(|word| text.contains(word)) {
+            let problem = "this file of arguments may choose Liquibase's database, and dblock does \
+                           not read such files\n  help: put those settings in a defaults file";
+            return Err(bad_file(path, problem));
+        }
+    }
+    Ok(())
 }
 
 /// To the launcher, `-Dliquibase.name=value` is a changelog parameter; to Maven, a setting.

@@ -15,6 +15,9 @@ cases! {
         what_migrates_nothing_is_let_through,
         the_users_own_bash_env_still_runs,
         another_bash_script_starts_as_it_does_alone,
+        a_projects_own_launcher_is_judged_by_what_it_starts,
+        settings_out_of_plain_sight_are_followed_or_refused,
+        a_named_lock_is_in_liquibases_database,
         an_inner_run_locks_another_database,
         a_maven_property_inside_a_shell_line_is_refused;
 }
@@ -28,7 +31,7 @@ fn scripted(scene: &Scene, options: &str, script: &str) -> Result<Call> {
 /// The same, with a launcher that starts no JVM.
 fn with_stand_in(scene: &Scene, options: &str, script: &str) -> Result<Call> {
     scene
-        .shell(r"printf '#!/usr/bin/env bash\necho started\n' > liquibase; chmod +x liquibase")
+        .shell(r"printf '#!/usr/bin/env bash\necho started # java -jar liquibase.jar\n' > liquibase; chmod +x liquibase")
         .exits(0)?;
     let run = scene.bare(&format!("run --liquibase {options} -- sh -c"));
     Ok(run.args([script]).args([scene.path("liquibase")]))
@@ -129,4 +132,33 @@ fn a_maven_property_inside_a_shell_line_is_refused(scene: &Scene) -> Result<()> 
         maven(property).exits(78)?.says("inside a shell line")?;
     }
     maven("-Dliquibase.propertyFile='liquibase.properties'").exits(0).map(drop)
+}
+
+fn a_projects_own_launcher_is_judged_by_what_it_starts(scene: &Scene) -> Result<()> {
+    set_up(scene, &[])?;
+    scene.write("other.properties", "url=jdbc:sqlite:other.db")?;
+    scene.write("own/liquibase", "exec ./liquibase --defaults-file=other.properties \"$@\"")?;
+    let script = "bash own/liquibase update";
+    with_stand_in(scene, "--url sqlite:other.db", script)?.exits(0)?.prints("started")?;
+    with_stand_in(scene, "", script)?.exits(78).map(drop)
+}
+
+fn settings_out_of_plain_sight_are_followed_or_refused(scene: &Scene) -> Result<()> {
+    set_up(scene, &[])?;
+    for variable in ["JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"] {
+        let script = format!("{variable}=-Dliquibase.command.url=jdbc:sqlite:other.db $0 update");
+        with_stand_in(scene, "", &script)?.exits(78)?.says(variable)?;
+    }
+    scene.write("database", "--url=jdbc:sqlite:other.db")?;
+    scene.write("secret", "--password=x")?;
+    scene.bare("run -- ./liquibase update @database").exits(78)?.says("file of arguments")?;
+    scene.bare("run -- ./liquibase update @secret").exits(0).map(drop)
+}
+
+fn a_named_lock_is_in_liquibases_database(scene: &Scene) -> Result<()> {
+    set_up(scene, &[])?;
+    std::os::unix::fs::symlink("/bin/true", scene.path("liquibase"))?;
+    let _holder = scene.holder("--lock migrate")?;
+    let run = scene.bare("run --lock migrate --no-wait -- ./liquibase update");
+    run.env("DATABASE_URL", "sqlite:other.db").exits(75).map(drop)
 }
