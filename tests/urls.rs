@@ -162,11 +162,13 @@ fn a_mistyped_password_is_refused_and_not_quoted() {
         "db/shop&password:SECRET",
         "db/shop;pwd SECRET",
         "app%3ASECRET@db/shop",
+        "app;SECRET@db/shop",
         "app%3aSECRET%40db/shop",
     ];
     let starts = ["postgres://", "jdbc:postgresql://", "mysql://", "mssql://", "oracle://"];
     let others = [
         "mysql://app%3ASECRET@tcp(db)/shop",
+        "sqlite:app.db;Password=SECRET",
         "jdbc:sqlserver://db;user=app&password=SECRET",
         "jdbc:sqlserver://db;user=app;databaseName=shop,password=SECRET",
         "jdbc:sqlserver://db;user=app;password:SECRET==",

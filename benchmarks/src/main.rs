@@ -6,6 +6,7 @@ mod figures;
 mod measures;
 mod network;
 mod peers;
+mod tables;
 mod usage;
 
 use std::env;
@@ -42,6 +43,7 @@ async fn main() -> Result<()> {
     ];
     ensure!(!urls.is_empty() && chosen.iter().all(|name| all.contains(&name.as_str())), USAGE);
     for url in &urls {
+        tables::put_in_use(url).await?;
         let checks = dblock::connect(url).await?.changelog().diagnose().await?;
         let server = checks.iter().find(|check| check.subject == "server");
         let is_pooled = checks

@@ -10,6 +10,7 @@ use dblock::adapter::{Limits, Statement, digest};
 use tokio::process::Command;
 
 use crate::figures::{heading, median_millis};
+use crate::tables;
 
 const SIZES: [usize; 2] = [100, 100_000];
 const ROWS_PER_INSERT: usize = 5000;
@@ -60,9 +61,10 @@ async fn time(url: &str, words: &str) -> Result<f64> {
 async fn fill(url: &str, size: usize) -> Result<()> {
     let adapter = dblock::adapter_for(&Config::new(url))?;
     let mut session = adapter.connect(Limits::new(PATIENCE, PATIENCE)).await?;
-    session.execute(&Statement::new("DROP TABLE IF EXISTS dblock_runs", &[])).await?;
+    let table = tables::own(url, "dblock_runs");
+    session.execute(&Statement::new(format!("DROP TABLE IF EXISTS {table}"), &[])).await?;
     dblock::connect(url).await?.named("job").recorded().run(async |_| anyhow::Ok(())).await?;
-    let first = Statement::new("SELECT lock_id, started_ms FROM dblock_runs", &[]);
+    let first = Statement::new(format!("SELECT lock_id, started_ms FROM {table}"), &[]);
     let first = Vec::from_iter(session.query(&first).await?.into_iter().flatten().flatten());
     let (lock, started) = (&first[0], &first[1]);
     let row = |number: &usize| {
@@ -74,7 +76,7 @@ async fn fill(url: &str, size: usize) -> Result<()> {
     };
     for numbers in Vec::from_iter(2..=size).chunks(ROWS_PER_INSERT) {
         let insert = format!(
-            "INSERT INTO dblock_runs (lock_id, run_number, run_id, lock_name, outcome, run_by, once_id, \
+            "INSERT INTO {table} (lock_id, run_number, run_id, lock_name, outcome, run_by, once_id, \
              once_hash, started_ms) VALUES {}",
             Vec::from_iter(numbers.iter().map(row)).join(", ")
         );

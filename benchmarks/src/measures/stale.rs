@@ -9,6 +9,7 @@ use dblock::adapter::{Limits, Scope, Statement, Table, digest};
 use tokio::process::Command;
 
 use crate::figures::heading;
+use crate::tables;
 
 const ROWS: usize = 10_000;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -47,8 +48,8 @@ async fn leave_rows(url: &str) -> Result<()> {
         )
     };
     let rows = Vec::from_iter((0..ROWS).map(row)).join(", ");
-    let insert =
-        format!("INSERT INTO dblock_locks (lock_id, slot, lock_name, lockedby) VALUES {rows}");
+    let table = tables::own(url, "dblock_locks");
+    let insert = format!("INSERT INTO {table} (lock_id, slot, lock_name, lockedby) VALUES {rows}");
     session.execute(&Statement::new(insert, &[])).await?;
     session.close().await;
     Ok(())

@@ -299,6 +299,8 @@ fn an_option_file_includes_others(scene: &Scene) -> Result<()> {
     for url in [&scene.url_without_password(), "mysql://", "mysql://?read_default_file=~/.my.cnf"] {
         rival(scene, "").env("DBLOCK_URL", url).exits(75)?;
     }
+    scene.write("using.cnf", format!("[client]\n{own}\ninit-command=use other"))?;
+    rival(scene, "--url mysql://?read_default_file=using.cnf").exits(78)?;
     scene.write("secret", "[client]\npassword=wrong")?;
     rival(scene, "--url mysql://").exits(77)?.says("/secret")?;
     holder.end(0).map(drop)

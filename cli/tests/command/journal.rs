@@ -141,7 +141,11 @@ fn a_minimum_interval_skips_quietly(scene: &Scene) -> Result<()> {
     scene.run("--min-interval 1h", "false").exits(0)?.says("within the minimum interval")?;
     let success = &history(scene, "")?[0];
     let (owner, start) = (success["owner"].as_str(), success["started"].as_str());
-    let whose = format!("\"sh\" started by {} at {}", owner.unwrap(), start.unwrap());
+    let whose = format!(
+        "\"sh\" started by {} at {}",
+        owner.context("no owner")?,
+        start.context("no start")?
+    );
     scene.run("--min-interval 1h", "false").exits(0)?.says(&whose)?;
     assert_eq!(scene.run("--min-interval 1h -q", "false").exits(0)?.errors, "");
     scene.run("--min-interval 0s", "false").exits(1).map(drop)

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use dblock_conformance::servers::Family;
 use nix::sys::signal::Signal::SIGKILL;
+use nix::unistd::Pid;
 
 use super::control::{self, ONCE, PLAIN, Tool};
 use super::page::{block, recipe, swap};
@@ -60,7 +61,8 @@ fn the_flag_is_cleared_when_knex_alone_was_killed(scene: &Scene) -> Result<()> {
     let (project, recipe) = (project(scene)?, recipe("knex")?);
     let slow = project.shell(recipe).env("STATEMENT", statement::slow(scene));
     let run = statement::start(scene, slow)?;
-    send(run.command().context("the migration prints its process id")?, SIGKILL)?;
+    let pid = run.output().lines().find_map(|line| line.parse().ok());
+    send(Pid::from_raw(pid.context("the migration prints its process id")?), SIGKILL)?;
     run.exits(137)?;
     assert!(!statement::is_running(scene)?);
     assert_eq!(scene.sql("SELECT is_locked FROM knex_migrations_lock")?, "1");
