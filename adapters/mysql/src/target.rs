@@ -81,16 +81,6 @@ impl Target {
         let mut parameters = url.parameters.translate(SYNONYMS, client)?;
         add_host(&mut parameters, url.hosts.first(), &login)?;
         parameters.add_start("database", url.database.unwrap_or_default(), &login);
-        let statements = parameters.take(&["init-sql"]).unwrap_or_default().to_lowercase();
-        if config.schema.is_none()
-            && statements.split(';').any(|it| it.trim_start().starts_with("use "))
-        {
-            let remedy =
-                Remedy::new("name that database in the URL's path, or with ").setting("schema");
-            return Err(
-                bad_url("its first statement moves to another database").with_remedy(remedy)
-            );
-        }
         let password = parameters.take(&["password"]).map(Into::into).or(url.password);
         let mut account =
             Account { user: url.user, password: login.password_for(password), parameters };
@@ -116,6 +106,16 @@ impl Target {
     fn of_account(account: Account, login: &Login, config: &Config) -> Result<Self> {
         let Account { user, password, mut parameters } = account;
         let parameters = &mut parameters;
+        let statements = parameters.take(&["init-sql"]).unwrap_or_default().to_lowercase();
+        if config.schema.is_none()
+            && statements.split(';').any(|it| it.trim_start().starts_with("use "))
+        {
+            let remedy =
+                Remedy::new("name that database in the URL's path, or with ").setting("schema");
+            return Err(
+                bad_url("its first statement moves to another database").with_remedy(remedy)
+            );
+        }
         let place = place(parameters)?;
         let mut tls = Tls::new(parameters, login)?;
         if matches!(place, Place::Socket(_)) && tls.mode == Mode::Preferred {
