@@ -15,3 +15,11 @@ for file in *.rs; do
     [[ " mod ${core[*]} " == *" $name "* ]] || printf -- '--skip=%s\n' "${similar[@]/%/::$name::}"
 done
 printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite mariadb
+
+# Each of these cases starts several JVMs, so it runs on PostgreSQL only. Other files keep Liquibase
+# and the jar on MySQL and MariaDB.
+cd ../../../cli/tests/command
+for file in jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{journal,others,settings}.rs; do
+    module=${file%.rs}
+    sed -n "s/^fn \([a-z0-9_]*\)(scene: &Scene) -> Result<()>.*/--skip=${module/\//::}::\1::m/p" "$file"
+done

@@ -12,9 +12,10 @@ cases![
     any_name_stays_text,
     any_owner_stays_text,
     any_table_name_stays_text,
-    any_schema_name_stays_text,
     different_table_schemas_do_not_exclude_row_locks,
-    a_bad_name_is_refused_before_connecting,
+    a_bad_name_is_refused_before_connecting;
+    // On MySQL a superuser's status reads every database, and other cases block their tables.
+    alone: any_schema_name_stays_text
 ];
 
 const AWKWARD: [&str; 8] = [
