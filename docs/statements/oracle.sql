@@ -239,7 +239,7 @@ DECLARE
   deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL(2, 'SECOND');
   written INTEGER;
   PROCEDURE write_rows IS BEGIN
-    INSERT INTO "APP"."DBLOCK_RUNS" (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (:1, 1, :2, :3, :4, :5, NULL, :6, :7, :8, 1798762064304, 1798762064305, NULL, NULL);
+    INSERT INTO "APP"."DBLOCK_RUNS" (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (:1, 1, :2, :3, :4, :5, NULL, :6, :7, :8, 0, 0, NULL, NULL);
     written := SQL%ROWCOUNT;
   END;
 BEGIN

@@ -164,7 +164,7 @@ GO
 DROP TABLE [dbo].[dblock_runs]; SELECT @@ROWCOUNT
 GO
 
-INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 1, @P2, @P3, @P4, @P5, NULL, @P6, @P7, @P8, 1798762128814, 1798762128816, NULL, NULL); SELECT @@ROWCOUNT
+INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 1, @P2, @P3, @P4, @P5, NULL, @P6, @P7, @P8, 0, 0, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
 INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id) VALUES (@P1, 2, @P2, @P3, 'running', @P4, NULL, @P5, @P6, @P7, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - 0, NULL, NULL, NULL); SELECT @@ROWCOUNT

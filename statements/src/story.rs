@@ -68,14 +68,17 @@ impl Story {
         self.sql(&format!("REPLACE INTO {table} SELECT * FROM kept; DROP TABLE kept"))
     }
 
-    /// A run's start is dated back by the time that it has taken so far, which is shown as 0.
+    /// A run's start is dated back by the time that it has taken so far, which is shown as 0. So are
+    /// the times of an entry that is put back.
     fn take_sent(&self) -> Vec<Sent> {
         let mut sent = std::mem::take(&mut self.0.state().sent);
         let minus = format!("{} - ", self.0.dialect.now_millis());
+        let is_time = |value: &str| value.len() == 13 && value.parse::<u64>().is_ok();
         for each in &mut sent {
-            if let Sent::Write(statement) = each
-                && let Some((start, rest)) = statement.sql.split_once(&minus)
-            {
+            let Sent::Write(statement) = each else { continue };
+            let values = statement.sql.split(", ").map(|it| if is_time(it) { "0" } else { it });
+            statement.sql = Vec::from_iter(values).join(", ");
+            if let Some((start, rest)) = statement.sql.split_once(&minus) {
                 statement.sql =
                     format!("{start}{minus}0{}", rest.trim_start_matches(char::is_numeric));
             }
