@@ -34,5 +34,7 @@ pub use model::error::{Error, ErrorKind, Result};
 pub use model::holder::{Activity, Holder, Mode, State};
 pub use model::remedy::{Remedy, RemedyPart};
 pub use model::run::{Outcome, Run};
+#[doc(hidden)]
+pub use model::sockets::{Socket, Sockets};
 pub use model::strategy::Strategy;
 pub use secrecy::{ExposeSecret, SecretString};

@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Scope, Sessions, Statement, Table, digest};
 
 /// `sp_getapplock` silently cuts a longer name.
 pub(crate) const MAX_KEY_UNITS: usize = 255;
@@ -80,6 +80,10 @@ impl Dialect for MsSql {
             self.placeholders(sessions.len())
         );
         Some(Statement::new(sql, sessions))
+    }
+
+    fn sessions(&self) -> Option<&dyn Sessions> {
+        Some(self)
     }
 
     fn find_table(&self, table: &Table) -> Statement {

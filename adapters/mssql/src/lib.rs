@@ -13,6 +13,7 @@ mod holders;
 mod peers;
 mod prelogin;
 mod probe;
+mod requests;
 mod session;
 mod target;
 mod tls;

@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Scope, Sessions, Statement, Table, digest};
 
 /// MySQL's limit on the name of a lock.
 pub(crate) const MAX_KEY_CHARS: usize = 64;
@@ -69,6 +69,10 @@ impl Dialect for MySql {
             self.placeholders(sessions.len())
         );
         Some(Statement::new(sql, sessions))
+    }
+
+    fn sessions(&self) -> Option<&dyn Sessions> {
+        Some(self)
     }
 
     fn find_table(&self, table: &Table) -> Statement {

@@ -14,6 +14,7 @@ mod probe;
 mod session;
 mod synonyms;
 mod target;
+mod threads;
 mod tls;
 mod together;
 mod user_lock;

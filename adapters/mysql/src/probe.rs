@@ -90,6 +90,7 @@ impl Probe {
         (server.schema, server.database) = (database.clone(), database);
         let capabilities = &mut server.capabilities;
         (capabilities.idle_limit, capabilities.end_sessions) = (true, true);
+        capabilities.reports_end = true;
         capabilities.whole_second_waits = !is_mariadb;
         let no_kill_because = if server.unsafe_because.as_deref() == Some(TIDB) {
             Some(TIDB)

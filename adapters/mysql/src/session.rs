@@ -177,6 +177,10 @@ impl Session for MySqlSession {
         self.locks.unlock(&mut self.wire.conn, &[NativeLock::exclusive(seat.clone())]).await
     }
 
+    async fn ended(&mut self) -> Fault {
+        self.wire.ended().await
+    }
+
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         let sql = format!(
             "SELECT IS_USED_LOCK({}), COUNT(*) FROM information_schema.processlist \

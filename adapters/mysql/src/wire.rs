@@ -26,7 +26,16 @@ pub(crate) struct Wire {
     relay: Relay,
 }
 
+/// The task ends when the connection does.
 struct Relay(JoinHandle<()>);
+
+impl Relay {
+    async fn until_ended(&mut self) {
+        if !self.0.is_finished() {
+            let _ = (&mut self.0).await;
+        }
+    }
+}
 
 impl Drop for Relay {
     fn drop(&mut self) {
@@ -124,10 +133,16 @@ impl Wire {
         Ok(Self { conn, is_encrypted, relay })
     }
 
+    /// Resolves when the server closes the connection. Cancel safe.
+    pub async fn ended(&mut self) -> Fault {
+        self.relay.until_ended().await;
+        Fault::new(FaultKind::Disconnected, "the server closed the connection")
+    }
+
     pub async fn close(self) {
         let Self { conn, mut relay, .. } = self;
         if conn.disconnect().await.is_ok() {
-            let _ = (&mut relay.0).await;
+            relay.until_ended().await;
         }
     }
 }

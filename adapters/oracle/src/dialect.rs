@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Scope, Sessions, Statement, Table, digest};
 
 /// Oracle's limit on the name of a lock.
 pub(crate) const MAX_KEY_BYTES: usize = 128;
@@ -83,6 +83,10 @@ impl Dialect for Oracle {
             self.placeholders(sessions.len())
         );
         Some(Statement::new(sql, sessions))
+    }
+
+    fn sessions(&self) -> Option<&dyn Sessions> {
+        Some(self)
     }
 
     fn find_table(&self, table: &Table) -> Statement {

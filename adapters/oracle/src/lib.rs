@@ -6,6 +6,7 @@
 mod account;
 mod address;
 mod caller;
+mod calls;
 mod dialect;
 mod fault;
 mod jdbc;

@@ -1,5 +1,6 @@
-use dblock_core::adapter::{Dialect, Key, Schemas, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Schemas, Scope, Sessions, Statement, Table, digest};
 
+use crate::backends::Backends;
 use crate::schemas;
 
 pub(crate) const MAX_NAME_BYTES: usize = 63;
@@ -75,6 +76,10 @@ impl Dialect for Postgres {
             self.placeholders(sessions.len())
         );
         Some(Statement::new(sql, sessions))
+    }
+
+    fn sessions(&self) -> Option<&dyn Sessions> {
+        Some(&Backends)
     }
 
     fn find_table(&self, table: &Table) -> Statement {

@@ -2,6 +2,7 @@
 //!
 //! Applications use the `dblock` crate, which chooses this adapter for `postgres://` URLs.
 
+mod backends;
 mod caller;
 mod dialect;
 mod direct;

@@ -26,7 +26,7 @@ const YUGABYTE: &str = "it is YugabyteDB, whose pg_locks hides young locks, so d
                         whether it still holds one";
 
 const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
-    current_setting('fsync'), current_setting('search_path'), current_setting('application_name')";
+    current_setting('fsync'), current_setting('search_path')";
 
 /// Whether the search path is the server's, and what tells this database from any other.
 /// The jar asks the same.
@@ -113,8 +113,6 @@ impl Probe {
             server.schema = search_path::schema_to_be(&server.search_path, &user);
         }
         server.pooled = pooled;
-        let application = state.get(4).and_then(Option::as_deref);
-        server.hides_tags = pooled && application.is_some_and(|name| !name.contains("dblock"));
         server.unsafe_because = match look_alike {
             Some(name) => Some(format!("it is {name}, whose advisory locks exclude nobody")),
             None if version.contains("-YB-") => Some(YUGABYTE.into()),

@@ -10,6 +10,7 @@ use dblock_core::adapter::{
 use tokio::time::timeout_at;
 use tokio_postgres::Client;
 
+use crate::backends::STARTED;
 use crate::dialect::{Postgres, literal};
 use crate::direct::{Direct, ping_question};
 use crate::in_use;
@@ -19,8 +20,6 @@ use crate::pooled::{POOL_HELP, Pooled};
 use crate::probe::{Locks, Probe, STUBS};
 use crate::target::Target;
 use crate::wire::{self, Wire};
-
-const STARTED: &str = "extract(epoch FROM backend_start)::text";
 
 pub(crate) struct PostgresSession {
     wire: Wire,

@@ -1,23 +1,28 @@
 //! Refuses a Liquibase that is about to change what the run around it has not locked. It runs in
-//! that Liquibase's folder and environment: see [`crate::wrap::launcher_hook`].
+//! that Liquibase's folder and environment: see [`crate::wrap::launcher_hook`]. It prints the host
+//! description which that Liquibase is to have.
 
 use std::ffi::OsString;
 
 use dblock::{Config, Holder};
 
 use crate::output::failure::{BAD_SETTINGS, Failure, Outcome};
+use crate::output::text;
 use crate::settings::layers::Layers;
-use crate::settings::liquibase::{Liquibase, changes_database};
+use crate::settings::liquibase::{Liquibase, changes_database, only_prints_scripts};
 use crate::settings::{DECIDES_THE_LOCK, config};
 use crate::wrap::launcher_hook::{Locked, fingerprint};
 use crate::wrap::nesting;
 
 pub async fn check(invocation: &[OsString]) -> Outcome {
-    let Some(locked) =
-        Locked::inherited().filter(|_| changes_database(invocation) && starts_java(invocation))
-    else {
+    let Some(locked) = Locked::inherited().filter(|_| starts_java(invocation)) else {
         return Ok(0);
     };
+    let host = if only_prints_scripts(invocation) { &locked.script_mark } else { &locked.stamp };
+    text::print(host.as_deref().unwrap_or_default())?;
+    if !changes_database(invocation) {
+        return Ok(0);
+    }
     let mut layer = Liquibase::read(invocation)?.layer()?;
     layer
         .retain(|(name, _)| DECIDES_THE_LOCK.contains(name) || ["user", "password"].contains(name));

@@ -1,8 +1,8 @@
 //! `dblock run`: two processes that watch each other, so that COMMAND never outlives the lock.
 //!
 //! The supervisor is the process that the user started. It runs COMMAND and stands in for it
-//! towards the shell. The keeper, in a session of its own, holds the lock. Either kills COMMAND's
-//! process group when the other dies or the lock is lost.
+//! towards the shell. The keeper, in a session of its own, holds the lock. Either kills COMMAND and its
+//! descendants when the other dies or the lock is lost, and COMMAND's reaper does if both die.
 
 use std::os::unix::net::UnixStream;
 
@@ -20,7 +20,6 @@ use crate::supervise::events::{Events, Keeper};
 use crate::supervise::signals::Signals;
 use crate::supervise::supervisor::Supervisor;
 use crate::supervise::watchdog::Watchdog;
-use crate::wrap::exposure;
 use crate::wrap::maven::refuse_hidden_url;
 use crate::wrap::plugin::refuse_plugin;
 
@@ -31,15 +30,15 @@ pub fn run(settings: &Settings) -> Outcome {
     {
         refuse_plugin(liquibase, &settings.command)?;
         refuse_hidden_url(liquibase, settings)?;
-        liquibase.warn_of_hidden_tag(settings.family());
         if settings.layers.get("owner").is_some_and(|owner| owner.source == Source::Flag("owner")) {
             tracing::warn!("--owner has no effect: Liquibase writes the row, and names its host");
         }
     }
-    exposure::warn_before_run(settings);
     // The keeper leaves these blocked: it has to outlast a signal that is sent to every process.
     let signals = Signals::block()?;
     let (channel, keepers_channel) = UnixStream::pair()?;
+    // What the keeper sends here keeps the lock's connection open until the work is gone.
+    let (anchor, keepers_anchor) = UnixStream::pair()?;
     // An empty pipe does for `/dev/null`, which a bare root lacks.
     let (null, _) = std::io::pipe()?;
     let supervisor = std::process::id();
@@ -50,20 +49,20 @@ pub fn run(settings: &Settings) -> Outcome {
         .map_err(|errno| Failure::new(SYSTEM, format!("cannot start a process: {errno}")))?
     {
         ForkResult::Parent { child } => {
-            drop((keepers_channel, null));
-            // It then reaps COMMAND's orphans, whose zombies would pass for work that is left.
+            drop((keepers_channel, keepers_anchor, null));
+            // It then has the descendants of a reaper that is killed.
             adopt_orphans();
             let watchdog = Watchdog::new(settings.heartbeat_timeout());
             let events = Events::new(signals, Keeper::new(child, channel), watchdog);
             Supervisor::new(settings, events).run()
         }
         ForkResult::Child => {
-            drop((channel, signals));
+            drop((channel, anchor, signals));
             setsid()?;
             // A keeper that is stopped must wake to do the work of a supervisor that has died.
             on_parents_death(SIGCONT)?;
             dup2_stdin(&null).and(dup2_stdout(&null))?;
-            driver::keep(settings, supervisor, keepers_channel);
+            driver::keep(settings, supervisor, keepers_channel, keepers_anchor);
             Ok(0)
         }
     }

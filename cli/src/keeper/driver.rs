@@ -4,10 +4,12 @@ use std::future::pending;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Turn};
-use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy, Turn};
+use nix::sys::signal::Signal::SIGTERM;
+use nix::unistd::Pid;
 use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::sync::watch;
@@ -19,18 +21,20 @@ use super::sighting::Sighting;
 use super::times::{TIME_TO_CLOSE, time_to_close_in_silence, time_to_overrun};
 use crate::output::failure::{Failure, LOST, OVERDUE};
 use crate::output::{advice, stderr};
-use crate::process::group::Group;
+use crate::process::family::Family;
 use crate::process::limits;
+use crate::process::system::{SocketSampler, anchor_connections};
 use crate::settings::Settings;
 use crate::wrap::grant::Grant;
-use crate::wrap::{exposure, nesting};
+use crate::wrap::{libpq, nesting};
 
 /// The keeper's whole life. Failures go to the supervisor, which prints them and chooses the exit code.
-pub fn keep(settings: &Settings, supervisor: u32, channel: UnixStream) {
+pub fn keep(settings: &Settings, supervisor: u32, channel: UnixStream, anchor: UnixStream) {
     let serve = || {
         stderr::stop_blocking()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let keeper = runtime.block_on(async { Keeper::new(settings, supervisor, &channel) })?;
+        let keeper = async { Keeper::new(settings, supervisor, &channel, &anchor) };
+        let keeper = runtime.block_on(keeper)?;
         runtime.block_on(keeper.run());
         Ok(())
     };
@@ -66,6 +70,9 @@ struct Keeper<'a> {
     machine: Machine,
     started: Instant,
     channel: &'a UnixStream,
+    /// The supervisor and the reapers have its other end.
+    anchor: &'a UnixStream,
+    reapers: watch::Sender<Vec<Pid>>,
     /// `None` once the supervisor is gone.
     orders: Option<Lines<BufReader<tokio::net::UnixStream>>>,
     locker: Locker,
@@ -89,6 +96,7 @@ impl<'a> Keeper<'a> {
         settings: &'a Settings,
         supervisor: u32,
         channel: &'a UnixStream,
+        anchor: &'a UnixStream,
     ) -> Result<Self, Failure> {
         channel.set_nonblocking(true)?;
         let orders = tokio::net::UnixStream::from_std(channel.try_clone()?)?;
@@ -96,9 +104,15 @@ impl<'a> Keeper<'a> {
         limits::require_spare_thread()?;
         let (news, sightings) = watch::channel(Vec::new());
         let mut lock = settings.lock_with_options(&locker).reported_pid(supervisor);
-        if exposure::tags_sessions(settings) {
+        if settings.liquibase.is_some() || libpq::enclosing_tags(settings).is_some() {
             lock = lock.with_tagged_sessions();
         }
+        let (reapers, admitted) = watch::channel(Vec::new());
+        let sampler = Mutex::new(SocketSampler::default());
+        let lock = lock.for_processes(move || {
+            let reapers = admitted.borrow().clone();
+            sampler.lock().unwrap_or_else(PoisonError::into_inner).sample(&reapers)
+        });
         let lock = lock.on_wait(move |holders| {
             news.send_replace(holders.to_vec());
         });
@@ -108,6 +122,8 @@ impl<'a> Keeper<'a> {
             machine: Machine::new(settings.heartbeat_timeout()),
             started: Instant::now(),
             channel,
+            anchor,
+            reapers,
             orders: Some(BufReader::new(orders).lines()),
             locker,
             lock,
@@ -174,8 +190,8 @@ impl<'a> Keeper<'a> {
             }
             Ok(()) = self.sightings.changed() => self.on_sighting(),
             () = if_any(next_look) => {
-                let look = |&group: &Group| (group, group.presence());
-                Some(Event::Looked(self.machine.groups().iter().map(look).collect()))
+                let look = |&family: &Family| (family, family.presence());
+                Some(Event::Looked(self.machine.families().iter().map(look).collect()))
             }
         }
     }
@@ -195,7 +211,10 @@ impl<'a> Keeper<'a> {
             }
             Order::Pause => return Some(Event::Pause),
             Order::Check => return Some(Event::Check),
-            Order::Admit(leader) => return Some(Event::Admit(Group::led_by(leader))),
+            Order::Admit(family) => {
+                self.reapers.send_modify(|reapers| reapers.push(family.reaper()));
+                return Some(Event::Admit(family));
+            }
             Order::Release(ending, code) => {
                 self.record.get_or_insert(code.map_or(Record::Nothing, Record::Ended));
                 return Some(Event::Release(ending));
@@ -243,6 +262,9 @@ impl<'a> Keeper<'a> {
                 Event::Pause
             }
             Answer::Acquired(Ok(Turn::Granted(guard))) => {
+                if self.settings.config.strategy == Strategy::Session {
+                    anchor_connections(self.anchor);
+                }
                 self.send(Report::Granted(Grant::of(&guard)));
                 self.guard = Some(guard);
                 self.granted = Instant::now();
@@ -300,8 +322,8 @@ impl<'a> Keeper<'a> {
                 self.record = Some(Record::Ended(LOST));
                 self.send(Report::Failed(Failure::lost(why)));
             }
-            Action::Term(group) => group.signal_and_wake(SIGTERM),
-            Action::Kill(group) => group.signal(SIGKILL),
+            Action::Term(family) => family.signal_and_wake(SIGTERM),
+            Action::Kill(family, keepers) => family.kill(keepers),
             Action::WarnOfSurvivor => {
                 tracing::warn!(
                     "a process of COMMAND cannot be killed; the lock is not released until it ends"
@@ -332,9 +354,6 @@ impl<'a> Keeper<'a> {
     }
 
     fn release(&mut self, ending: Ending) {
-        if ending == Ending::Killed && self.has_admitted {
-            exposure::warn_after_kill(self.settings);
-        }
         let guard = self.guard.take().map(|guard| match self.record {
             Some(Record::Ended(code)) => guard.with_exit_code(code.into()),
             Some(Record::Nothing) => guard.unused(),

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use super::protocol::Ending;
-use crate::process::group::{Group, Presence};
+use crate::process::family::{Family, Keepers};
+use crate::process::group::Presence;
 
 /// What a failed COMMAND's leftover processes get between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -17,15 +18,15 @@ pub enum Event {
     Acquire,
     Pause,
     Check,
-    Admit(Group),
+    Admit(Family),
     Release(Ending),
     SupervisorGone,
     Granted,
     WaitFailed,
     /// [`Facts::is_lost`] or [`Facts::is_overdue`] has become true.
     Lost,
-    /// What was found of each group, at the time that [`Machine::next_look`] gave.
-    Looked(Vec<(Group, Presence)>),
+    /// What was found of each family, at the time that [`Machine::next_look`] gave.
+    Looked(Vec<(Family, Presence)>),
     Released {
         was_lost: bool,
     },
@@ -54,8 +55,8 @@ pub enum Action {
     ReportOverdue,
     /// The supervisor is stopped, and nothing runs under the lock.
     ReportIdle,
-    Term(Group),
-    Kill(Group),
+    Term(Family),
+    Kill(Family, Keepers),
     WarnOfSurvivor,
     Release(Ending),
     Close,
@@ -87,7 +88,7 @@ pub struct Machine {
     state: State,
     heartbeat_timeout: Duration,
     /// Those started under the lock that are not known to be gone: the check's and COMMAND's.
-    groups: Vec<Group>,
+    families: Vec<Family>,
     last_look: Duration,
 }
 
@@ -96,13 +97,13 @@ impl Machine {
         Self {
             state: State::Ready,
             heartbeat_timeout,
-            groups: Vec::new(),
+            families: Vec::new(),
             last_look: Duration::ZERO,
         }
     }
 
-    pub fn groups(&self) -> &[Group] {
-        &self.groups
+    pub fn families(&self) -> &[Family] {
+        &self.families
     }
 
     /// When it wants an [`Event::Looked`].
@@ -129,7 +130,7 @@ impl Machine {
         }
         if let Event::Looked(found) = &event {
             self.last_look = facts.now;
-            self.groups.retain(|&group| !found.contains(&(group, Presence::Gone)));
+            self.families.retain(|&family| !found.contains(&(family, Presence::Gone)));
         }
         self.state = match self.state {
             State::Ready | State::Waiting => self.before_grant(&event, facts, &mut actions),
@@ -175,22 +176,22 @@ impl Machine {
     ) -> State {
         if facts.is_lost {
             actions.push(Action::ReportLoss);
-            return self.start_stopping(Duration::MAX, Some(Ending::Killed), facts, actions);
+            return self.start_stopping(Duration::MAX, Some(Ending::Failed), facts, actions);
         }
         if facts.is_overdue {
             actions.push(Action::ReportOverdue);
-            return self.start_stopping(GRACE, Some(Ending::Killed), facts, actions);
+            return self.start_stopping(GRACE, Some(Ending::Failed), facts, actions);
         }
         match event {
-            Event::Admit(group) => {
-                self.groups.push(*group);
+            Event::Admit(family) => {
+                self.families.push(*family);
                 actions.push(Action::Admit);
                 State::Holding { idle_since: None }
             }
             Event::Release(Ending::Succeeded) => finish(Some(Ending::Succeeded), actions),
             Event::Release(ending) => self.start_stopping(GRACE, Some(*ending), facts, actions),
             Event::SupervisorGone => {
-                self.start_stopping(Duration::ZERO, Some(Ending::Killed), facts, actions)
+                self.start_stopping(Duration::ZERO, Some(Ending::Failed), facts, actions)
             }
             Event::Looked(found) if found.iter().any(|(_, presence)| presence.may_be_led()) => {
                 State::Holding { idle_since: None }
@@ -215,7 +216,7 @@ impl Machine {
         facts: Facts,
         actions: &mut Vec<Action>,
     ) -> State {
-        if self.groups.is_empty() {
+        if self.families.is_empty() {
             return finish(then_release, actions);
         }
         self.last_look = facts.now;
@@ -224,7 +225,7 @@ impl Machine {
             Stop { started: facts.now, kill_at, killed: None, has_warned: false, then_release };
         self.kill_if_due(&mut stop, facts, actions);
         if stop.killed.is_none() {
-            actions.extend(self.groups.iter().copied().map(Action::Term));
+            actions.extend(self.families.iter().copied().map(Action::Term));
         }
         State::Stopping(stop)
     }
@@ -235,8 +236,9 @@ impl Machine {
             stop.kill_at = stop.kill_at.min(facts.now + facts.safe_for.unwrap_or_default() / 2);
         }
         if facts.now >= stop.kill_at {
-            stop.killed.get_or_insert(facts.now);
-            actions.extend(self.groups.iter().copied().map(Action::Kill));
+            let is_late = facts.now - *stop.killed.get_or_insert(facts.now) >= TIME_TO_DIE / 2;
+            let keepers = if is_late { Keepers::Killed } else { Keepers::Spared };
+            actions.extend(self.families.iter().map(|&family| Action::Kill(family, keepers)));
         }
     }
 
@@ -250,21 +252,21 @@ impl Machine {
         self.kill_if_due(&mut stop, facts, actions);
         let Event::Looked(found) = event else { return State::Stopping(stop) };
         let is_overdue = stop.killed.is_some_and(|killed| facts.now - killed >= TIME_TO_DIE);
-        for &(group, presence) in found {
+        for &(family, presence) in found {
             match presence {
                 // For a process that was forked behind the back of that look.
-                Presence::Gone => actions.push(Action::Kill(group)),
+                Presence::Gone => actions.push(Action::Kill(family, Keepers::Killed)),
                 // KILL reaches it and has had its time, so what is left are zombies.
-                Presence::Unknown if is_overdue => self.groups.retain(|&other| other != group),
+                Presence::Unknown if is_overdue => self.families.retain(|&other| other != family),
                 _ => {}
             }
         }
-        if is_overdue && !self.groups.is_empty() && !stop.has_warned {
+        if is_overdue && !self.families.is_empty() && !stop.has_warned {
             stop.has_warned = true;
             actions.push(Action::WarnOfSurvivor);
         }
         // Once the lock has been released, there is nothing to keep for a survivor.
-        if self.groups.is_empty() || (is_overdue && stop.then_release.is_none()) {
+        if self.families.is_empty() || (is_overdue && stop.then_release.is_none()) {
             return finish(stop.then_release, actions);
         }
         State::Stopping(stop)

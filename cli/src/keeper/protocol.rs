@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::sighting::Sighting;
 use crate::output::failure::Failure;
 use crate::output::log::Line;
+use crate::process::family::Family;
 use crate::wrap::grant::Grant;
 
 #[derive(Serialize, Deserialize)]
@@ -28,8 +29,8 @@ pub enum Order {
     Check,
     /// A file to remove when the run is over, however it ends.
     Remove(PathBuf),
-    /// This process group wants to start. It may, on a [`Report::Admitted`].
-    Admit(i32),
+    /// This program wants to start. It may, on a [`Report::Admitted`].
+    Admit(Family),
     /// With COMMAND's exit code, unless it was never started.
     Release(Ending, Option<u8>),
 }
@@ -38,8 +39,6 @@ pub enum Order {
 pub enum Ending {
     Succeeded,
     Failed,
-    /// By a signal, so perhaps in the middle of a statement.
-    Killed,
 }
 
 #[derive(Serialize, Deserialize)]

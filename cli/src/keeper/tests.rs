@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use super::machine::{Action, Event, Facts, Machine};
 use super::protocol::Ending;
-use crate::process::group::{Group, Presence};
+use crate::process::family::{Family, Keepers};
+use crate::process::group::Presence;
 
 const TIMEOUT: Duration = Duration::from_secs(12);
 /// The time that a lapse leaves, and the step in which time passes.
 const LAST_THIRD: Duration = Duration::from_secs(4);
 const TICK: Duration = Duration::from_secs(2);
 const MOST_TICKS: u32 = 6;
+
+fn led_by(leader: i32) -> Family {
+    Family { leader, reaper: 0 }
+}
 
 /// What ends the processes of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,7 +118,7 @@ impl World {
                 self.groups.push(Presence::Led);
             }
             Action::Term(group) => self.signal(group, false),
-            Action::Kill(group) => self.signal(group, true),
+            Action::Kill(group, _) => self.signal(group, true),
             Action::Release(ending) => {
                 self.has_succeeded = ending == Ending::Succeeded;
                 let was_told_so = *event == Event::Release(Ending::Succeeded);
@@ -140,9 +145,9 @@ impl World {
         }
     }
 
-    fn signal(&mut self, group: Group, is_kill: bool) {
+    fn signal(&mut self, group: Family, is_kill: bool) {
         assert!(!self.has_succeeded, "the leftovers of a success were signalled: {self:?}");
-        let presence = &mut self.groups[group.0.as_raw() as usize];
+        let presence = &mut self.groups[group.leader as usize];
         *presence = match self.nature {
             _ if *presence == Presence::Gone => Presence::Gone,
             Nature::Polite => Presence::Gone,
@@ -156,8 +161,8 @@ impl World {
         self.now += TICK;
         let due = self.machine.next_look().expect("the keeper has nothing to wait for");
         assert!(due <= self.now, "the keeper sleeps too long: {self:?}");
-        let look = |&group: &Group| (group, self.groups[group.0.as_raw() as usize]);
-        self.tell(Event::Looked(self.machine.groups().iter().map(look).collect()));
+        let look = |&group: &Family| (group, self.groups[group.leader as usize]);
+        self.tell(Event::Looked(self.machine.families().iter().map(look).collect()));
     }
 
     fn answer(&mut self, call: Call, is_bad: bool) {
@@ -187,7 +192,7 @@ impl World {
         let mut orders = vec![Event::Acquire, Event::Pause, Event::Check];
         orders.extend([Ending::Succeeded, Ending::Failed].map(Event::Release));
         if self.groups.len() < 2 {
-            orders.push(Event::Admit(Group::led_by(self.groups.len() as i32)));
+            orders.push(Event::Admit(led_by(self.groups.len() as i32)));
         }
         orders
     }
@@ -263,19 +268,19 @@ fn running(nature: Nature) -> World {
     let mut world = World::new(nature);
     world.tell(Event::Acquire);
     world.answer(Call::Acquire, false);
-    world.tell(Event::Admit(Group::led_by(0)));
+    world.tell(Event::Admit(led_by(0)));
     world
 }
 
 #[test]
 fn a_lapse_and_a_failure_ask_first_and_a_lock_that_is_gone_does_not() {
-    let group = Group::led_by(0);
+    let group = led_by(0);
     for (lock, event, first) in [
         (Lock::Lapsed { at: Duration::ZERO }, Event::Lost, Action::Term(group)),
         (Lock::Held, Event::Release(Ending::Failed), Action::Term(group)),
         (Lock::Overdue, Event::Lost, Action::Term(group)),
-        (Lock::Gone, Event::Lost, Action::Kill(group)),
-        (Lock::Held, Event::SupervisorGone, Action::Kill(group)),
+        (Lock::Gone, Event::Lost, Action::Kill(group, Keepers::Spared)),
+        (Lock::Held, Event::SupervisorGone, Action::Kill(group, Keepers::Spared)),
     ] {
         let mut world = running(Nature::Stubborn).with(|world| world.lock = lock);
         assert_eq!(world.machine.step(event, world.facts()).last(), Some(&first));

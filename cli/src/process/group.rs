@@ -28,10 +28,6 @@ impl Presence {
 }
 
 impl Group {
-    pub fn led_by(leader: i32) -> Self {
-        Self(Pid::from_raw(leader))
-    }
-
     pub fn signal(self, signal: Signal) {
         let _ = killpg(self.0, signal);
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal::{self, SIGCHLD, SIGKILL, SIGSTOP, SIGTSTP};
+use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
@@ -19,7 +19,7 @@ use super::signals::{FATAL, STOPS, Signals};
 use super::watchdog::{Action, Watchdog};
 use crate::keeper::protocol::{Order, Report, line};
 use crate::output::failure::Failure;
-use crate::process::group::Group;
+use crate::process::family::Family;
 use crate::process::system::PendingSignals;
 
 pub enum Event {
@@ -92,8 +92,10 @@ impl Events {
     }
 
     /// The program waits for [`open_gate`](Self::open_gate).
-    pub fn fork_job(&mut self, command: Command) -> io::Result<Group> {
-        Ok(self.job.insert(Job::fork(command, self.signals.inherited)?).group)
+    pub fn fork_job(&mut self, command: Command) -> io::Result<Family> {
+        // The keeper hears of the supervisor's death from that channel's end.
+        let job = Job::fork(command, self.signals.inherited, || self.keeper.channel = None)?;
+        Ok(self.job.insert(job).family())
     }
 
     pub fn open_gate(&mut self) -> io::Result<()> {
@@ -147,30 +149,47 @@ impl Events {
         }
     }
 
-    /// Takes every child's status, since it inherits the orphans of its jobs.
+    /// Takes every child's status, since as process 1 it inherits all orphans.
     fn reap(&mut self) -> Option<Event> {
         loop {
-            let (pid, status) = children::next_change()?;
-            self.work.forget_empty();
-            match (self.job.as_mut().filter(|job| job.group.0 == pid), status.stopped_signal()) {
-                (Some(job), Some(stop)) => {
-                    job.mirror_stop(Signal::try_from(stop).unwrap_or(SIGSTOP))
-                }
-                (Some(job), None) => {
-                    let from_terminal = job.ask_witness();
-                    let had_terminal = self.finish_job(status.signal().is_some());
-                    return Some(Event::JobEnded { status, had_terminal, from_terminal });
-                }
-                (None, None) if pid == self.keeper.pid => {
+            // A reaper reports before it ends, so its end is read first.
+            let change = children::next_change().ok().flatten();
+            let ended = change.filter(|(_, status)| status.stopped_signal().is_none());
+            if let Some((pid, _)) = ended {
+                self.work.forget(pid);
+                if pid == self.keeper.pid {
                     while self.keeper.channel.is_some() {
                         self.read_report();
                     }
                     self.keeper.is_gone = true;
                     return Some(Event::KeeperGone);
                 }
-                (None, _) => {}
+            }
+            if let Some(status) = self.status_of_job(change) {
+                let from_terminal = self.job.as_mut().and_then(Job::ask_witness);
+                let had_terminal = self.finish_job(status.signal().is_some());
+                return Some(Event::JobEnded { status, had_terminal, from_terminal });
+            }
+            change?;
+        }
+    }
+
+    /// How the job has ended, if it has. `change` is what has just become of some child.
+    fn status_of_job(&mut self, change: Option<(Pid, ExitStatus)>) -> Option<ExitStatus> {
+        let job = self.job.as_mut()?;
+        while let Some(status) = job.next_status() {
+            match status.stopped_signal() {
+                Some(stop) => job.mirror_stop(Signal::try_from(stop).unwrap_or(SIGSTOP)),
+                None => return Some(status),
             }
         }
+        let (reaper, status) = change.filter(|(pid, _)| *pid == job.family().reaper())?;
+        if status.stopped_signal().is_some() {
+            let _ = kill(reaper, SIGCONT);
+            return None;
+        }
+        children::kill_strays(self.keeper.pid);
+        Some(ExitStatus::from_raw(SIGKILL as i32))
     }
 
     fn take_signal(&mut self) -> Option<Event> {

@@ -1,26 +1,28 @@
-//! One program under the supervisor, in a process group of its own.
+//! One program under a reaper, in a process group of its own.
 //!
-//! It is forked first and waits at a gate, so that the keeper knows its group before it runs. A
+//! It is forked first and waits at a gate, so that the keeper knows of it before it runs. A
 //! plain spawn would block the supervisor for all that time.
 
 use std::convert::Infallible;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use nix::libc;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{self, *};
-use nix::unistd::{ForkResult, fork, setpgid};
 
+use super::reaper::Reaper;
 use super::signals::{FATAL, stop_own_job};
 use super::terminal::Terminal;
 use super::witness::Witness;
+use crate::process::family::Family;
 use crate::process::group::Group;
 use crate::process::system::on_parents_death;
 
 pub struct Job {
-    pub group: Group,
+    reaper: Reaper,
+    group: Group,
     terminal: Option<Terminal>,
     witness: Option<Witness>,
     /// `None` once the program has been let through.
@@ -35,26 +37,29 @@ struct Gate {
 }
 
 impl Job {
-    #[expect(unsafe_code, reason = "the keeper must know the group before the program starts")]
-    pub fn fork(command: Command, mask: SigSet) -> io::Result<Self> {
+    /// `inherited` closes what the reaper must not keep open.
+    pub fn fork(command: Command, mask: SigSet, inherited: impl FnOnce()) -> io::Result<Self> {
         let terminal = Terminal::controlling();
         let ((gate, go), (failure, mut report)) = (io::pipe()?, io::pipe()?);
-        // SAFETY: the supervisor has one thread, so its child may run any code.
-        match unsafe { fork() }? {
-            ForkResult::Parent { child } => {
-                setpgid(child, child)?;
-                let gate = Some(Gate { go, failure });
-                Ok(Self { group: Group(child), terminal, witness: None, gate })
-            }
-            ForkResult::Child => {
-                drop((go, failure));
-                let Err(error) = wait_and_exec(command, mask, gate);
-                let _ =
-                    report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_be_bytes());
-                // SAFETY: it only ends this process, without the supervisor's destructors.
-                unsafe { libc::_exit(127) }
-            }
-        }
+        let mut own_ends = Some(Gate { go, failure });
+        let close = || {
+            own_ends = None;
+            inherited();
+        };
+        let program = move || {
+            let Err(error) = wait_and_exec(command, mask, gate);
+            let _ = report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_be_bytes());
+        };
+        let reaper = Reaper::fork(close, program)?;
+        Ok(Self { group: reaper.family.group(), reaper, terminal, witness: None, gate: own_ends })
+    }
+
+    pub fn family(&self) -> Family {
+        self.reaper.family
+    }
+
+    pub fn next_status(&mut self) -> Option<ExitStatus> {
+        self.reaper.next_status()
     }
 
     pub fn is_running(&self) -> bool {
@@ -120,7 +125,7 @@ fn wait_and_exec(
     mask: SigSet,
     mut gate: PipeReader,
 ) -> io::Result<Infallible> {
-    // Reaches the program itself even if both of dblock's processes are killed together.
+    // Reaches the program itself even if all of dblock's processes are killed together.
     on_parents_death(SIGKILL)?;
     gate.read_exact(&mut [0])?;
     mask.thread_set_mask()?;

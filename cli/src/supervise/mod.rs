@@ -4,6 +4,7 @@ pub mod children;
 pub mod events;
 pub mod job;
 pub mod progress;
+mod reaper;
 pub mod signals;
 mod start_error;
 pub mod supervisor;

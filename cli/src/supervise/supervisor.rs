@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{self, SIGINT, SIGTSTP};
 
+use super::children::dismiss_reaper;
 use super::events::{Event, Events, keeper_lost};
 use super::progress::WaitDisplay;
 use super::signals::{CtrlC, STOPS, die_of_ctrl_c, stop_own_job};
@@ -86,7 +87,7 @@ impl<'a> Supervisor<'a> {
             Err(Early::Exit(exit)) => (Ok(exit.code), exit.ending()),
             Err(Early::Failed(failure)) => (Err(failure), Ending::Failed),
             Err(Early::KeeperGone) if self.events.keeper.has_skipped => (Ok(0), Ending::Succeeded),
-            Err(Early::KeeperGone) => (Err(keeper_lost()), Ending::Killed),
+            Err(Early::KeeperGone) => (Err(keeper_lost()), Ending::Failed),
         };
         let was_in_term = self.events.watchdog.vouches_for(Instant::now());
         let code = outcome.as_ref().map_or_else(|failure| failure.code, |&code| code);
@@ -96,6 +97,7 @@ impl<'a> Supervisor<'a> {
         if is_unconfirmed && (ending != Ending::Succeeded || failure.is_some()) {
             self.events.work.kill_and_wait();
         }
+        self.events.work.leave_alone();
         self.events.finish_job(true);
         // If there is no thread to be had, the last words are written in place.
         let _ = stderr::stop_blocking();
@@ -296,10 +298,10 @@ impl<'a> Supervisor<'a> {
 
     fn supervise(&mut self, command: Command) -> Result<Exit, Early> {
         let name = program_name(&command);
-        let group = self.events.fork_job(command).map_err(|error| cannot_start(&name, &error))?;
+        let family = self.events.fork_job(command).map_err(|error| cannot_start(&name, &error))?;
         if self.is_locked {
-            self.events.work.add(group);
-            self.events.send(&Order::Admit(group.0.as_raw()));
+            self.events.work.add(family);
+            self.events.send(&Order::Admit(family));
             self.await_report(|report| matches!(report, Report::Admitted))?;
         }
         self.events.open_gate().map_err(|error| cannot_start(&name, &error))?;
@@ -307,6 +309,9 @@ impl<'a> Supervisor<'a> {
         loop {
             match self.events.next()? {
                 Event::JobEnded { status, had_terminal, from_terminal } => {
+                    if !self.is_locked {
+                        dismiss_reaper(family);
+                    }
                     let heard = forwarded_stop.or_else(|| self.events.unread_stop());
                     let stop = match heard {
                         Some(signal) => Some((signal, CtrlC::HeardByAll)),
@@ -322,7 +327,7 @@ impl<'a> Supervisor<'a> {
                     forwarded_stop = forwarded_stop.or(STOPS.contains(&signal).then_some(signal));
                 }
                 Event::KeeperGone => {
-                    self.events.work.add(group);
+                    self.events.work.add(family);
                     self.events.work.kill_and_wait();
                     return Err(Early::KeeperGone);
                 }
@@ -345,10 +350,6 @@ impl<'a> Supervisor<'a> {
 
 impl Exit {
     fn ending(self) -> Ending {
-        match self.code {
-            0 if self.stop.is_none() => Ending::Succeeded,
-            code if self.was_signalled || BY_SIGNAL.contains(&code) => Ending::Killed,
-            _ => Ending::Failed,
-        }
+        if self.code == 0 && self.stop.is_none() { Ending::Succeeded } else { Ending::Failed }
     }
 }

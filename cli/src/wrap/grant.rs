@@ -8,6 +8,8 @@ pub struct Grant {
     pub tag: Option<String>,
     pub session: Option<String>,
     pub host_description: Option<String>,
+    pub script_mark: Option<String>,
+    pub is_pooled: bool,
     pub token: Option<u64>,
     /// How the last recorded run ended.
     pub previous: Option<String>,
@@ -19,6 +21,8 @@ impl Grant {
             tag: guard.tag(),
             session: guard.session().map(str::to_owned),
             host_description: guard.host_description(),
+            script_mark: guard.script_mark(),
+            is_pooled: guard.is_pooled(),
             token: guard.token(),
             previous: guard.previous().map(|outcome| outcome.to_string()),
         }

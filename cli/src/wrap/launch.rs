@@ -37,14 +37,15 @@ impl<'a> Launch<'a> {
         if let Some(token) = grant.token {
             environment.set(TOKEN, token.to_string());
         }
-        if let Some(enclosing) = libpq::enclosing_tags(settings) {
+        // A pooler would leave the tag on sessions that it gives to other clients.
+        if let Some(enclosing) = libpq::enclosing_tags(settings).filter(|_| !grant.is_pooled) {
             environment.set(libpq::VARIABLE, format!("{enclosing} {tag}").trim_start());
         }
         let Some(liquibase) = &settings.liquibase else {
             return Ok(Self { settings, environment, driver_file: None, hook: None });
         };
         let driver_file = liquibase.tag(&mut environment, settings.family(), tag, description)?;
-        let hook = Some(launcher_hook::install(settings, &mut environment)?);
+        let hook = Some(launcher_hook::install(settings, &mut environment, grant)?);
         Ok(Self { settings, environment, driver_file, hook })
     }
 

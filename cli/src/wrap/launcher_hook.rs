@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::environment::Environment;
+use super::grant::Grant;
 use crate::settings::layers::{Layers, Source};
+use crate::settings::liquibase::is_launcher;
 use crate::settings::{DECIDES_THE_LOCK, Settings};
 
 /// dblock's first argument for that call. The invocation follows it.
@@ -27,6 +29,10 @@ pub struct Locked {
     pub fingerprint: [u8; 32],
     /// With `--url`, the user has said which database it is.
     pub has_url_flag: bool,
+    /// The host descriptions for a Liquibase that prints a script, and for any other. COMMAND itself
+    /// needs neither.
+    pub script_mark: Option<String>,
+    pub stamp: Option<String>,
 }
 
 impl Locked {
@@ -45,13 +51,19 @@ pub fn fingerprint(layers: &Layers) -> [u8; 32] {
 }
 
 /// The file that this gives must last as long as COMMAND. It holds no secret.
-pub fn install(settings: &Settings, environment: &mut Environment) -> io::Result<NamedTempFile> {
+pub fn install(
+    settings: &Settings,
+    environment: &mut Environment,
+    grant: &Grant,
+) -> io::Result<NamedTempFile> {
     // A script may read `$_` to learn whether it was sourced, so that is put back.
     let mut script = b": \"${_dblock_last=$_}\"\n".to_vec();
     script.extend(users_own_hook());
     let dblock = quoted(&env::current_exe()?.to_string_lossy());
+    // The last of two values counts.
+    let describe_host = r#"[ -z "$_dblock_host" ] || export JAVA_OPTS="${JAVA_OPTS-} -Dliquibase.hostDescription=$_dblock_host""#;
     let check = format!(
-        r#"trap - DEBUG; case ${{0##*/}} in liquibase) {dblock} {FLAG} "$0" "$@" < /dev/null || exit;; esac; : "$_dblock_last""#
+        r#"trap - DEBUG; case ${{0##*/}} in liquibase) _dblock_host=$({dblock} {FLAG} "$0" "$@" < /dev/null) || exit; {describe_host};; esac; : "$_dblock_last""#
     );
     // Before bash 5.2, `$0` is not the script's name until its first command, where this trap fires.
     script.extend(format!("trap {} DEBUG\n", quoted(&check)).bytes());
@@ -62,7 +74,10 @@ pub fn install(settings: &Settings, environment: &mut Environment) -> io::Result
     environment.set("BASH_ENV", format!("$(test -O {path} && printf %s {path})"));
     let has_url_flag =
         settings.layers.get("url").is_some_and(|url| url.source == Source::Flag("url"));
-    let locked = Locked { fingerprint: fingerprint(&settings.layers), has_url_flag };
+    let [script_mark, stamp] = [&grant.script_mark, &grant.host_description]
+        .map(|text| text.clone().filter(|_| !is_launcher(&settings.command)));
+    let fingerprint = fingerprint(&settings.layers);
+    let locked = Locked { fingerprint, has_url_flag, script_mark, stamp };
     environment.set(VARIABLE, serde_json::to_string(&locked)?);
     Ok(file)
 }

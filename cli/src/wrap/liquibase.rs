@@ -20,17 +20,20 @@ impl Liquibase {
         tag: &str,
         host_description: &str,
     ) -> io::Result<Option<PrivateFile>> {
-        // A script is applied later, when its stamp would pass for a dead run's.
-        if only_prints_scripts(&environment.command) {
-            return Ok(None);
-        }
-        let mut options = vec![format!("-Dliquibase.hostDescription={host_description}")];
+        // A script is applied later, when its stamp would pass for a dead run's. Any other Liquibase
+        // that COMMAND starts gets the stamp from the launcher's hook.
+        let stamp = format!("-Dliquibase.hostDescription={host_description}");
+        let mut options =
+            Vec::from_iter((!only_prints_scripts(&environment.command)).then_some(stamp));
         let file =
             self.session_property(family, tag).map(|tag| self.driver_file(tag)).transpose()?;
         if let Some(file) = &file {
             let path = file.path().display().to_string();
             let keys = self.point_to(environment, &path);
             options.extend(keys.iter().map(|key| format!("-D{key}={path}")));
+        }
+        if options.is_empty() {
+            return Ok(file);
         }
         append(environment, "JAVA_OPTS", &options);
         // Every JVM reads this one, but also announces it.
@@ -61,17 +64,6 @@ impl Liquibase {
             keys.push(format!("liquibase.{DRIVER_FILE}"));
         }
         keys
-    }
-
-    pub fn warn_of_hidden_tag(&self, family: &str) {
-        let Some((name, _)) = self.session_property(family, "") else { return };
-        let in_url = format!("{}=", name.to_lowercase());
-        if self.of_command("url").is_some_and(|url| url.value.to_lowercase().contains(&in_url)) {
-            tracing::warn!(
-                "{name} in Liquibase's URL hides dblock's tag, so the statement of a killed run cannot \
-                 be ended; move it to a driver properties file"
-            );
-        }
     }
 
     /// The driver property that tags a session, joined to the user's value for it.

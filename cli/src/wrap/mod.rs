@@ -1,7 +1,6 @@
 //! A grant in, an environment out: what Liquibase, libpq and nested runs are told of the lock.
 
 pub mod environment;
-pub mod exposure;
 pub mod grant;
 mod inheritance;
 pub mod launch;

@@ -119,6 +119,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// The queries by which the statements of a dead run are found, with no tag.
+    fn sessions(&self) -> Option<&dyn Sessions> {
+        None
+    }
+
     /// A query that gives a row if the table exists, and no error if it does not.
     fn find_table(&self, table: &Table) -> Statement;
 
@@ -152,6 +157,30 @@ pub trait Dialect: Send + Sync {
     /// On a database that [is a file](super::Server::is_file): the schema that stands for another
     /// file beside it, where session locks can be reported.
     fn schema_beside(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// See [`Dialect::sessions`]. Times are as [`Dialect::now_millis`] gives them.
+pub trait Sessions: Sync {
+    /// A query that needs no grant, and gives one row: this session's account and address, a name for
+    /// the server that changes with a failover, the time of the server's start, and the time.
+    fn find_own(&self) -> Statement;
+
+    /// A query that gives a row for each client's session in sight, this one included:
+    ///
+    /// 1. its id, its [incarnation](super::Peer::incarnation), its account and its address;
+    /// 2. the client's port, which may be NULL. Without it, only a tag gets the session ended;
+    /// 3. the time of its login. If that is NULL for all, ids rise and are not used twice;
+    /// 4. the earliest and the latest time at which its statement may have begun. They are NULL if it is idle,
+    ///    is this session, or is one of dblock's waits for a lock;
+    /// 5. the time since which it may have run statements with no word from its client, or 0 if that is unknown;
+    /// 6. the time.
+    fn list(&self) -> Statement;
+
+    /// Where the list shows each statement of a stored routine as a new one: a query that gives a row
+    /// if this session seems to be in a routine.
+    fn find_in_routine(&self, _session: &str) -> Option<Statement> {
         None
     }
 }
@@ -218,8 +247,8 @@ pub struct Statement {
     pub sql: String,
     /// A value for each marker.
     pub parameters: Vec<String>,
-    /// It is an `INSERT`, `UPDATE` or `DELETE` of a session lock's report. A crash ends the lock too,
-    /// so the commit need not wait for the disk.
+    /// It is an `INSERT`, `UPDATE` or `DELETE` of a session lock's report, which a crash may undo
+    /// without harm. So the commit need not wait for the disk.
     pub is_report: bool,
     /// It is a waiter's query, whose answer may be out of date. It should not get in the way of the
     /// holder's work even for an instant.

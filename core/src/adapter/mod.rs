@@ -20,7 +20,7 @@ mod worker;
 
 pub use async_trait::async_trait;
 
-pub use self::dialect::{Dialect, Schemas, Scope, Statement, Table};
+pub use self::dialect::{Dialect, Schemas, Scope, Sessions, Statement, Table};
 pub use self::driver::Driver;
 pub(crate) use self::fault::Outlook;
 pub use self::fault::{Fault, FaultKind};

@@ -56,8 +56,6 @@ pub struct Server {
     pub pooled: bool,
     /// What does not work here because of a proxy, each in a sentence for people.
     pub proxy_limits: Vec<String>,
-    /// Whether a proxy takes the tag off the sessions that pass through it.
-    pub hides_tags: bool,
     /// Why a session lock here would exclude nobody.
     pub unsafe_because: Option<String>,
     /// Why a committed row might not survive a crash.

@@ -5,12 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use super::literals;
 use crate::adapter::Fault;
 use crate::model::holder::{Activity, Holder, State};
+use crate::rows::orphans;
 use crate::session::bounded::BoundedSession;
 
 const SESSIONS_PER_QUERY: usize = 500;
 
 pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) -> Result<(), Fault> {
-    let tagged = match tagged_sessions(session, holders).await {
+    let tagged = match sessions_of_work(session, holders).await {
         Err(fault) if fault.is_passing() => return Err(fault),
         tagged => tagged.unwrap_or_default(),
     };
@@ -37,20 +38,32 @@ pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) ->
     Ok(())
 }
 
-/// The ids of the sessions that carry each tag.
-async fn tagged_sessions(
+/// For each run's tag, the ids of the sessions that are known to be its work's.
+async fn sessions_of_work(
     session: &mut BoundedSession,
     holders: &[Holder],
-) -> Result<HashMap<String, Vec<String>>, Fault> {
-    let mut found = HashMap::new();
-    let tags = Vec::from_iter(BTreeSet::from_iter(holders.iter().filter_map(|it| it.tag.clone())));
+) -> Result<HashMap<String, BTreeSet<String>>, Fault> {
+    let mut found = HashMap::<_, BTreeSet<_>>::new();
+    let by_tag = holders.iter().filter(|it| !orphans::is_pooled(session, it.notes.as_ref()));
+    let tags = Vec::from_iter(BTreeSet::from_iter(by_tag.filter_map(|it| it.tag.clone())));
     if tags.is_empty() || !session.server().capabilities.end_sessions {
         return Ok(found);
     }
     for (is_in_use, tag) in session.tags_in_use(&tags).await?.into_iter().zip(tags) {
         if is_in_use {
-            let peers = session.tagged_sessions(&tag).await?;
-            found.insert(tag, peers.into_iter().filter_map(|peer| peer.id).collect());
+            let ids = orphans::ids_of(session.tagged_sessions(&tag).await?);
+            found.entry(tag).or_default().extend(ids);
+        }
+    }
+    let noted = holders.iter().filter_map(|it| it.tag.as_ref().zip(it.notes.as_ref()));
+    let noted = Vec::from_iter(noted.filter(|(_, notes)| notes.seen().is_some()));
+    if !noted.is_empty()
+        && let Some(origin) = session.origin().await?
+    {
+        let census = session.census().await?;
+        for (tag, notes) in noted.into_iter().filter(|(_, notes)| origin.is_life_of(notes)) {
+            let ids = orphans::noted(notes, &census).into_iter().map(|it| it.id.clone());
+            found.entry(tag.clone()).or_default().extend(ids);
         }
     }
     Ok(found)

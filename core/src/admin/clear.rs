@@ -190,7 +190,10 @@ impl Sweep {
         let has_dead_reader = before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old));
         for (store, rows) in stores.iter().zip(&rows) {
             for row in rows {
-                let removed = remove(session, &mut self.rule, store, row, force_rows).await;
+                let tag = row.stamp().map(|stamp| stamp.run.tag());
+                let was_held = before.iter().any(|old| old.tag == tag && old.state == State::Held);
+                let removed =
+                    remove(session, &mut self.rule, store, row, force_rows, was_held).await;
                 set_refusal_aside(removed, session, refusal)?;
             }
             if has_dead_reader {
@@ -299,6 +302,7 @@ async fn remove(
     store: &Store,
     row: &Row,
     force: bool,
+    was_held: bool,
 ) -> Result<(), Fault> {
     let stamp = row.stamp();
     let orphans = match rule.remove_if_dead(session, store, row).await? {
@@ -306,9 +310,11 @@ async fn remove(
         Outcome::Orphans(reason) if !force => return Err(reason),
         Outcome::Orphans(reason) => Orphans::Left(reason),
         Outcome::Live | Outcome::Foreign if !force => return Ok(()),
+        // Whoever forces out a live holder has not yet seen what it leaves running.
+        Outcome::Doubt(_) if !force || was_held => return Ok(()),
         // A successor has the key and will replace the row, or readers still share it.
         Outcome::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
-        Outcome::Live | Outcome::Foreign => match &stamp {
+        Outcome::Live | Outcome::Foreign | Outcome::Doubt(_) => match &stamp {
             Some(stamp) => orphans::end(session, stamp, Reach::ThisDatabase).await?,
             None => Orphans::Gone(Vec::new()),
         },

@@ -54,8 +54,7 @@ pub(crate) async fn diagnose(
     checks.extend(server.unsafe_because.iter().map(|reason| {
         check("topology", if_native_fails, Fault::unsafe_server(reason).to_string())
     }));
-    let hidden_tags = server.hides_tags.then_some(safety::HIDDEN_TAGS);
-    for limit in server.proxy_limits.iter().map(String::as_str).chain(hidden_tags) {
+    for limit in &server.proxy_limits {
         checks.push(check("pooler", Verdict::Warning, limit));
     }
     let config = &pool.settings.config;

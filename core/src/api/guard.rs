@@ -6,6 +6,7 @@ use crate::engine::hold::{Handle, not_a_lease};
 use crate::engine::journal::Closing;
 use crate::engine::verdict::Verdict;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::notes::Route;
 use crate::model::run::Outcome;
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
@@ -103,6 +104,19 @@ impl Guard {
         Some(self.held.stamp()?.host_description())
     }
 
+    /// What a Liquibase that only prints a script is to be given in its place.
+    #[doc(hidden)]
+    pub fn script_mark(&self) -> Option<String> {
+        Some(self.held.stamp()?.run.script_mark())
+    }
+
+    /// Whether a pooler stands between, where a tag would pass to other clients.
+    #[doc(hidden)]
+    pub fn is_pooled(&self) -> bool {
+        let notes = self.held.stamp().and_then(|stamp| stamp.notes.as_ref());
+        notes.is_some_and(|notes| notes.route == Route::Pooled)
+    }
+
     /// Makes a lease last its full time to live from now. Fails on a lost lease, and on other locks.
     ///
     /// Cancel safe: the lease may or may not have been extended, and the guard knows which.
@@ -139,10 +153,13 @@ impl Guard {
 
     /// Runs `work` until it ends or has to stop, and lets go.
     pub(super) async fn run<W: Future>(
-        self,
+        mut self,
         work: impl FnOnce(Held) -> W,
         judge: fn(&W::Output) -> Work,
     ) -> Result<W::Output> {
+        if let Some((handle, _)) = &mut self.hold {
+            handle.if_dropped = Work::Failed;
+        }
         let output = tokio::select! {
             biased;
             stop = self.lost() => Err(stop),
@@ -166,8 +183,9 @@ impl Guard {
         }
     }
 
-    /// Releases the lock after work that failed: any tagged sessions are ended first, so that no
-    /// statement of theirs commits under the next holder. Dropping the guard does the same.
+    /// Releases the lock after work that failed, so that no statement of it commits under the next holder.
+    /// Any tagged sessions are ended first, as they are by a drop. And the next holder waits for other
+    /// statements that may be the work's, or this call does if the lock has no row.
     /// The result is that of [`release`](Self::release) but for `Overdue`, or an error of another kind if the server
     /// refused to end them or to clear the row.
     ///

@@ -14,6 +14,7 @@ use crate::model::config::Wait;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::model::plan::LockOptions;
+use crate::model::sockets::{Sampler, Sockets};
 use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
 use crate::strategy::contract::{Acquisition, Work};
@@ -108,8 +109,16 @@ impl Lock {
         self
     }
 
+    /// Declares that the work is done by processes that start after the grant, and are gone before a
+    /// failed run lets go. `sample` finds their connections.
+    #[doc(hidden)]
+    pub fn for_processes(mut self, sample: impl Fn() -> Sockets + Send + Sync + 'static) -> Self {
+        self.options.sampler = Some(Sampler(Arc::new(sample)));
+        self
+    }
+
     /// Declares that the work tags its own database sessions with [`Guard::tag`]. If the run does
-    /// not end in [`Guard::release`], they are ended before the next holder starts.
+    /// not end in [`Guard::release`], they are ended before the next holder starts, and not only waited for.
     /// `docs/databases.md` says how each server is given the tag.
     pub fn with_tagged_sessions(mut self) -> Self {
         self.options.tags_sessions = true;
@@ -244,7 +253,7 @@ impl Lock {
     /// A release that the server does not confirm is only logged, since the work is done. If one of its
     /// [tagged sessions](Self::with_tagged_sessions) is still in a statement, they are all ended.
     ///
-    /// Cancel safe: `work` is dropped, and then the lock is released.
+    /// Cancel safe: `work` is dropped, and the lock is let go as by [`Guard::abort`].
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.run_with(|_| work).await
     }

@@ -12,7 +12,6 @@ use tracing::Level;
 
 use super::journal::{self, Closing};
 use super::reporter::Reporter;
-use super::tag_watch;
 use super::tenure::Tenure;
 use super::verdict::{self, Progress, Verdict};
 use crate::adapter::{Fault, log};
@@ -32,6 +31,7 @@ pub(crate) struct Handle {
     pub token: Option<u64>,
     pub previous: Option<Outcome>,
     pub closing: Closing,
+    pub if_dropped: Work,
     extensions: mpsc::UnboundedSender<Extension>,
     release: Option<oneshot::Sender<Release>>,
 }
@@ -68,7 +68,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // Without any work, there are no tagged sessions to look for.
         let has_worked = self.closing != Closing::Withdraw;
-        self.release(if has_worked { Work::Failed } else { Work::Succeeded });
+        self.release(if has_worked { self.if_dropped } else { Work::Succeeded });
     }
 }
 
@@ -103,6 +103,7 @@ pub(super) async fn hold(
         token,
         previous,
         closing: Closing::Withdraw,
+        if_dropped: Work::Dropped,
         extensions: extension_sender,
         release: Some(release_sender),
     });
@@ -119,12 +120,17 @@ pub(super) async fn hold(
         statement_limit: pool.settings.timing.statement_limit(),
         if_row_sticks: term.is_none().then(|| remedy_for_stuck_row(&plan)),
     };
-    let reporter = Reporter::new(&mut acquisition);
-    let mut holder = Holder { strategy, acquisition, tenure: &tenure, stamp: &stamp, extensions };
+    let reporter = Reporter::new(&mut acquisition, &stamp);
+    let mut holder =
+        Holder { strategy, acquisition, tenure: &tenure, stamp: stamp.clone(), extensions };
     let talk_to_server = async {
-        let ((), late) =
+        let ((), (late, notes)) =
             tokio::join!(biased; holder.keep(confirmed.elapsed()), reporter.run(&tenure));
         holder.acquisition.claim.rows.0.extend(late);
+        if let Some(entry) = &mut holder.acquisition.entry {
+            entry.stamp.notes.clone_from(&notes);
+        }
+        holder.stamp.notes = notes;
         let (work, closing) = work.await.unwrap_or((Work::Failed, Closing::Abandon));
         let outcome = holder.finish(work, closing, proved_sender, recorded_sender).await;
         let _ = released_sender.send(outcome);
@@ -142,7 +148,7 @@ pub(super) async fn hold(
             log_in_hold(&stamp, move || tracing::warn!("{error}"), Level::WARN);
         }
     };
-    tokio::join!(biased; talk_to_server, answer_guard, tag_watch::watch(&pool, &plan, &stamp, &tenure));
+    tokio::join!(biased; talk_to_server, answer_guard);
 }
 
 /// The half that talks to the server.
@@ -150,7 +156,7 @@ struct Holder<'a> {
     strategy: Arc<dyn Strategy>,
     acquisition: Acquisition,
     tenure: &'a Tenure,
-    stamp: &'a Stamp,
+    stamp: Stamp,
     extensions: mpsc::UnboundedReceiver<Extension>,
 }
 
@@ -185,7 +191,7 @@ impl Holder<'_> {
             return started + self.strategy.interval();
         };
         log_in_hold(
-            self.stamp,
+            &self.stamp,
             move || tracing::info!("cannot renew the lock: {fault}"),
             Level::INFO,
         );
@@ -246,7 +252,7 @@ impl Holder<'_> {
         let finish = async {
             let commits_last = acquisition.loan.current().is_ok_and(|it| it.commit_with_release());
             if work == Work::Returned {
-                work = judge_by_sessions(acquisition, self.stamp).await;
+                work = judge_by_sessions(acquisition, &self.stamp).await;
             }
             let mut uncommitted = None;
             if acquisition.entry.is_some() && work != Work::Lost {
@@ -264,7 +270,7 @@ impl Holder<'_> {
                     }
                 }
             }
-            let released = strategy.finish(acquisition, self.stamp, work, &mut on_proof).await;
+            let released = strategy.finish(acquisition, &self.stamp, work, &mut on_proof).await;
             if let Some(recorded) = uncommitted {
                 let _ = recorded.send(acquisition.loan.current().and_then(|it| it.require_sound()));
             }
@@ -276,7 +282,7 @@ impl Holder<'_> {
             // A hung commit keeps its session's locks until it is cancelled, and the process may soon exit.
             () = is_left_hanging, if strategy.rests_on_native_lock() => Err(no_answer(limit)),
         };
-        log_in_hold(self.stamp, || tracing::debug!("released"), Level::DEBUG);
+        log_in_hold(&self.stamp, || tracing::debug!("released"), Level::DEBUG);
         outcome
     }
 }

@@ -114,6 +114,10 @@ impl Lookout {
                     .part(clear)
                     .text(" removes the row")
             }
+            Some(Obstacle::Doubt(reason)) => Remedy::new(format!("{reason}. Wait longer with "))
+                .setting("wait")
+                .text(", or, if nothing of that run is at work, go on with ")
+                .part(clear),
             Some(Obstacle::Elsewhere(holder)) => Remedy::new(format!(
                 "the row is in schema {:?}, which earlier runs may have used. If its writer is dead, ",
                 holder.schema.unwrap_or_default()

@@ -20,7 +20,6 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::session::arrival::Arrival;
 use crate::session::calls::no_answer;
-use crate::session::safety;
 use crate::strategy::contract::{Acquisition, Blocked, Grant, Step, Strategy};
 use crate::strategy::keys::HeldKeys;
 use crate::strategy::row::vacate_on_any_session;
@@ -172,10 +171,7 @@ impl Waiter {
                     return Ok(Some(Waited::Skipped));
                 }
                 Ok(Round::Passed) => return Ok(Some(Waited::Passed(self.deadline.time_left()))),
-                Ok(Round::Tried(Step::Granted(grant))) => {
-                    self.warn_of_hidden_tags();
-                    return Ok(Some(Waited::Granted(grant)));
-                }
+                Ok(Round::Tried(Step::Granted(grant))) => return Ok(Some(Waited::Granted(grant))),
                 Ok(Round::Tried(Step::Blocked(blocked))) => {
                     self.note_blocked(blocked).await?;
                     continue;
@@ -243,13 +239,6 @@ impl Waiter {
     async fn still_busy(&mut self, blocked: Blocked) -> Error {
         let refusal = self.lookout.refusal(&mut self.acquisition, &*self.strategy, blocked).await;
         self.deadline.missed_for(refusal)
-    }
-
-    fn warn_of_hidden_tags(&mut self) {
-        let Acquisition { loan, plan, .. } = &mut self.acquisition;
-        if plan.tags_sessions && loan.current().is_ok_and(|session| session.server().hides_tags) {
-            log::warn(safety::HIDDEN_TAGS.to_owned());
-        }
     }
 
     async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {

@@ -5,6 +5,7 @@ use humantime::{format_duration, format_rfc3339_seconds};
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
+use super::notes::Notes;
 use super::session_id::SessionId;
 use super::strategy::Strategy;
 
@@ -47,11 +48,13 @@ pub struct Holder {
     pub session: Option<String>,
     #[serde(skip)]
     pub(crate) incarnation: Option<String>,
+    #[serde(skip)]
+    pub(crate) notes: Option<Notes>,
     /// The tag of this one acquisition.
     pub tag: Option<String>,
     /// How many sessions wait in the server for the lock. Of a crowd, only a few do.
     pub waiters: Option<u32>,
-    /// The database sessions of its work that carry its tag. Only `status` gives these.
+    /// The database sessions that are known to be its work's, by their tag or their socket. Only `status` gives these.
     pub tagged_sessions: Vec<Activity>,
 }
 

@@ -6,6 +6,7 @@ use super::error::{Error, Result};
 use super::holder::Mode;
 use super::name::{MAX_NAME_CHARS, Name, check_text};
 use super::settings::Settings;
+use super::sockets::Sampler;
 use super::strategy::Strategy;
 
 const MAX_NAMES: usize = 1000;
@@ -40,6 +41,7 @@ pub(crate) struct LockOptions {
     pub slots: Option<u32>,
     pub token: bool,
     pub tags_sessions: bool,
+    pub sampler: Option<Sampler>,
     pub row_left_to_liquibase: bool,
     pub table_left_to_liquibase: bool,
     pub pid: Option<u32>,
@@ -59,6 +61,8 @@ pub(crate) struct Plan {
     pub slots: u32,
     pub token: bool,
     pub tags_sessions: bool,
+    /// For work in processes that start after the grant.
+    pub sampler: Option<Sampler>,
     pub row_left_to_liquibase: bool,
     pub table_left_to_liquibase: bool,
     pub pid: u32,
@@ -182,6 +186,7 @@ impl LockOptions {
             slots,
             token: self.token,
             tags_sessions: self.tags_sessions,
+            sampler: self.sampler.clone(),
             row_left_to_liquibase: liquibase,
             table_left_to_liquibase: liquibase && self.table_left_to_liquibase,
             pid,

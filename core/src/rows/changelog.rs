@@ -8,9 +8,14 @@ use super::creation::{create_schema, create_table};
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
 use super::place::Store;
 use super::sql::{Parameters, changed_one, columns, create, or_if};
-use super::stamp::Writer;
+use super::stamp::{Stamp, Writer};
 use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::session::bounded::BoundedSession;
+
+/// A wrapper leaves the row unlocked for its Liquibase. While no Liquibase has it, the row still names
+/// the run, with this word after the stamp. To dblock it is then a report like any other.
+const UNLOCKED: &str = "unlocked";
+const IS_KEPT: &str = "LIKE '%#dblock:1:% unlocked%'";
 
 pub(super) struct Changelog;
 
@@ -21,7 +26,7 @@ impl Layout for Changelog {
     }
 
     fn address(&self, parameters: &mut Parameters, _: &Store, _: &str) -> String {
-        format!("ID = 1 AND LOCKED = {}", parameters.dialect.boolean(true))
+        format!("ID = 1 AND (LOCKED = {} OR LOCKEDBY {IS_KEPT})", parameters.dialect.boolean(true))
     }
 
     /// As Liquibase does, this leaves any heartbeat: a beat counts only beside its own run's stamp.
@@ -74,9 +79,8 @@ impl Layout for Changelog {
         if let Some(Freshness::Heartbeat(beat)) = row.fresh {
             assignments += &format!(", heartbeat = {}", parameters.bind(beat));
         }
-        let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
-        let update =
-            format!("UPDATE {table} SET {assignments} WHERE ID = 1 AND LOCKED = {unlocked}");
+        let (table, is_free) = (dialect.qualify(table), is_free(dialect));
+        let update = format!("UPDATE {table} SET {assignments} WHERE ID = 1 AND {is_free}");
         Statement { is_report: row.is_report, ..parameters.finish(update) }
     }
 
@@ -101,6 +105,24 @@ impl Layout for Changelog {
     }
 }
 
+fn is_free(dialect: &dyn Dialect) -> String {
+    format!("LOCKED = {} AND (LOCKEDBY IS NULL OR LOCKEDBY NOT {IS_KEPT})", dialect.boolean(false))
+}
+
+/// Names a wrapper's run in a free row, which stays unlocked. False if the row is not free.
+pub(super) async fn keep_for_liquibase(
+    session: &mut BoundedSession,
+    table: &Table,
+    stamp: &Stamp,
+    owner: &str,
+) -> Result<bool, Fault> {
+    let text = stamp.row_text_with(owner, &[UNLOCKED]);
+    let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
+    let (table, text, is_free) = (dialect.qualify(table), parameters.bind(&text), is_free(dialect));
+    let update = format!("UPDATE {table} SET LOCKEDBY = {text} WHERE ID = 1 AND {is_free}");
+    changed_one(session, parameters.finish(update)).await
+}
+
 /// When row 1 was locked, if `LOCKGRANTED` tells. A writer in another time zone can put it in the future.
 pub(super) async fn granted(
     session: &mut BoundedSession,
@@ -117,7 +139,7 @@ pub(super) async fn granted(
     Ok(time.filter(|time| *time >= SystemTime::UNIX_EPOCH))
 }
 
-/// `None` if row 1 is missing; no rows if it is unlocked.
+/// `None` if row 1 is missing; no rows if it is free.
 async fn read_row_one(
     session: &mut BoundedSession,
     table: &Table,
@@ -136,10 +158,10 @@ async fn select(
     table: &Table,
     heartbeat: &str,
 ) -> Result<Option<Vec<Row>>, Fault> {
-    let (table, unlocked) = (session.dialect.qualify(table), session.dialect.boolean(false));
+    let (table, is_free) = (session.dialect.qualify(table), is_free(session.dialect));
     let [text, heartbeat] = ["LOCKEDBY", heartbeat].map(|column| session.dialect.as_text(column));
     let sql = format!(
-        "SELECT CASE WHEN LOCKED = {unlocked} THEN 0 ELSE 1 END, {text}, {heartbeat} FROM {table} WHERE ID = 1"
+        "SELECT CASE WHEN {is_free} THEN 0 ELSE 1 END, {text}, {heartbeat} FROM {table} WHERE ID = 1"
     );
     let mut rows = session.query(&Statement::new(sql, &[])).await?;
     if rows.len() > 1 {

@@ -9,8 +9,9 @@ use super::rule::{Beats, Outcome, RowRule};
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
 use super::{holders, sql};
-use crate::adapter::{Fault, FaultKind, log};
+use crate::adapter::{Fault, FaultKind, log, whole_seconds};
 use crate::model::holder::{Holder, Mode};
+use crate::model::notes::{Notes, Route, Stage};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
@@ -24,6 +25,8 @@ pub(crate) enum Obstacle {
     Foreign,
     /// The sessions of a dead run.
     Orphans(Fault),
+    /// The same, where waiting is all that can be done.
+    Doubt(Fault),
     /// A row in one of [`Store::others`].
     Elsewhere(Box<Holder>),
 }
@@ -42,6 +45,7 @@ pub(crate) struct Claim {
     pub run: RunId,
     /// When this attempt began, in Unix seconds.
     since: u64,
+    notes: Option<Notes>,
     /// The stamps of earlier attempts whose claim went unanswered, and may yet commit.
     pub(super) unanswered: Vec<Stamp>,
     /// Only the first attempt writes unseen. If there is another, something is in the way.
@@ -61,6 +65,7 @@ impl Claim {
             plan,
             run: RunId::new()?,
             since: unix_seconds(),
+            notes: None,
             unanswered: Vec::new(),
             must_read_first: false,
             warned_of_dead_row: Once::new(),
@@ -76,7 +81,28 @@ impl Claim {
         self.unwritten.clear();
         self.run = RunId::new()?;
         self.since = unix_seconds();
+        self.notes = self.first_notes(session).await?;
         Ok(())
+    }
+
+    async fn first_notes(&self, session: &mut BoundedSession) -> Result<Option<Notes>, Fault> {
+        let Some(origin) = session.origin().await? else { return Ok(None) };
+        let route = if session.server().pooled {
+            Route::Pooled
+        } else if self.plan.sampler.is_some() && session.server().proxy_limits.is_empty() {
+            Route::Command
+        } else {
+            Route::Direct
+        };
+        Ok(Some(Notes {
+            route,
+            since: origin.now(),
+            account: origin.account,
+            address: origin.address,
+            server: origin.server,
+            timeout_seconds: whole_seconds(self.settings.timing.timeout),
+            stage: Stage::Running(None),
+        }))
     }
 
     pub fn has_gone_unanswered(&self) -> bool {
@@ -84,8 +110,15 @@ impl Claim {
     }
 
     pub fn stamp(&self, writer: Writer) -> Stamp {
-        let (pid, tagged) = (self.plan.pid, self.plan.tags_sessions);
-        Stamp { run: self.run.clone(), since: self.since, pid, tagged, writer, key_space: None }
+        Stamp {
+            run: self.run.clone(),
+            since: self.since,
+            pid: self.plan.pid,
+            tagged: self.plan.tags_sessions,
+            writer,
+            key_space: None,
+            notes: self.notes.clone(),
+        }
     }
 
     pub fn text_of(&self, stamp: &Stamp) -> String {
@@ -133,8 +166,7 @@ impl Claim {
                 Way::Blocked(obstacle) => return Ok(Some(obstacle)),
             }
             if self.plan.row_left_to_liquibase {
-                self.rows.0.push(own);
-                return Ok(None);
+                return self.leave_to_liquibase(session, own).await.map(|()| None);
             }
             if !self.occupy(session, own, fresh).await? {
                 continue;
@@ -148,6 +180,22 @@ impl Claim {
         Ok(Some(Obstacle::Live))
     }
 
+    /// The work may have other steps before Liquibase takes the row.
+    async fn leave_to_liquibase(
+        &mut self,
+        session: &mut BoundedSession,
+        own: OwnRow,
+    ) -> Result<(), Fault> {
+        let own = self.rows.0.push_mut(own);
+        if own.stamp.notes.is_none() || self.plan.table_left_to_liquibase {
+            return Ok(());
+        }
+        match own.note_for_liquibase(session, &[], &self.settings.owner).await {
+            Err(fault) if !fault.is_refusal_to_write() => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
     async fn occupy(
         &mut self,
         session: &mut BoundedSession,
@@ -157,7 +205,7 @@ impl Claim {
         let text = self.text_of(&own.stamp);
         self.unanswered.push(own.stamp.clone());
         let own = self.rows.0.push_mut(own);
-        let is_report = own.stamp.is_report();
+        let is_report = own.stamp.may_be_lost();
         let row = NewRow { slot: &own.slot, text: &text, fresh, is_report, is_ascii: false };
         let outcome = own.store.occupy(session, row).await;
         if !session.in_doubt() {
@@ -219,6 +267,7 @@ impl Claim {
                 Outcome::Changed => return Ok(Way::Changed),
                 Outcome::Live => return Ok(Way::Blocked(Obstacle::Live)),
                 Outcome::Orphans(reason) => return Ok(Way::Blocked(Obstacle::Orphans(reason))),
+                Outcome::Doubt(reason) => return Ok(Way::Blocked(Obstacle::Doubt(reason))),
                 Outcome::Foreign if !self.settings.config.ignore_table_lock => {
                     return Ok(Way::Blocked(Obstacle::Foreign));
                 }
@@ -245,10 +294,7 @@ impl Claim {
                 }
                 match self.row_in_the_way(session, &store, &self.slot_text(slot)).await {
                     Ok(None) => {}
-                    Ok(Some(row)) => {
-                        let holder = holders::describe_in(session, &store, &row);
-                        return Ok(Some((index, Obstacle::Elsewhere(Box::new(holder)))));
-                    }
+                    Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
                     // Then it was never this account's table.
                     Err(fault) if fault.kind == FaultKind::Denied => unreadable.push(store.table),
                     Err(fault) => return Err(sql::in_other_schema(session, &store.table, fault)),
@@ -263,16 +309,17 @@ impl Claim {
         session: &mut BoundedSession,
         store: &Store,
         slot: &str,
-    ) -> Result<Option<Row>, Fault> {
+    ) -> Result<Option<Obstacle>, Fault> {
         let has_key = !session.held().is_empty();
         for row in store.read(session).await?.into_iter().filter(|row| row.conflicts_with(slot)) {
             // Stock Liquibase's row there is about that schema.
             let Some(stamp) = row.stamp() else { continue };
+            let holder = Obstacle::Elsewhere(Box::new(holders::describe_in(session, store, &row)));
             let outcome = match self.rule.remove_if_dead(session, store, &row).await {
                 Err(refusal) if refusal.is_refusal_to_write() => {
                     // A second look stands in for the compare-and-swap.
                     if !store.read(session).await?.contains(&row) {
-                        return Ok(Some(row));
+                        return Ok(Some(holder));
                     }
                     self.warn_of_dead_row(store, &refusal);
                     continue;
@@ -284,7 +331,8 @@ impl Claim {
                 // Between two session locks the keys have decided.
                 Outcome::Live | Outcome::Changed if has_key && stamp.is_report() => {}
                 Outcome::Foreign if self.settings.config.ignore_table_lock => {}
-                _ => return Ok(Some(row)),
+                Outcome::Doubt(reason) => return Ok(Some(Obstacle::Doubt(reason))),
+                _ => return Ok(Some(holder)),
             }
         }
         Ok(None)

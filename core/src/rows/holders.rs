@@ -213,8 +213,11 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
         since: time_at(Duration::from_secs(stamp.since)),
         expires: row.expires.map(Duration::from_millis).and_then(time_at),
         tag: Some(stamp.run.tag()),
+        notes: stamp.notes.clone(),
         ..unknown(name.as_str())
     };
+    let holder = if stamp.has_ended() { Holder { state: State::Stale, ..holder } } else { holder };
+    let has_lapsed = row.has_expired || stamp.has_ended();
     match stamp.writer {
         Writer::Session { mode, session, .. } => {
             let SessionId { id, incarnation } = *session;
@@ -222,7 +225,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
         }
         Writer::Lease => Holder {
             strategy: Strategy::Lease,
-            state: if row.has_expired { State::Stale } else { State::Held },
+            state: if has_lapsed { State::Stale } else { State::Held },
             ..holder
         },
         Writer::Table | Writer::Heartbeat { .. } => holder,
@@ -249,6 +252,7 @@ fn unknown(lock: &str) -> Holder {
         expires: None,
         session: None,
         incarnation: None,
+        notes: None,
         tag: None,
         waiters: None,
         tagged_sessions: Vec::new(),

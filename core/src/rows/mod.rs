@@ -17,4 +17,5 @@ pub(crate) mod shortcut;
 pub(crate) mod sql;
 pub(crate) mod stamp;
 pub(crate) mod store;
+pub(crate) mod suspects;
 pub(crate) mod tokens;

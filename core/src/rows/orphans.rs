@@ -1,5 +1,5 @@
 //! A dead client's statement keeps running in the server, and can commit under the next holder.
-//! So a run's sessions are ended, and seen gone, before its row goes.
+//! So the sessions that are certainly a run's are ended, and seen gone, before its row goes.
 
 use std::time::Duration;
 
@@ -7,7 +7,9 @@ use tokio::time::{Instant, sleep};
 
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Peer, log};
+use crate::model::notes::{Notes, Route};
 use crate::session::bounded::BoundedSession;
+use crate::session::census::{Census, Listed};
 
 const TIME_TO_END: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
@@ -22,6 +24,8 @@ pub(crate) enum Orphans {
 /// Where a run's sessions are looked for.
 #[derive(Clone, Copy)]
 pub(crate) enum Reach {
+    /// By the run's own holder.
+    OwnRun,
     /// The run is known to be over.
     WholeServer,
     /// All that is known is that a row here is dead. It may be a restored copy of a live run's row.
@@ -49,10 +53,10 @@ impl Reach {
 
 /// The jar or a script may tag its own sessions, under a run whose stamp promises no tag.
 pub(crate) fn may_exist(session: &BoundedSession, stamp: &Stamp) -> bool {
-    stamp.tagged || session.server().capabilities.end_sessions
+    stamp.tagged || stamp.notes.is_some() || session.server().capabilities.end_sessions
 }
 
-pub(crate) async fn find(
+pub(crate) async fn tagged(
     session: &mut BoundedSession,
     stamp: &Stamp,
     reach: Reach,
@@ -60,6 +64,80 @@ pub(crate) async fn find(
     let mut peers = session.tagged_sessions(&stamp.run.tag()).await?;
     peers.retain(|peer| reach.covers(session, peer));
     Ok(peers)
+}
+
+/// Those with the run's tag: the ones that are certainly its own, and the others.
+pub(crate) async fn sort_tagged(
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+    reach: Reach,
+) -> Result<(Vec<Peer>, Vec<Peer>), Fault> {
+    let peers = match tagged(session, stamp, reach).await {
+        // A server that will not show its sessions is no reason to keep a row that promised none.
+        Err(_) if !stamp.tagged && !session.in_doubt() => Vec::new(),
+        peers => peers?,
+    };
+    if is_pooled(session, stamp.notes.as_ref()) {
+        return Ok((Vec::new(), peers));
+    }
+    let of_command = stamp.notes.as_ref().filter(|notes| notes.route == Route::Command);
+    let Some(notes) = of_command.filter(|_| !peers.is_empty()) else {
+        return Ok((peers, Vec::new()));
+    };
+    // The work may have gone through a pooler though the lock did not, and left its tag there.
+    let census = session.census().await?;
+    let is_own = |peer: &Peer| {
+        let listed = peer.id.as_deref().and_then(|id| census.find(id));
+        let Some((listed, login)) = listed.and_then(|it| Some((it, it.login?))) else {
+            return true;
+        };
+        // The holder has seen the work's processes gone, so an idle session has another client.
+        let is_deserted = !matches!(reach, Reach::OwnRun) || listed.statement.is_some();
+        listed.address == notes.address && login >= notes.since && is_deserted
+    };
+    Ok(peers.into_iter().partition(is_own))
+}
+
+/// Whether the run's tag may be on sessions that other clients use by now.
+pub(crate) fn is_pooled(session: &BoundedSession, notes: Option<&Notes>) -> bool {
+    notes.map_or(session.server().pooled, |notes| notes.route == Route::Pooled)
+}
+
+/// Those that the notes name, and whose ids have not passed to later logins. The notes must be of
+/// this life of the server.
+pub(crate) fn noted<'a>(notes: &Notes, census: &'a Census) -> Vec<&'a Listed> {
+    let Some(seen) = notes.seen() else { return Vec::new() };
+    let is_same = |listed: &&Listed| {
+        (listed.address == notes.address || listed.account == notes.account)
+            && listed.login.is_none_or(|login| login <= seen.at)
+    };
+    seen.sessions.iter().filter_map(|id| census.find(id)).filter(is_same).collect()
+}
+
+/// The sessions that are certainly the run's, and the noted ones that the list of sessions may hide.
+async fn certain(
+    session: &mut BoundedSession,
+    stamp: &Stamp,
+    reach: Reach,
+) -> Result<(Vec<Peer>, Vec<Peer>), Fault> {
+    let (mut peers, _) = sort_tagged(session, stamp, reach).await?;
+    let Some((notes, seen)) = stamp.notes.as_ref().and_then(|it| Some((it, it.seen()?))) else {
+        return Ok((peers, Vec::new()));
+    };
+    if !session.origin().await?.is_some_and(|origin| origin.is_life_of(notes)) {
+        return Ok((peers, Vec::new()));
+    }
+    let census = session.census().await?;
+    let noted = noted(notes, &census);
+    peers.retain(|peer| noted.iter().all(|listed| peer.id.as_ref() != Some(&listed.id)));
+    peers.extend(noted.into_iter().map(Listed::peer));
+    // MySQL hides another account's session, and one in another's routine. But it gives no id twice.
+    let ids_last = census.find(&session.id().id).is_some_and(|own| own.incarnation.is_none());
+    let may_end_unseen = ids_last
+        && session.server().proxy_limits.is_empty()
+        && !matches!(reach, Reach::ThisDatabase);
+    let unseen = seen.sessions.iter().filter(|id| may_end_unseen && census.find(id).is_none());
+    Ok((peers, unseen.map(|id| Peer::new(Some(id.clone()), None, false)).collect()))
 }
 
 /// An error is a fault of `session` itself.
@@ -70,14 +148,6 @@ pub(crate) async fn end(
 ) -> Result<Orphans, Fault> {
     if !may_exist(session, stamp) {
         return Ok(Orphans::Gone(Vec::new()));
-    }
-    // A server that will not show its sessions is no reason to keep a row that promised none.
-    if !stamp.tagged {
-        match find(session, stamp, reach).await {
-            Ok(peers) if !peers.is_empty() => {}
-            Err(fault) if session.in_doubt() => return Err(fault),
-            _ => return Ok(Orphans::Gone(Vec::new())),
-        }
     }
     match end_and_see_gone(session, stamp, reach).await {
         Ok(ended) => Ok(Orphans::Gone(ended)),
@@ -95,12 +165,16 @@ async fn end_and_see_gone(
 ) -> Result<Vec<String>, Fault> {
     let (started, mut asked) = (Instant::now(), Vec::<Peer>::new());
     loop {
-        let peers = find(session, stamp, reach).await?;
+        let (peers, unseen) = certain(session, stamp, reach).await?;
         if peers.is_empty() {
-            return Ok(asked.into_iter().filter_map(|peer| peer.id).collect());
+            // One that is still there, and is not this account's to end, makes this fail.
+            for peer in unseen.iter().filter(|peer| !asked.contains(peer)) {
+                session.end_session(peer).await?;
+            }
+            return Ok(ids_of(asked));
         }
         if started.elapsed() > TIME_TO_END {
-            let message = format!("{} of them have not ended yet", peers.len());
+            let message = format!("still there: {}", ids_of(peers).join(", "));
             return Err(Fault::new(FaultKind::Contended, message));
         }
         for peer in peers {
@@ -115,9 +189,13 @@ async fn end_and_see_gone(
     }
 }
 
-/// Whether one of the run's sessions is seen to be in a statement.
+pub(crate) fn ids_of(peers: Vec<Peer>) -> Vec<String> {
+    peers.into_iter().filter_map(|peer| peer.id).collect()
+}
+
+/// Whether one of the run's tagged sessions is seen to be in a statement.
 pub(crate) async fn are_busy(session: &mut BoundedSession, stamp: &Stamp) -> Result<bool, Fault> {
-    let peers = find(session, stamp, Reach::WholeServer).await?;
+    let peers = tagged(session, stamp, Reach::WholeServer).await?;
     let ids = Vec::from_iter(peers.iter().filter_map(|peer| peer.id.as_deref()));
     let Some(query) = session.dialect.activity(&ids).filter(|_| !ids.is_empty()) else {
         return Ok(false);

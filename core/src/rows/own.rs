@@ -1,6 +1,7 @@
 //! The rows that one run has written: keeping them fresh, and giving them up.
 
-use super::layout::{Expect, Freshness, NewRow};
+use super::changelog;
+use super::layout::{Expect, Freshness, NewRow, Row};
 use super::sql::or_if;
 use super::stamp::Stamp;
 use super::store::{self, Store};
@@ -20,6 +21,35 @@ impl OwnRow {
         Ok(rows.iter().any(|row| row.is_of(&self.stamp.run) && !row.has_expired))
     }
 
+    /// `found` is the lock's rows. Makes sure that this one has its stamp's notes, if it is there.
+    /// False if it is not, or has changed.
+    pub async fn note(&self, session: &mut BoundedSession, found: &[Row]) -> Result<bool, Fault> {
+        match found.iter().find(|row| row.is_of(&self.stamp.run)) {
+            Some(row) => self.store.note(session, row, &self.stamp).await,
+            None => Ok(false),
+        }
+    }
+
+    /// The same for a row that is left to Liquibase, which comes and goes.
+    pub async fn note_for_liquibase(
+        &self,
+        session: &mut BoundedSession,
+        found: &[Row],
+        owner: &str,
+    ) -> Result<bool, Fault> {
+        let (Self { store, stamp, .. }, mark) = (self, self.stamp.run.script_mark());
+        // In any character set, it then reads back as it was written.
+        let owner = owner.replace(|c: char| !c.is_ascii(), "?");
+        match found {
+            [] => changelog::keep_for_liquibase(session, &store.table, stamp, &owner).await,
+            // The work is applying a script that its Liquibase has printed.
+            [row] if row.text.as_ref().is_some_and(|text| text.contains(&mark)) => {
+                store.rewrite(session, row, &stamp.row_text(&owner, None)).await
+            }
+            _ => self.note(session, found).await,
+        }
+    }
+
     /// Writes a report that is missing, and its table too. False if that has to wait.
     pub async fn write_late(
         &self,
@@ -34,7 +64,8 @@ impl OwnRow {
 
     /// Writes a report that has gone from its table.
     pub async fn write_again(&self, session: &mut BoundedSession, text: &str) -> Result<(), Fault> {
-        let row = NewRow { slot: &self.slot, text, fresh: None, is_report: true, is_ascii: false };
+        let is_report = self.stamp.may_be_lost();
+        let row = NewRow { slot: &self.slot, text, fresh: None, is_report, is_ascii: false };
         self.store.occupy(session, row).await.map(drop)
     }
 }

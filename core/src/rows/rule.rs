@@ -11,6 +11,7 @@ use super::layout::{Expect, Row};
 use super::orphans::{self, Orphans, Reach};
 use super::stamp::{KeyRef, RunId, Stamp, Writer};
 use super::store::{self, Store};
+use super::suspects::{self, Among};
 use crate::adapter::{Fault, FaultKind, NativeLock, Peer, log};
 use crate::model::holder::Mode;
 use crate::model::settings::Settings;
@@ -29,6 +30,8 @@ pub(crate) enum Outcome {
     Foreign,
     /// Its writer is dead, but that run's sessions may still be at work.
     Orphans(Fault),
+    /// Its lock is free, but its writer or a statement may be at work, and cannot be ended.
+    Doubt(Fault),
 }
 
 /// A row that dblock wrote, and where it was read.
@@ -52,6 +55,9 @@ pub(crate) struct RowRule {
     pub saw_new_beat: bool,
     /// A dead run whose sessions this account may not end, and the server's refusal.
     refused: Option<(RunId, Fault)>,
+    /// The last dead run, with how far the wait for it has got, and the sessions that were ended.
+    last_dead: Option<(Stamp, Vec<String>)>,
+    said: Option<String>,
     /// A set's rows are one run's, and one message does for all.
     pub told_of: Option<RunId>,
     /// A clear gives its own account of what it removed.
@@ -65,6 +71,8 @@ impl RowRule {
             beats,
             saw_new_beat: false,
             refused: None,
+            last_dead: None,
+            said: None,
             told_of: None,
             announces_takeovers: false,
         }
@@ -83,7 +91,7 @@ impl RowRule {
         let Some(stamp) = row.stamp() else { return Ok(Outcome::Foreign) };
         // Asked again at each attempt, the server would log a refusal each time.
         if let Some((_, refusal)) = self.refused.as_ref().filter(|(run, _)| *run == stamp.run) {
-            let left = orphans::find(session, &stamp, Reach::of_dead_row(session, &stamp)).await;
+            let left = orphans::tagged(session, &stamp, Reach::of_dead_row(session, &stamp)).await;
             if left.is_ok_and(|left| !left.is_empty()) {
                 return Ok(Outcome::Orphans(refusal.clone()));
             }
@@ -104,6 +112,9 @@ impl RowRule {
     ) -> Result<Outcome, Fault> {
         let Stamped { store, row, stamp } = found;
         match &stamp.writer {
+            _ if stamp.has_ended() && !stamp.is_report() => {
+                self.remove(session, found, Expect::Stamp(stamp)).await
+            }
             Writer::Table => Ok(Outcome::Foreign),
             Writer::Lease if row.has_expired => {
                 self.remove(session, found, Expect::Expired(&stamp.run)).await
@@ -140,7 +151,7 @@ impl RowRule {
             if !found.stamp.tagged {
                 return Ok(Outcome::Foreign);
             }
-            if !orphans::find(session, found.stamp, Reach::ThisDatabase).await?.is_empty() {
+            if !orphans::tagged(session, found.stamp, Reach::ThisDatabase).await?.is_empty() {
                 return Ok(Outcome::Live);
             }
         }
@@ -213,16 +224,38 @@ impl RowRule {
         if orphans::may_exist(session, stamp) && !store.read(session).await?.contains(row) {
             return Ok(Outcome::Changed);
         }
+        // The row may be one of a set, or not this account's to change.
+        let known = self.last_dead.take().filter(|(known, _)| known.run == stamp.run);
+        let (known, ended) = self.last_dead.insert(known.unwrap_or((stamp.clone(), Vec::new())));
         let reach = Reach::of_dead_row(session, stamp);
-        let ended = match orphans::end(session, stamp, reach).await? {
-            Orphans::Gone(ended) => ended,
-            Orphans::Left(reason) => return Ok(Outcome::Orphans(reason)),
-        };
+        let mut doubt = suspects::outlast_holder(session, known).await?;
+        if doubt.is_none() {
+            match orphans::end(session, known, reach).await? {
+                Orphans::Gone(ids) => ended.extend(ids),
+                Orphans::Left(reason) => return Ok(Outcome::Orphans(reason)),
+            }
+            doubt = suspects::look(session, known, reach, Among::All).await?;
+        }
+        if let Some(reason) = doubt {
+            match store.note(session, row, known).await {
+                Err(fault) if !fault.is_refusal_to_write() => return Err(fault),
+                _ => self.tell_of_doubt(store, &reason),
+            }
+            return Ok(Outcome::Doubt(reason));
+        }
+        let ended = std::mem::take(ended);
         if !store.vacate(session, &row.slot, expect).await? {
             return Ok(Outcome::Changed);
         }
-        self.note_removal(session, found, &ended);
+        self.note_removal(found, &ended);
         Ok(Outcome::Removed)
+    }
+
+    fn tell_of_doubt(&mut self, store: &Store, reason: &Fault) {
+        let message = format!("lock {} is not free yet: {reason}", store.name);
+        if self.said.replace(message.clone()).as_ref() != Some(&message) {
+            log::event("draining", message);
+        }
     }
 
     /// Removes many dead rows of one table at once: those whose key nobody holds, or whose lease has
@@ -249,7 +282,9 @@ impl RowRule {
             dead.extend(unused(reports, session.keys_in_use(&keys).await?));
         }
         let tags = dead.iter().map(|(_, _, stamp)| stamp.run.tag()).collect::<Vec<_>>();
-        let dead = Vec::from_iter(unused(dead, session.tags_in_use(&tags).await?));
+        let mut dead = Vec::from_iter(unused(dead, session.tags_in_use(&tags).await?));
+        let (origin, census) = (session.origin().await?, session.census().await?);
+        dead.retain(|(_, _, stamp)| suspects::are_ruled_out(stamp, origin.as_ref(), &census));
         for dead in dead.chunks(session.dialect.rows_per_statement()) {
             let mut vacancies = Vec::new();
             for (store, row, stamp) in dead {
@@ -260,13 +295,13 @@ impl RowRule {
             }
             session.execute(&store::vacate_statement(session, &vacancies)).await?;
             for (store, row, stamp) in dead {
-                self.note_removal(session, Stamped { store, row, stamp }, &[]);
+                self.note_removal(Stamped { store, row, stamp }, &[]);
             }
         }
         Ok(())
     }
 
-    fn note_removal(&mut self, session: &BoundedSession, found: Stamped<'_>, ended: &[String]) {
+    fn note_removal(&mut self, found: Stamped<'_>, ended: &[String]) {
         let Stamped { store: Store { name, .. }, row, stamp } = found;
         let text = row.text.as_deref().unwrap_or_default();
         log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
@@ -281,12 +316,6 @@ impl RowRule {
                 ids => format!("; ended its database sessions {}", ids.join(", ")),
             };
             log::event("took-over", format!("took over lock {name} from a dead run: {who}{ended}"));
-        }
-        if !stamp.tagged && ended.is_empty() && session.server().capabilities.end_sessions {
-            log::warn(format!(
-                "a holder of lock {name} died, and its database sessions had no tag: a statement \
-                 of its own may still be running"
-            ));
         }
     }
 

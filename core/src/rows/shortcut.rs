@@ -72,8 +72,9 @@ impl Claim {
         let write = |rows: &[&OwnRow]| {
             let texts = rows.iter().map(|row| self.text_of(&row.stamp));
             let texts = texts.collect::<Vec<_>>();
-            let new_rows = rows.iter().zip(&texts).map(|(OwnRow { store, slot, .. }, text)| {
-                (store, NewRow { slot, text, fresh: None, is_report: true, is_ascii: false })
+            let new_rows = rows.iter().zip(&texts).map(|(OwnRow { store, slot, stamp }, text)| {
+                let is_report = stamp.may_be_lost();
+                (store, NewRow { slot, text, fresh: None, is_report, is_ascii: false })
             });
             let layout = rows[0].store.layout();
             Call::Execute(layout.claim_statement(session, &new_rows.collect::<Vec<_>>()))

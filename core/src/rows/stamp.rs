@@ -1,14 +1,17 @@
-//! The text of a row: `OWNER#STAMP`. This is a stored format, described in `docs/formats.md`.
+//! The text of a row: `OWNER#STAMP`, with its notes. This is a stored format, described in `docs/formats.md`.
 
 use std::fmt;
 use std::time::Duration;
 
 use crate::adapter::{Fault, FaultKind, Key, digest};
 use crate::model::holder::Mode;
+use crate::model::notes::Notes;
 use crate::model::session_id::{SessionId, escape, unescape};
 
 const MAX_KEY_BYTES: usize = 64;
 const MAX_TEXT_BYTES: usize = 255;
+/// Leaves Liquibase room for its host name and address.
+const MAX_DESCRIPTION_BYTES: usize = 170;
 const PROGRAM: &str = "program=";
 const KEY_SPACE: &str = "keys=";
 const PREFIX: &str = "dblock:1:";
@@ -27,6 +30,12 @@ impl RunId {
     fn parse(text: &str) -> Option<Self> {
         let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         (text.len() == 16 && text.bytes().all(is_digit)).then(|| Self(text.to_owned()))
+    }
+
+    /// What stands for the run in a script that Liquibase prints under it. It is no stamp, since the
+    /// script may be applied when the run is long over.
+    pub fn script_mark(&self) -> String {
+        format!("script-of-{}", self.0)
     }
 
     /// What the run's own database sessions are tagged with.
@@ -99,12 +108,18 @@ pub(crate) struct Stamp {
     pub writer: Writer,
     /// Where its key is, if another program writes the row, and might do so in another database.
     pub key_space: Option<String>,
+    pub notes: Option<Notes>,
 }
 
 impl Stamp {
     /// Whether the row only reports a native lock.
     pub fn is_report(&self) -> bool {
         self.session().is_some()
+    }
+
+    /// Whether a crash may undo the writing of its row. Notes are for the next holder, also after one.
+    pub fn may_be_lost(&self) -> bool {
+        self.is_report() && self.notes.is_none()
     }
 
     /// Whether its key is known to be in another space than this one.
@@ -119,20 +134,55 @@ impl Stamp {
         }
     }
 
-    /// The program follows a space, where every version's stamp ends. It is left out if there is no room.
-    pub fn row_text(&self, owner: &str, program: Option<&str>) -> String {
-        let text = format!("{owner}#{self}");
-        let with = |program| format!("{text} {PROGRAM}{}", escape(program));
-        program.map(with).filter(|longer| longer.len() <= MAX_TEXT_BYTES).unwrap_or(text)
+    /// Whether the work has been seen to connect to the server.
+    pub fn has_seen_work(&self) -> bool {
+        self.notes.as_ref().is_some_and(|notes| notes.seen().is_some())
     }
 
-    /// What Liquibase writes between its host name and its address. The key space comes first, where
-    /// every version expects the owner.
+    /// Whether its writer, or someone who found that dead, has noted that the work has stopped.
+    pub fn has_ended(&self) -> bool {
+        self.notes.as_ref().is_some_and(Notes::has_ended)
+    }
+
+    /// The rest follows a space, where every version's stamp ends.
+    pub fn row_text(&self, owner: &str, program: Option<&str>) -> String {
+        let program = program.map(|name| format!("{PROGRAM}{}", escape(name)));
+        self.row_text_with(owner, program.as_deref().as_slice())
+    }
+
+    pub fn row_text_with(&self, owner: &str, words: &[&str]) -> String {
+        fitted(owner, self.notes.clone(), words, |owner, notes, words| {
+            self.before_words(owner, words.iter().copied().chain(notes))
+        })
+    }
+
+    fn before_words<'a>(&self, owner: &str, words: impl Iterator<Item = &'a str>) -> String {
+        words.fold(format!("{owner}#{self}"), |text, word| format!("{text} {word}"))
+    }
+
+    /// The text of one of this run's rows, with this stamp's notes in place of its own.
+    pub fn with_notes(&self, text: &str) -> Option<String> {
+        let (owner, found) = Self::parse(text)?;
+        let mut words = Vec::from_iter(text.rsplit_once('#')?.1.split(' ').skip(1));
+        let has_them_last = words.pop_if(|word| Notes::parse(word).is_some()).is_some();
+        Some(fitted(owner, self.notes.clone(), &words, |owner, notes, words| {
+            if has_them_last {
+                return found.before_words(owner, words.iter().copied().chain(notes));
+            }
+            // Liquibase wrote it, or the jar, which frees only a row that ends in its stamp.
+            let space = found.key_space.as_ref().map(|space| format!("{KEY_SPACE}{space}"));
+            let front = Vec::from_iter([owner].into_iter().chain(notes).chain(space.as_deref()));
+            found.before_words(&front.join("#"), words.iter().copied())
+        }))
+    }
+
+    /// What Liquibase writes between its host name and its address. The notes and the key space come
+    /// first, where every version expects the owner.
     pub fn host_description(&self) -> String {
-        match &self.key_space {
-            Some(space) => format!("{KEY_SPACE}{space}#{self}"),
-            None => self.to_string(),
-        }
+        let Some(space) = &self.key_space else { return self.to_string() };
+        let plain = format!("{KEY_SPACE}{space}#{self}");
+        let noted = self.notes.as_ref().map(|notes| format!("{notes}#{plain}"));
+        noted.filter(|longer| longer.len() <= MAX_DESCRIPTION_BYTES).unwrap_or(plain)
     }
 
     /// The program that a row's text names after its stamp.
@@ -151,7 +201,12 @@ impl Stamp {
             let is_liquibases = rest.contains(" (");
             last.strip_prefix(KEY_SPACE).filter(|_| is_liquibases).map(|space| (host, space))
         });
-        let owner = key_space.map_or(owner, |(host, _)| host);
+        let mut owner = key_space.map_or(owner, |(host, _)| host);
+        let mut notes = rest.rsplit(' ').next().and_then(Notes::parse);
+        if let Some((host, last)) = owner.rsplit_once('#').filter(|_| notes.is_none()) {
+            notes = Notes::parse(last);
+            owner = if notes.is_some() { host } else { owner };
+        }
         // Liquibase appends " (address)".
         let fields = rest.split(' ').next()?.strip_prefix(PREFIX)?.split(':').collect::<Vec<_>>();
         let [run, since, pid, tagged, writer @ ..] = fields.as_slice() else { return None };
@@ -184,8 +239,30 @@ impl Stamp {
                 tagged,
                 writer,
                 key_space: key_space.map(|(_, space)| space.to_owned()),
+                notes,
             },
         ))
+    }
+}
+
+/// Leaves out the program, then sessions of the notes, and then the end of the owner, until the text fits.
+fn fitted(
+    mut owner: &str,
+    mut notes: Option<Notes>,
+    words: &[&str],
+    render: impl Fn(&str, Option<&str>, &[&str]) -> String,
+) -> String {
+    let mut words = words.to_vec();
+    loop {
+        let text = render(owner, notes.as_ref().map(Notes::to_string).as_deref(), &words);
+        if text.len() <= MAX_TEXT_BYTES || owner.is_empty() {
+            return text;
+        }
+        if let Some(program) = words.iter().position(|word| word.starts_with(PROGRAM)) {
+            words.remove(program);
+        } else if !notes.as_mut().is_some_and(Notes::shorten) {
+            owner = &owner[..owner.floor_char_boundary(owner.len() - 1)];
+        }
     }
 }
 

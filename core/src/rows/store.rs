@@ -5,6 +5,7 @@ use super::layout::{Expect, FIRST_SLOT, Freshness, Layout, NewRow, Row};
 use super::named::{self, Named};
 pub(crate) use super::place::Store;
 use super::sql::{self, Parameters, changed_one, or_if};
+use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Statement};
 use crate::session::bounded::BoundedSession;
 
@@ -56,6 +57,37 @@ impl Store {
         expect: Expect<'_>,
     ) -> Result<bool, Fault> {
         changed_one(session, vacate_statement(session, &[(self, slot, expect)])).await
+    }
+
+    /// Replaces the text of a row that has not changed since it was read.
+    pub async fn rewrite(
+        &self,
+        session: &mut BoundedSession,
+        row: &Row,
+        text: &str,
+    ) -> Result<bool, Fault> {
+        if row.text.as_deref() == Some(text) {
+            return Ok(true);
+        }
+        let (table, column) = (session.dialect.qualify(&self.table), self.layout().text_column());
+        let mut parameters = Parameters::new(session);
+        let text = parameters.bind(text);
+        let filter = self.filter(&mut parameters, &row.slot, &Expect::Text(row.text.as_deref()));
+        let update = format!("UPDATE {table} SET {column} = {text} WHERE {filter}");
+        changed_one(session, parameters.finish(update)).await
+    }
+
+    /// Gives a row of `stamp`'s run the notes of `stamp`. False if the row has changed.
+    pub async fn note(
+        &self,
+        session: &mut BoundedSession,
+        row: &Row,
+        stamp: &Stamp,
+    ) -> Result<bool, Fault> {
+        match row.text.as_deref().and_then(|text| stamp.with_notes(text)) {
+            Some(text) => self.rewrite(session, row, &text).await,
+            None => Ok(false),
+        }
     }
 
     /// Writes a heartbeat, or extends a lease.

@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::calls::{Calls, LastAnswer};
 use super::found::Home;
+use super::origin::Origin;
 use super::scope::{self, SearchPath};
 use crate::adapter::{
     Dialect, Fault, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session, Statement, Table,
@@ -30,6 +31,8 @@ pub(crate) struct BoundedSession {
     pub only_glances: bool,
     /// The server has refused to say who holds a key.
     pub hides_keys: bool,
+    /// The last answer, and when it came.
+    pub(super) origin: Option<(Option<Origin>, Moment)>,
     pub(super) timing: Timing,
     pub(super) held: Vec<NativeLock>,
     /// A waiter's place in line.
@@ -52,6 +55,7 @@ impl BoundedSession {
             home: Home::new(&scope.table.schema, &settings.config),
             only_glances: false,
             hides_keys: false,
+            origin: None,
             scope,
             search_path: SearchPath::of(session.server(), &settings.config),
             session,

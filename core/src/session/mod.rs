@@ -3,11 +3,13 @@
 pub(crate) mod arrival;
 pub(crate) mod bounded;
 pub(crate) mod calls;
+pub(crate) mod census;
 mod deaf;
 mod found;
 pub(crate) mod home;
 pub(crate) mod loan;
 pub(crate) mod login;
+pub(crate) mod origin;
 pub(crate) mod pool;
 mod presence;
 pub(crate) mod safety;

@@ -36,7 +36,3 @@ pub(crate) fn check_tokens(server: &Server, config: &Config, plan: &Plan) -> Res
         _ => Ok(()),
     }
 }
-
-/// For a server that [hides tags](Server::hides_tags).
-pub(crate) const HIDDEN_TAGS: &str = "the pooler replaces the name that carries a session's tag: if \
-    a run is killed, a statement that it leaves running through this pooler cannot be ended";

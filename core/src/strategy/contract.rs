@@ -172,7 +172,9 @@ pub(crate) enum Work {
     Succeeded,
     /// It has returned, and has failed if a tagged session is still in a statement.
     Returned,
-    /// Its tagged sessions must be ended before the lock goes.
+    /// Its guard was dropped. Its tagged sessions must be ended before the lock goes.
+    Dropped,
+    /// The same, and the next holder must wait for its suspects.
     Failed,
     /// The same, and there is nothing left to prove.
     Lost,

@@ -1,5 +1,6 @@
 //! What holds a lock: how it is claimed, renewed and released, and for how long that is good.
 
+mod aftermath;
 pub(crate) mod attempt;
 pub(crate) mod choice;
 pub(crate) mod contract;

@@ -1,5 +1,6 @@
 //! The end of a `session` lock.
 
+use super::aftermath;
 use super::contract::{Acquisition, OnProof, Proof, Work};
 use crate::adapter::{Answer, Call, Fault, FaultKind};
 use crate::rows::orphans::{self, Orphans, Reach};
@@ -19,30 +20,36 @@ pub(super) async fn finish(
     work: Work,
     on_proof: OnProof<'_>,
 ) -> Result<(), Fault> {
-    let Acquisition { loan, claim, .. } = acquisition;
-    let session = loan.current()?;
+    let session = acquisition.loan.current()?;
     let cleared = if work != Work::Succeeded && orphans::may_exist(session, stamp) {
         if work != Work::Lost {
             on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
         }
-        clear_after_orphans(&mut claim.rows, session, stamp).await
+        clear_after_orphans(acquisition, stamp, work).await
     } else {
-        give_back_at_once(&mut claim.rows, session, on_proof).await
+        give_back_at_once(&mut acquisition.claim.rows, session, on_proof).await
     };
     // If this fails the session is closed, which unlocks as well.
+    let session = acquisition.loan.current()?;
     let _ = session.unlock_to(0).await;
+    // The next holder may come too late to keep a statement from committing.
+    if session.in_doubt() && work != Work::Succeeded && stamp.has_seen_work() {
+        orphans::end(acquisition.loan.connected().await?, stamp, Reach::OwnRun).await?;
+    }
     cleared
 }
 
 async fn clear_after_orphans(
-    rows: &mut OwnRows,
-    session: &mut BoundedSession,
+    acquisition: &mut Acquisition,
     stamp: &Stamp,
+    work: Work,
 ) -> Result<(), Fault> {
-    match orphans::end(session, stamp, Reach::WholeServer).await? {
-        Orphans::Gone(_) => rows.vacate(session).await,
-        Orphans::Left(reason) => Err(reason),
+    let ended = orphans::end(acquisition.loan.current()?, stamp, Reach::OwnRun).await?;
+    if let Orphans::Left(reason) = ended {
+        return Err(reason);
     }
+    aftermath::see_to_suspects(acquisition, stamp, work).await?;
+    acquisition.claim.rows.vacate(acquisition.loan.current()?).await
 }
 
 /// The ping is answered first, so the verdict does not wait for a table that is blocked. With no row

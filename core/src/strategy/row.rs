@@ -6,10 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::attempt;
 use super::contract::{
     Acquisition, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
+use super::{aftermath, attempt};
 use crate::adapter::{Fault, Server, log};
 use crate::model::clock::Moment;
 use crate::model::plan::Plan;
@@ -217,10 +217,11 @@ impl<K: RowKind> Strategy for RowLock<K> {
             on_proof(proof);
         }
         let session = acquisition.loan.current();
-        let has_orphans = session.map_or(stamp.tagged, |it| orphans::may_exist(it, stamp));
+        let has_orphans = session
+            .map_or(stamp.tagged || stamp.notes.is_some(), |it| orphans::may_exist(it, stamp));
         if work != Work::Succeeded
             && has_orphans
-            && let Orphans::Left(reason) = end_orphans(acquisition, stamp).await
+            && let Orphans::Left(reason) = end_orphans(acquisition, stamp, work).await
         {
             // A row that lapses is left for the next claimant to see to. One that cannot would stick.
             if self.kind.term().is_some() {
@@ -232,11 +233,16 @@ impl<K: RowKind> Strategy for RowLock<K> {
     }
 }
 
-async fn end_orphans(acquisition: &mut Acquisition, stamp: &Stamp) -> Orphans {
+async fn end_orphans(acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -> Orphans {
     let mut retries = Retries::new(&acquisition.loan.pool.settings);
     loop {
         let attempt = async {
-            orphans::end(acquisition.loan.connected().await?, stamp, Reach::WholeServer).await
+            let session = acquisition.loan.connected().await?;
+            let ended = orphans::end(session, stamp, Reach::OwnRun).await?;
+            if let Orphans::Gone(_) = ended {
+                aftermath::see_to_suspects(acquisition, stamp, work).await?;
+            }
+            Ok(ended)
         };
         match attempt.await {
             Ok(orphans) => return orphans,

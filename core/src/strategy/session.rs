@@ -24,8 +24,7 @@ use crate::session::bounded::BoundedSession;
 use crate::session::home::Subject;
 use crate::session::safety;
 
-const UNPROTECTED: &str =
-    "if this process is killed, the next holder cannot end a statement that it leaves running";
+const UNPROTECTED: &str = "if this process is killed, the next holder will not know of a statement that it leaves running";
 
 /// How the writing of the rows ended.
 enum Report {
@@ -52,7 +51,6 @@ impl SessionLock {
         plan: &Plan,
         slots: &[u32],
     ) -> Result<Report, Fault> {
-        claim.start_afresh(session).await?;
         session.find_home(Subject::of(plan)).await?;
         let stamps = stamps(claim, session, plan, slots);
         let shortcut = claim.take_free_rows(session, slots, stamps).await.map_err(|fault| {
@@ -188,6 +186,8 @@ impl Strategy for SessionLock {
             return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
         }
         let slots = std::mem::take(keys).slots;
+        claim.start_afresh(session).await?;
+        let has_own_sessions = plan.tags_sessions || plan.sampler.is_some();
         let mut is_confirmed = true;
         if self.settings.reports() {
             match self.report(claim, session, plan, &slots).await? {
@@ -197,7 +197,7 @@ impl Strategy for SessionLock {
                     return attempt::step_back(claim, session, index, obstacle).await;
                 }
             }
-        } else if plan.tags_sessions && session.server().capabilities.end_sessions {
+        } else if has_own_sessions && session.server().capabilities.end_sessions {
             let warning = format!("no-report leaves no row: {UNPROTECTED}");
             self.warned_of_no_row.call_once(|| log::warn(warning));
         }

@@ -41,7 +41,7 @@ proptest! {
     ) {
         let session = Box::new(SessionId { id, incarnation });
         let writer = Writer::Session { mode: Mode::Slot, session, key: KeyRef::of(&Key::new(key)) };
-        let stamp = Stamp { run: RunId::new().unwrap(), since, pid, tagged, writer, key_space: None };
+        let stamp = Stamp { run: RunId::new().unwrap(), since, pid, tagged, writer, key_space: None, notes: None };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":._,%=+-".contains(c);
         prop_assert!(stamp.to_string().chars().all(is_plain));
         let text = stamp.row_text(&owner, None);

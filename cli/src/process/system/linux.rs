@@ -1,3 +1,4 @@
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -5,11 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
+use nix::sys::prctl::{set_child_subreaper, set_name, set_pdeathsig};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpgid, getpid};
-use procfs::process::{Process, all_processes};
+use nix::unistd::{Pid, getpgid};
+use procfs::process::{Process, Stat, all_processes};
+
+use super::tree::{Tree, require_own_proc};
+
+/// It lacks the command's name, so that `pkill dblock` leaves the reaper to do its work.
+const REAPER: &CStr = c"lock-reaper";
 
 /// This process gets `signal` when its parent dies.
 pub fn on_parents_death(signal: Signal) -> nix::Result<()> {
@@ -19,6 +25,40 @@ pub fn on_parents_death(signal: Signal) -> nix::Result<()> {
 /// This process becomes the parent of its descendants' orphans.
 pub fn adopt_orphans() {
     let _ = set_child_subreaper(true);
+}
+
+pub fn become_reaper() {
+    adopt_orphans();
+    let _ = set_name(REAPER);
+}
+
+/// Whether it is a living reaper, as far as `/proc` shows.
+pub fn is_reaper(pid: Pid) -> bool {
+    stat_of(pid).is_some_and(|it| it.comm.as_bytes() == REAPER.to_bytes() && it.state != 'Z')
+}
+
+/// Whether it is a `dblock` that leads a session, as a keeper does.
+pub fn is_keeper(pid: Pid) -> bool {
+    stat_of(pid).is_some_and(|stat| stat.comm.starts_with("dblock") && stat.session == stat.pid)
+}
+
+fn stat_of(pid: Pid) -> Option<Stat> {
+    require_own_proc()?;
+    Process::new(pid.as_raw()).ok()?.stat().ok()
+}
+
+/// Children come before their parents. It is empty where `/proc` does not show them.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    Tree::default().below(&[root])
+}
+
+/// The living children of `sibling`'s parent that are younger than it.
+pub fn younger_children(sibling: Pid) -> Vec<Pid> {
+    let Some(sibling) = stat_of(sibling) else { return Vec::new() };
+    let all = all_processes().into_iter().flatten().filter_map(|it| it.ok()?.stat().ok());
+    let is_younger = |it: &Stat| (it.starttime, it.pid) > (sibling.starttime, sibling.pid);
+    let children = all.filter(|it| it.ppid == sibling.ppid && it.state != 'Z' && is_younger(it));
+    children.map(|child| Pid::from_raw(child.pid)).collect()
 }
 
 /// Signals that stay blocked, and are taken one by one.
@@ -33,7 +73,13 @@ impl PendingSignals {
     }
 
     pub fn take(&self) -> Option<Signal> {
-        Signal::try_from(self.0.read_signal().ok()??.ssi_signo.cast_signed()).ok()
+        self.take_with_sender().map(|(signal, _)| signal)
+    }
+
+    pub fn take_with_sender(&self) -> Option<(Signal, Option<Pid>)> {
+        let info = self.0.read_signal().ok()??;
+        let sender = (info.ssi_pid != 0).then(|| Pid::from_raw(info.ssi_pid.cast_signed()));
+        Some((Signal::try_from(info.ssi_signo.cast_signed()).ok()?, sender))
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -54,10 +100,6 @@ pub fn has_living_member(group: Pid) -> Option<bool> {
     let mut members = all_processes().ok()?.flatten().filter(is_member).peekable();
     members.peek()?;
     Some(!members.all(is_zombie))
-}
-
-fn require_own_proc() -> Option<()> {
-    (Process::myself().ok()?.pid == getpid().as_raw()).then_some(())
 }
 
 /// A process whose first thread has ended also shows as one, though the others run on.

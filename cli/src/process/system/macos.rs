@@ -1,8 +1,11 @@
 //! `docs/install.md` says what is weaker here.
 
 use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
+use dblock::Sockets;
 use nix::libc;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpgid};
@@ -19,6 +22,38 @@ pub fn on_parents_death(_: Signal) -> nix::Result<()> {
 
 /// Orphans go to process 1, which reaps them.
 pub fn adopt_orphans() {}
+
+/// So a process that leaves its group is lost from sight.
+pub fn become_reaper() {}
+
+pub fn is_reaper(_: Pid) -> bool {
+    false
+}
+
+pub fn is_keeper(_: Pid) -> bool {
+    false
+}
+
+pub fn descendants(_: Pid) -> Vec<Pid> {
+    Vec::new()
+}
+
+pub fn younger_children(_: Pid) -> Vec<Pid> {
+    Vec::new()
+}
+
+/// The work's sockets are not looked for, so only a tag gets one of its sessions ended.
+#[derive(Default)]
+pub struct SocketSampler {}
+
+impl SocketSampler {
+    pub fn sample(&mut self, _: &[Pid]) -> Sockets {
+        Sockets { pause: Duration::from_secs(3600), ..Sockets::default() }
+    }
+}
+
+/// The lock is freed with the keeper.
+pub fn anchor_connections(_: &UnixStream) {}
 
 /// The kernel gives no group for a zombie.
 pub fn is_alive(pid: Pid) -> Option<bool> {

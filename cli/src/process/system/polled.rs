@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 
 /// Signals that stay blocked, and are taken one by one.
 pub struct PendingSignals(SigSet);
@@ -23,6 +24,11 @@ impl PendingSignals {
         let pending = pending();
         self.0.iter().find(|&signal| pending.contains(signal))?;
         self.0.wait().ok()
+    }
+
+    /// The sender is not known.
+    pub fn take_with_sender(&self) -> Option<(Signal, Option<Pid>)> {
+        Some((self.take()?, None))
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {

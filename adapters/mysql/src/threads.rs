@@ -1,0 +1,62 @@
+//! The server's sessions, for finding a dead run's statements.
+
+use dblock_core::adapter::{Dialect, Sessions, Statement};
+
+use crate::dialect::{MARKER, MySql};
+
+/// The second in which the server started, which `UUID_SHORT` has above its counter.
+const STARTED: &str = "((UUID_SHORT() >> 24) & 0xFFFFFFFF) * 1000";
+
+/// Only MariaDB reads such a comment. It gives a statement's age, and MySQL the difference of two whole
+/// seconds. Either may make its list a moment after `NOW()`.
+const AGE: &str =
+    "CAST(/*M! time_ms + 0 * */ (time * 1000 + MICROSECOND(NOW(6)) DIV 1000) AS SIGNED)";
+const DOUBT: &str = "/*M! 2 + TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) DIV 1000 + 0 * */ \
+                     (1000 + 1000 * (SECOND(SYSDATE()) <> SECOND(NOW())))";
+
+const IS_BUSY: &str = "command NOT IN ('Sleep', 'Connect', 'Daemon', 'Binlog Dump', 'Binlog Dump GTID') \
+    AND id <> CONNECTION_ID() \
+    AND NOT (state <=> 'User lock' AND COALESCE(info, '') LIKE '%SELECT GET_LOCK(_utf8mb4 X%')";
+
+impl Sessions for MySql {
+    fn find_own(&self) -> Statement {
+        let host = "SUBSTRING_INDEX(USER(), '@', -1)";
+        let sql = format!(
+            "SELECT LEFT(USER(), CHAR_LENGTH(USER()) - CHAR_LENGTH({host}) - 1), {host}, \
+             CONCAT_WS(' ', @@hostname, @@port, @@server_id), {STARTED}, {}",
+            self.now_millis()
+        );
+        Statement::new(sql, &[])
+    }
+
+    fn list(&self) -> Statement {
+        let (now, port) = (self.now_millis(), "SUBSTRING_INDEX(host, ':', -1)");
+        let sql = format!(
+            "SELECT id, NULL, user, \
+             IF(host LIKE '%:%', LEFT(host, CHAR_LENGTH(host) - CHAR_LENGTH({port}) - 1), host), \
+             IF(host LIKE '%:%', {port}, NULL), NULL, \
+             IF({IS_BUSY}, {now} - {AGE}, NULL), {now} - {AGE} + {DOUBT}, 0, {now} \
+             FROM information_schema.processlist"
+        );
+        Statement::new(sql, &[])
+    }
+
+    /// Between its statements a routine shows as its call, and MariaDB spells out its variables. The
+    /// catalog's copy of it has lost its escapes.
+    fn find_in_routine(&self, session: &str) -> Option<Statement> {
+        let plain = |column| {
+            format!(
+                "REPLACE(REPLACE(CONVERT({column} USING utf8mb4) COLLATE utf8mb4_bin, '''', ''), _utf8mb4 X'5c', '')"
+            )
+        };
+        let sql = format!(
+            "SELECT 1 FROM information_schema.processlist p WHERE id = CAST({MARKER} AS UNSIGNED) \
+             AND (UPPER(info) LIKE 'CALL %' OR UPPER(info) LIKE 'BEGIN NOT ATOMIC%' OR info LIKE '%NAME_CONST(%' \
+             OR EXISTS (SELECT 1 FROM information_schema.routines \
+             WHERE HEX(routine_schema) = HEX(p.db) AND LOCATE({}, {}) > 0))",
+            plain("p.info"),
+            plain("routine_definition"),
+        );
+        Some(Statement::new(sql, &[session]))
+    }
+}

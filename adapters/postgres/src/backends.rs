@@ -1,0 +1,51 @@
+//! The server's sessions, for finding a dead run's statements.
+
+use dblock_core::adapter::{Sessions, Statement};
+
+/// A session's incarnation.
+pub(crate) const STARTED: &str = "extract(epoch FROM backend_start)::text";
+
+/// A promotion starts a new timeline. Aurora has no such call, and restarts the server that it promotes.
+const TIMELINE: &str = "CASE WHEN pg_is_in_recovery() OR to_regproc('aurora_version') IS NOT NULL \
+                        THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END";
+
+/// dblock's own waits, from `wait_slice`.
+const IS_WAIT: &str =
+    "query LIKE '%PERFORM pg_catalog.pg_advisory_xact_lock%EXCEPTION WHEN lock_not_available%'";
+
+pub(crate) struct Backends;
+
+impl Sessions for Backends {
+    fn find_own(&self) -> Statement {
+        let [started, now] = ["pg_postmaster_start_time()", "clock_timestamp()"].map(millis);
+        let sql = format!(
+            "SELECT session_user::text, coalesce(host(inet_client_addr()), 'localhost'), {TIMELINE}, \
+             {started}, {now}"
+        );
+        Statement::new(sql, &[])
+    }
+
+    /// Of another role's session it may show only the id and the account. Its incarnation then matches
+    /// none, so that it is not ended on trust.
+    fn list(&self) -> Statement {
+        let began = format!(
+            "CASE WHEN state IN ('active', 'fastpath function call') AND pid <> pg_backend_pid() \
+             AND NOT {IS_WAIT} THEN {} END",
+            millis("query_start")
+        );
+        let [login, batch, now] =
+            ["backend_start", "coalesce(xact_start, query_start)", "clock_timestamp()"].map(millis);
+        let sql = format!(
+            "SELECT pid, coalesce({STARTED}, 'hidden'), usename::text, \
+             CASE WHEN client_port = -1 THEN 'localhost' ELSE host(client_addr) END, client_port, \
+             {login}, {began}, {began}, {batch}, {now} FROM pg_catalog.pg_stat_activity \
+             WHERE datid IS NOT NULL AND usename IS NOT NULL \
+             AND (client_port IS NOT NULL OR backend_start IS NULL)"
+        );
+        Statement::new(sql, &[])
+    }
+}
+
+fn millis(time: &str) -> String {
+    format!("floor(extract(epoch FROM {time}) * 1000)::int8")
+}

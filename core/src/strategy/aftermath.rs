@@ -1,0 +1,86 @@
+//! What a holder does about statements that its failed work may have left, and that it cannot end.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::contract::{Acquisition, Work};
+use crate::adapter::{Fault, log};
+use crate::model::config::Wait;
+use crate::rows::orphans::{self, Reach};
+use crate::rows::own::OwnRow;
+use crate::rows::stamp::Stamp;
+use crate::rows::store;
+use crate::rows::suspects::{self, Among};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// Leaves the run's rows for the next holder, who waits. A run that has no row keeps the lock instead.
+pub(super) async fn see_to_suspects(
+    acquisition: &mut Acquisition,
+    stamp: &Stamp,
+    work: Work,
+) -> Result<(), Fault> {
+    let among = if work == Work::Dropped { Among::Tagged } else { Among::All };
+    let session = acquisition.loan.current()?;
+    let is_tag_in_doubt = stamp.tagged && orphans::is_pooled(session, stamp.notes.as_ref());
+    if among == Among::Tagged && !is_tag_in_doubt {
+        return Ok(());
+    }
+    let mut stamp = stamp.clone();
+    let Some(reason) = suspects::look(session, &mut stamp, Reach::OwnRun, among).await? else {
+        return Ok(());
+    };
+    let label = acquisition.plan.label();
+    if leave_rows(acquisition, &stamp).await? {
+        log::event("draining", format!("the next holder of {label} will wait: {reason}"));
+        return Ok(());
+    }
+    let session = acquisition.loan.current()?;
+    if session.held().is_empty() {
+        return Ok(());
+    }
+    log::event("draining", format!("keeping {label}: {reason}"));
+    let (started, settings) = (Instant::now(), acquisition.loan.pool.settings.clone());
+    let limit = match settings.config.wait {
+        Wait::For(limit) => limit.max(settings.timing.timeout),
+        Wait::Forever => Duration::MAX,
+    };
+    let session = acquisition.loan.current()?;
+    while let Some(reason) = suspects::look(session, &mut stamp, Reach::OwnRun, among).await? {
+        if started.elapsed() >= limit {
+            log::warn(format!("{label} is released, though {reason}"));
+            break;
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// False if no row can carry the notes of `stamp`. Otherwise the rows are no longer the holder's to clear.
+async fn leave_rows(acquisition: &mut Acquisition, stamp: &Stamp) -> Result<bool, Fault> {
+    let Acquisition { loan, claim, plan, .. } = acquisition;
+    let owner = loan.pool.settings.owner.clone();
+    let session = loan.current()?;
+    let note_all = async {
+        let stores = Vec::from_iter(claim.rows.0.iter().map(|row| row.store.clone()));
+        let mut are_noted = !stores.is_empty();
+        for (row, found) in claim.rows.0.iter().zip(store::peek_all(session, &stores).await?) {
+            let stamp = Stamp { notes: stamp.notes.clone(), ..row.stamp.clone() };
+            let row = OwnRow { stamp, ..row.clone() };
+            are_noted &= if plan.row_left_to_liquibase {
+                row.note_for_liquibase(session, &found, &owner).await?
+            } else {
+                row.note(session, &found).await?
+            };
+        }
+        Ok::<_, Fault>(are_noted)
+    };
+    // As under a statement of the work's that has locked the table.
+    let are_noted = note_all.await.unwrap_or(false);
+    session.require_sound()?;
+    if are_noted {
+        claim.rows.0.clear();
+    }
+    Ok(are_noted)
+}
