@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use dblock::{Config, ErrorKind, Guard, Lock, Locker};
 use dblock_conformance::Relay;
-use dblock_conformance::servers::{Database, Options, Server};
+use dblock_conformance::servers::{Database, Options, Server, Stop};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -119,7 +119,8 @@ async fn pair() -> Result<(Server, Database, Server, Database)> {
 async fn a_waiter_that_comes_back_to_a_standby_waits_for_its_promotion() -> Result<()> {
     let (_primary, database, _standby, copy) = pair().await?;
     let relay = Relay::start(database.address().context("no address")?)?;
-    let _guard = locker(database.url(), |_| {})?.named("job").acquire().await?;
+    let brief = locker(database.url(), |it| it.heartbeat_timeout = Some(Duration::from_secs(6)))?;
+    let _guard = brief.named("job").acquire().await?;
     let waiter = queue(locker(&database.url_through(relay.port()), |_| {})?.named("job")).await?;
     relay.redirect(copy.address().context("no address")?);
     relay.cut();
@@ -127,6 +128,51 @@ async fn a_waiter_that_comes_back_to_a_standby_waits_for_its_promotion() -> Resu
     ensure!(!waiter.is_finished(), "{:?}", waiter.await);
     copy.admin_sql("SELECT pg_promote()").await?;
     Ok(waiter.await??.release().await?)
+}
+
+/// The primary's machine falls silent, so its holder hears nothing.
+#[tokio::test]
+async fn after_a_failover_the_successor_waits_until_the_old_holder_has_given_up() -> Result<()> {
+    let (_primary, database, _standby, copy) = pair().await?;
+    let relay = Relay::start(database.address().context("no address")?)?;
+    let timeout = Some(Duration::from_secs(6));
+    let old = locker(&database.url_through(relay.port()), |it| it.heartbeat_timeout = timeout)?;
+    let guard = old.named("job").acquire().await?;
+    let has_row = async || Ok(!copy.sql("SELECT 1 FROM dblock.dblock_locks").await?.is_empty());
+    until("the row to reach the standby", has_row).await?;
+    relay.silence();
+    copy.admin_sql("SELECT pg_promote()").await?;
+
+    // Each is a new run that does not wait, with a timeout of its own.
+    let try_anew = async || {
+        let timeout = Some(Duration::from_secs(2));
+        let locker = locker(copy.url(), |it| it.heartbeat_timeout = timeout)?;
+        anyhow::Ok(locker.named("job").wait(Duration::ZERO).acquire().await)
+    };
+    let refusal = try_anew().await?.err().context("it did not wait")?;
+    ensure!(refusal.to_string().contains("restarted or failed over"), "{refusal}");
+    until("the lock to move on", async || Ok(try_anew().await?.is_ok())).await?;
+    ensure!(guard.check().is_err() && guard.safe_for() == Some(Duration::ZERO));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_row_outlasts_a_crash_and_delays_no_run_that_comes_long_after() -> Result<()> {
+    for name in ["postgres18", "mariadb", "mysql9"] {
+        let server = Server::start(name).await?;
+        let database = server.empty_database().await?;
+        database.put_in_use().await?;
+        let timeout = Duration::from_secs(3);
+        let old = locker(database.url(), |it| it.heartbeat_timeout = Some(timeout))?;
+        old.named("job").run(async {}).await?;
+        let _guard = old.named("job").acquire().await?;
+        server.restart(Stop::Crash).await?;
+        let lock = locker(database.url(), |_| {})?.named("job");
+        ensure!(lock.status().await?.len() == 1, "{name} has lost the row");
+        sleep(timeout).await;
+        ensure!(lock.try_acquire().await?.is_some(), "{name}");
+    }
+    Ok(())
 }
 
 /// A limit: nothing tells the old primary.

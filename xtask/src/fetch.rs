@@ -20,6 +20,8 @@ const PYTHON_TOOLS: &[&str] = &[
     "Django==5.2.20",
     "psycopg[binary]==3.3.11",
     "PyMySQL==1.2.4",
+    "asyncpg==0.32.0",
+    "greenlet==3.5.6",
 ];
 
 const NODE_TOOLS: &[&str] = &[
@@ -65,6 +67,7 @@ const SOURCES: &[(&str, Fetch, &[&str])] = &[
     ("python-tools", from_pypi, PYTHON_TOOLS),
     ("node-tools", from_npm, NODE_TOOLS),
     ("flyway", jars_from_maven, FLYWAY),
+    ("golang-migrate", from_go, &["github.com/golang-migrate/migrate/v4/cmd/migrate@v4.20.1"]),
     ("mariadb-client", from_debian, &["mariadb-client-core"]),
 ];
 
@@ -164,6 +167,18 @@ fn jars_from_maven(folder: &Path, packages: &[&str]) -> Result<()> {
             .current_dir(folder))?;
     }
     Ok(())
+}
+
+/// Builds `packages` with Go, which comes from conda-forge if this machine lacks it.
+fn from_go(folder: &Path, packages: &[&str]) -> Result<()> {
+    let (toolchain, mut go) = (folder.join("toolchain"), PathBuf::from("go"));
+    if require("go", "").is_err() {
+        from_conda_forge(&toolchain, &["go-nocgo"])?;
+        go = toolchain.join("bin/go");
+    }
+    let mut install = Command::new(go);
+    install.args(["install", "-tags", "postgres mysql"]).args(packages);
+    run(install.env("GOBIN", folder).env("CGO_ENABLED", "0"))
 }
 
 fn from_npm(folder: &Path, packages: &[&str]) -> Result<()> {

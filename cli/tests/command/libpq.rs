@@ -14,11 +14,10 @@ cases! {
         a_statement_that_blocks_the_journal_is_ended_before_the_record,
         a_script_can_tag_its_own_session,
         the_outer_of_two_runs_ends_the_statement_too,
-        a_third_nested_run_says_that_it_has_no_tag,
         a_failed_commands_statement_is_ended_before_the_release,
         a_run_that_leaves_no_row_says_what_that_costs,
         the_users_application_name_is_kept;
-    &["mariadb"] => an_untagged_run_that_is_killed_is_spoken_of;
+    &["pgbouncer-transaction"] => a_tag_that_a_pooler_has_passed_on_ends_nothing;
 }
 
 const RUNNING: &str = "SELECT count(*) FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND datname = current_database()";
@@ -57,14 +56,9 @@ fn the_outer_of_two_runs_ends_the_statement_too(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-fn a_third_nested_run_says_that_it_has_no_tag(scene: &Scene) -> Result<()> {
-    let run = scene.run("--lock a -- dblock run --lock b -- dblock run --lock c", "true");
-    run.env("DBLOCK_URL", scene.database.url()).exits(0)?.says("get no tag").map(drop)
-}
-
 fn the_users_application_name_is_kept(scene: &Scene) -> Result<()> {
     let show = scene.run("", &psql_script("SHOW application_name")?);
-    let ended = show.env("PGAPPNAME", "mine").exits(0)?.says("warning: PGAPPNAME is set")?;
+    let ended = show.env("PGAPPNAME", "mine").exits(0)?.does_not_say("warning")?;
     assert_eq!(ended.output, "mine\n");
     Ok(())
 }
@@ -82,17 +76,29 @@ fn a_run_that_leaves_no_row_says_what_that_costs(scene: &Scene) -> Result<()> {
     scene
         .run("--no-report", "true")
         .exits(0)?
-        .says("the next holder cannot end a statement")
+        .says("the next holder will not know of a statement")
         .map(drop)
 }
 
-fn an_untagged_run_that_is_killed_is_spoken_of(scene: &Scene) -> Result<()> {
-    scene.run("", "true").exits(0)?.says("created the table")?;
-    assert_eq!(scene.run("", "exit 1").exits(1)?.errors, "");
-    scene.run("", "kill -9 $$").exits(137)?.says("may still be running")?;
-    scene.run("--no-report", "true").exits(0)?.says("cannot be ended")?;
-    scene.leave_stale_row("")?;
-    scene.run("", "true").exits(0)?.says("died, and its database sessions had no tag").map(drop)
+/// A pooler's session keeps its name for the next client, if that sets none.
+fn a_tag_that_a_pooler_has_passed_on_ends_nothing(scene: &Scene) -> Result<()> {
+    scene.run("", "test -z \"$PGAPPNAME\"").exits(0)?;
+    let as_pooler_leaves_it = "SET application_name = '$DBLOCK_TAG'; BEGIN; SELECT 'open';";
+    // dblock itself may go past the pooler.
+    for url in [scene.database.url(), scene.database.direct_url()] {
+        let run =
+            scene.run("", "echo $DBLOCK_TAG; cat; exit 1").env("DBLOCK_URL", url).holding()?;
+        let mut neighbour = scene.call(psql()?).args(["-XAtq", scene.database.url()]).start()?;
+        neighbour.tell(&as_pooler_leaves_it.replace("$DBLOCK_TAG", run.output().trim()))?;
+        neighbour.has_said("open")?;
+        if url == scene.database.url() {
+            assert_eq!(scene.holders()?[0]["tagged_sessions"], serde_json::json!([]));
+        }
+        run.end(1)?;
+        neighbour.tell("COMMIT; SELECT 'committed';")?;
+        neighbour.end(0)?.prints("committed")?;
+    }
+    Ok(())
 }
 
 fn an_overdue_runs_statement_is_ended(scene: &Scene) -> Result<()> {

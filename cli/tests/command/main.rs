@@ -7,6 +7,7 @@ mod harness;
 mod bad_input;
 mod clear;
 mod credentials;
+mod descendants;
 mod doctor;
 mod edges;
 mod exclusion;
@@ -45,6 +46,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     harness::run([
         exclusion::cases(),
         supervision::cases(),
+        descendants::cases(),
         edges::cases(),
         hung_commit::cases(),
         strategies::cases(),

@@ -151,11 +151,11 @@ fn process_one_reaps_orphans_and_passes_on_term(scene: &Scene) -> Result<()> {
     let flags = "-Urp --kill-child --mount-proc";
     scene.require_unshare(flags, "true")?;
     let script = "orphan=$(sh -c 'sleep 0.1 > /dev/null & echo $!')
-        while [ -e /proc/$orphan ]; do sleep 0.02; done; echo parent $PPID; sleep 600";
+        while [ -e /proc/$orphan ]; do sleep 0.02; done; echo grandparent $(cut -d ' ' -f 4 /proc/$PPID/stat); sleep 600";
     let url = "sqlite:own.db";
     let unshare = scene.call("unshare").args(flags.split_whitespace());
     let run = unshare.args([DBLOCK, "run", "--url", url, "--", "sh", "-c", script]).holding()?;
     send(*children(run.pid()).first().context("dblock is not running")?, SIGTERM)?;
-    run.exits(143)?.prints("parent 1\n")?;
+    run.exits(143)?.prints("grandparent 1\n")?;
     scene.bare("status --url sqlite:own.db").exits(0)?.prints("No lock is held").map(drop)
 }

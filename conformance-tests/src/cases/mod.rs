@@ -55,6 +55,7 @@ mod semaphores;
 mod sets;
 mod shared;
 mod status;
+mod suspects;
 mod table;
 mod tagged_sessions;
 mod tokens;
@@ -95,6 +96,7 @@ pub(crate) fn all() -> Vec<Case> {
         clear,
         rights,
         tagged_sessions,
+        suspects,
         secrets,
         table,
         heartbeat,

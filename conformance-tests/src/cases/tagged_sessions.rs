@@ -39,6 +39,7 @@ struct Work {
 
 impl Work {
     async fn start(cx: &Context, url: &str, tag: Option<String>) -> Result<Self> {
+        require(!cx.server.is_pooled(), "behind a pooler, a tag gets no session ended")?;
         let (tag, mut watcher) = (tag.context("the run has no tag")?, cx.direct().await?);
         let mut url = url.to_owned();
         let long = match cx.family() {

@@ -12,7 +12,7 @@ use dblock_conformance::servers::{self, Choice, LeftOut, Server};
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::Runtime;
 
-pub use self::process::{Call, Run, children, is_alive, is_stopped, send};
+pub use self::process::{Call, Run, children, descendants, is_alive, is_stopped, send};
 pub use self::scene::{DBLOCK, HOLD, Scene};
 
 pub const SQLITE: &[&str] = &["sqlite"];
@@ -29,8 +29,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Case {
     pub name: String,
     pub servers: &'static [&'static str],
-    pub body: fn(&Scene) -> Result<()>,
+    pub body: Body,
 }
+
+pub type Body = Arc<dyn Fn(&Scene) -> Result<()> + Send + Sync>;
 
 macro_rules! cases {
     ($($servers:expr => $($case:ident),+;)+) => {
@@ -39,7 +41,7 @@ macro_rules! cases {
             vec![$($(crate::harness::Case {
                 name: format!("{module}::{}", stringify!($case)),
                 servers: $servers,
-                body: $case,
+                body: std::sync::Arc::new($case),
             }),+),+]
         }
     };
@@ -77,7 +79,7 @@ impl Host {
         names.contains(&if self.choice.is_outside() { OUTSIDE } else { self.choice.name() })
     }
 
-    fn run(&self, runtime: &Runtime, body: fn(&Scene) -> Result<()>) -> Result<()> {
+    fn run(&self, runtime: &Runtime, body: &Body) -> Result<()> {
         let server = self.server.get_or_init(|| runtime.block_on(self.choice.start()));
         let server =
             server.as_ref().map_err(|error| anyhow!("the server is missing: {error:#}"))?;
@@ -110,8 +112,8 @@ pub fn run(modules: impl IntoIterator<Item = Vec<Case>>) -> Result<ExitCode> {
     for case in modules.into_iter().flatten() {
         for host in hosts.iter().filter(|host| host.is_among(case.servers)) {
             let name = format!("{}::{}", case.name, host.choice.name());
-            let (host, runtime) = (host.clone(), runtime.clone());
-            trials.push(Trial::ignorable_test(name, move || match host.run(&runtime, case.body) {
+            let (host, runtime, body) = (host.clone(), runtime.clone(), case.body.clone());
+            trials.push(Trial::ignorable_test(name, move || match host.run(&runtime, &body) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(error) if error.is::<Unsupported>() || error.is::<LeftOut>() => {
                     Ok(Completion::ignored_with(error.root_cause()))

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -82,6 +83,12 @@ impl Run {
         children(self.pid()).into_iter().find(leads).context("there is no keeper")
     }
 
+    /// COMMAND's parent.
+    pub fn reaper(&self) -> Result<Pid> {
+        let is_it = |&pid: &Pid| stat(pid).is_some_and(|stat| stat.comm == "lock-reaper");
+        children(self.pid()).into_iter().find(is_it).context("there is no reaper")
+    }
+
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.output).unwrap_or_default()).into_owned()
     }
@@ -103,6 +110,11 @@ impl Run {
             Ok(is_so)
         });
         outcome.with_context(|| self.output() + &self.errors())
+    }
+
+    /// Writes a line to its standard input.
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(self.child.stdin.as_mut().context("its input is closed")?, "{line}")?)
     }
 
     pub fn has_said(&mut self, text: &str) -> Result<()> {
@@ -127,12 +139,14 @@ impl Run {
 
     /// As a power cut would: no process gets to clean up after another.
     pub fn kill_everything(self) -> Result<()> {
-        let (keeper, children) = (self.keeper()?, children(self.pid()));
+        let keeper = self.keeper()?;
         for pid in [keeper, self.pid()] {
             send(pid, SIGSTOP)?;
             until("the process to stop", || Ok(is_stopped(pid)))?;
         }
-        children.iter().filter(|&&pid| pid != keeper).try_for_each(|&pid| killpg(pid, SIGKILL))?;
+        for pid in descendants(self.pid()).into_iter().filter(|&pid| pid != keeper) {
+            let _ = (killpg(pid, SIGKILL), kill(pid, SIGKILL));
+        }
         send(keeper, SIGKILL)?;
         until("the keeper to die", || Ok(!is_alive(keeper)))
     }
@@ -185,4 +199,10 @@ pub fn is_stopped(pid: Pid) -> bool {
 pub fn children(parent: Pid) -> Vec<Pid> {
     let all = all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
     all.filter(|stat| stat.ppid == parent.as_raw()).map(|stat| Pid::from_raw(stat.pid)).collect()
+}
+
+/// Children come before their parents.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let with_own = |child| descendants(child).into_iter().chain([child]);
+    children(root).into_iter().flat_map(with_own).collect()
 }

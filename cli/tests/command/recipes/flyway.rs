@@ -1,10 +1,10 @@
 //! Flyway, which takes any table in a new database for somebody's schema.
 
 use anyhow::Result;
-use dblock_conformance::servers::{Family, fetched, java};
+use dblock_conformance::servers::{fetched, java};
 
 use super::control::{self, ONCE, PLAIN, RETRY, Tool};
-use super::page::{block, recipe};
+use super::page::recipe;
 use super::project::{Project, copy_fixture, write_script};
 use super::statement;
 use crate::harness::{NETWORK, SQLITE, Scene};
@@ -17,7 +17,7 @@ cases! {
 
 const MIGRATION: &str = "sql/V1__orders.sql";
 
-fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+pub fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     scene.make_new()?;
     let jars = fetched("flyway")?.join("*");
     let launcher = format!(
@@ -66,8 +66,7 @@ fn the_lock_lasts_for_every_step_of_the_deploy(scene: &Scene) -> Result<()> {
 fn a_killed_first_deploy_is_ended_and_done_again(scene: &Scene) -> Result<()> {
     let project = project(scene)?;
     let recipe = recipe("Flyway")?;
-    let way_to_tag = if scene.family == Family::Postgres { "ApplicationName" } else { "initSql" };
-    write_script(scene, "deploy", block("Flyway", way_to_tag)?)?;
+    write_script(scene, "deploy", "flyway migrate")?;
 
     let migration = scene.read(MIGRATION);
     scene.write(MIGRATION, statement::slow(scene))?;

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal::SIGKILL;
 use nix::unistd::Pid;
 
 use super::control::{self, ONCE, PLAIN, Tool};
-use super::page::{block, recipe, swap};
+use super::page::{recipe, swap};
 use super::project::{Project, node_project, usual_url};
 use super::statement;
 use crate::harness::{NETWORK, Scene, send};
@@ -20,7 +20,7 @@ cases! {
 
 const STUCK: &str = "Migration table is already locked";
 
-fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+pub fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     // The throwaway MySQL has no TLS, which an account's first login would otherwise need.
     let query = if scene.family == Family::MySql { "?allowPublicKeyRetrieval=true" } else { "" };
     let project = node_project(scene, "knex")?.env("DATABASE_URL", usual_url(scene) + query);
@@ -31,7 +31,7 @@ fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
             let file = swap(scene.database.url(), "sqlite:", "")?;
             format!("client: 'better-sqlite3', connection: {{ filename: '{file}' }}")
         }
-        _ => format!("client: 'mysql2', {by_url}, {}", block("knex", "afterCreate")?),
+        _ => format!("client: 'mysql2', {by_url}"),
     };
     scene.write("knexfile.js", format!("module.exports = {{ {settings} }};"))?;
     Ok(project)

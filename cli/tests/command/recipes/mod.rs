@@ -5,12 +5,16 @@ mod control;
 mod flyway;
 mod jobs;
 mod knex;
+mod ledger;
+mod matrix;
 mod page;
 mod prisma;
 mod project;
 mod python;
+mod routes;
 mod scripts;
 mod statement;
+mod tools;
 
 use crate::harness::Case;
 
@@ -22,6 +26,8 @@ pub fn cases() -> Vec<Case> {
         python::cases(),
         prisma::cases(),
         flyway::cases(),
+        routes::cases(),
+        matrix::cases(),
     ];
     modules.into_iter().flatten().collect()
 }

@@ -14,7 +14,7 @@ cases! {
 
 const SCHEMA: &str = "prisma/schema.prisma";
 
-fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+pub fn project<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     let project = node_project(scene, "prisma")?.env("CHECKPOINT_DISABLE", "1");
     if scene.family != Family::Sqlite {
         return Ok(project.env("DATABASE_URL", scene.database.url()));

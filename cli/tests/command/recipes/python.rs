@@ -22,7 +22,7 @@ fn project<'a>(scene: &'a Scene, fixture: &str, url: String) -> Result<Project<'
     Ok(project.env("DATABASE_URL", url))
 }
 
-fn alembic<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+pub fn alembic<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     let url = usual_url(scene);
     let url = match scene.family {
         Family::Postgres => swap(&url, "postgres:", "postgresql+psycopg:"),
@@ -32,7 +32,7 @@ fn alembic<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     project(scene, "alembic", url?)
 }
 
-fn django<'a>(scene: &'a Scene) -> Result<Project<'a>> {
+pub fn django<'a>(scene: &'a Scene) -> Result<Project<'a>> {
     project(scene, "django", usual_url(scene))
 }
 

@@ -1,13 +1,12 @@
 //! A file of SQL, given to the database's own client.
 
-use std::env::consts::ARCH;
-
 use anyhow::{Context, Result};
 use dblock_conformance::servers::fetched;
 
 use super::page::{recipe, swap};
 use super::project::{Project, write_script};
 use super::statement;
+use super::tools::mariadb;
 use crate::harness::{POSTGRES, Scene};
 
 cases! {
@@ -44,15 +43,7 @@ fn psql_is_ended_after_a_kill_and_fails_as_a_whole(scene: &Scene) -> Result<()> 
 }
 
 fn mysql_is_ended_after_a_kill(scene: &Scene) -> Result<()> {
-    let unpacked = fetched("mariadb-client")?;
-    let root = unpacked.display();
-    let libraries = format!("{root}/usr/lib/{ARCH}-linux-gnu:{root}/lib/{ARCH}-linux-gnu");
-    // Some servers have this mode, in which text between double quotes is a column's name.
-    let launcher = format!(
-        r#"init="SET sql_mode = ANSI_QUOTES; ${{1#--init-command=}}"; shift
-        LD_LIBRARY_PATH='{libraries}' exec '{root}/usr/bin/mariadb' --init-command="$init" "$@""#
-    );
-    write_script(scene, "bin/mysql", &launcher)?;
+    write_script(scene, "bin/mysql", &format!("{} \"$@\"", mariadb()?))?;
 
     let database = &scene.database;
     let address = database.address().context("the server has no address")?;

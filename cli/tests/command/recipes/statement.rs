@@ -13,20 +13,47 @@ pub fn slow(scene: &Scene) -> &'static str {
     }
 }
 
-pub fn is_running(scene: &Scene) -> Result<bool> {
-    let sessions = match scene.family {
-        Family::Postgres => "pg_stat_activity WHERE datname = current_database() AND query",
-        _ => "information_schema.processlist WHERE db = DATABASE() AND info",
-    };
-    Ok(scene.sql(&format!("SELECT COUNT(*) FROM {sessions} LIKE '{}%'", slow(scene)))? != "0")
+/// The start of a query that counts the database's statements, up to a condition on their text.
+pub fn running(scene: &Scene) -> &'static str {
+    match scene.family {
+        Family::Postgres => {
+            "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND query"
+        }
+        _ => "SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info",
+    }
 }
 
-/// Returns once the server is running the slow statement of `call`, and the run has its row.
+pub fn is_running(scene: &Scene) -> Result<bool> {
+    Ok(scene.sql(&format!("{} LIKE '{}%'", running(scene), slow(scene)))? != "0")
+}
+
+/// Returns once the run has its row and, unless a pooler hides that, knows each session of its work.
+pub fn until_known(scene: &Scene, run: &mut Run) -> Result<()> {
+    let busy = match scene.family {
+        Family::Postgres => {
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() \
+             AND pid <> pg_backend_pid() AND xact_start < now() - interval '20 ms' ORDER BY xact_start"
+        }
+        _ => {
+            "SELECT id FROM information_schema.processlist WHERE db = DATABASE() \
+             AND (info LIKE '%SLEEP(%' OR info LIKE 'ALTER%') AND id <> CONNECTION_ID()"
+        }
+    };
+    run.until("its row and sessions", |_| {
+        let (busy, holders) = (scene.sql(busy)?, scene.holders()?);
+        let Some(holder) = holders.iter().find(|holder| holder["owner"].is_string()) else {
+            return Ok(false);
+        };
+        let mut known = holder["tagged_sessions"].as_array().into_iter().flatten();
+        Ok(scene.server.is_pooled() || known.any(|it| busy.is_empty() || it["session"] == *busy))
+    })
+}
+
+/// Returns once the server is running the slow statement of `call`, and the run knows of it.
 pub fn start(scene: &Scene, call: Call) -> Result<Run> {
     let mut run = call.start()?;
     run.until("the statement", |_| is_running(scene))?;
-    let has_row = || Ok(scene.holders()?.iter().any(|holder| holder["owner"].is_string()));
-    run.until("its row", |_| has_row())?;
+    until_known(scene, &mut run)?;
     Ok(run)
 }
 
