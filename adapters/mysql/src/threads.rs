@@ -4,8 +4,8 @@ use dblock_core::adapter::{Dialect, Sessions, Statement};
 
 use crate::dialect::{MARKER, MySql};
 
-/// The second in which the server started, which `UUID_SHORT` has above its counter.
-const STARTED: &str = "((UUID_SHORT() >> 24) & 0xFFFFFFFF) * 1000";
+/// The end of the second in which the server started, which `UUID_SHORT` has above its counter.
+const STARTED: &str = "((UUID_SHORT() >> 24) & 0xFFFFFFFF) * 1000 + 999";
 
 /// Only MariaDB reads such a comment. It gives a statement's age, and MySQL the difference of two whole
 /// seconds. Either may make its list a moment after `NOW()`.

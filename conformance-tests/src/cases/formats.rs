@@ -138,10 +138,8 @@ async fn stock_liquibase_is_kept_out_and_can_see_why(cx: &Context) -> Result<()>
             sql.values("SELECT LOCKEDBY FROM {changelog} WHERE LOCKGRANTED IS NOT NULL").await?;
         let run = guard.tag().context("no tag")?.replace("dblock-", "");
         let start = format!("{}#dblock:1:{run}:", "o".repeat(100));
-        ensure!(
-            rows.len() == 1 && rows[0].starts_with(&start) && !rows[0].contains(' '),
-            "{rows:?}"
-        );
+        ensure!(rows.len() == 1 && rows[0].starts_with(&start), "{rows:?}");
+        ensure!(!without_notes(&rows[0]).contains(' '), "{rows:?}");
         guard.release().await?;
     }
     ensure!(sql.values("SELECT COUNT(*) FROM {changelog}").await? == ["1"]);
@@ -170,7 +168,8 @@ async fn a_named_row_has_the_documented_text(cx: &Context) -> Result<()> {
         let text = format!("ana#dblock:1:{run}:{since}:{}:-:{writer}", std::process::id());
         let row = sql.values("SELECT lock_id, slot, lock_name, lockedby FROM {locks}").await?;
         ensure!(row.len() == 4 && row[..3] == [digest, "1", "abc"], "{row:?}");
-        ensure!(row[3] == text || (way == Way::Session && row[3].starts_with(&text)), "{row:?}");
+        let stamp = without_notes(&row[3]);
+        ensure!(stamp == text || (way == Way::Session && stamp.starts_with(&text)), "{row:?}");
         guard.release().await?;
     }
     Ok(())
@@ -187,4 +186,8 @@ async fn the_row_of_a_wrapped_liquibase_is_a_report(cx: &Context) -> Result<()> 
     // As if the wrapper had been killed too.
     ensure!(sql.liquibase_locks(&locked_by).await?);
     changelog.finds_it_free().await
+}
+
+fn without_notes(text: &str) -> &str {
+    text.split_once(" w=").map_or(text, |(stamp, _)| stamp)
 }

@@ -11,8 +11,6 @@ use crate::servers::{Family, Stop};
 cases![; alone: the_lock_moves_on_after_a_restart, the_lock_moves_on_after_a_crash];
 
 pub(super) const NO_RESTART: &str = "there is no way to restart this server";
-/// MySQL tells its start only to the second.
-const GRAIN: Duration = Duration::from_secs(1);
 /// Longer than any restart takes.
 const RESTART: Duration = Duration::from_secs(900);
 
@@ -41,7 +39,7 @@ async fn the_lock_moves_on(cx: &Context, stop: Stop) -> Result<()> {
     let granted = waiter.outcome(2 * SOON).await??;
     failure(ErrorKind::Lost, guard.release().await)?;
     // A server that is shutting down may have granted the lock just before it ended that session too.
-    let has_waited = restarted.elapsed() >= 2 * QUICK - GRAIN;
+    let has_waited = restarted.elapsed() >= 2 * QUICK;
     let shows_restarts = !matches!(cx.family(), Family::Oracle | Family::Other);
     let is_too_soon = shows_restarts && !has_waited && granted.check().is_ok();
     ensure!(!is_too_soon, "the old holder might not have heard yet");

@@ -37,9 +37,11 @@ struct Work {
     watcher: Sql,
 }
 
+const POOLED: &str = "behind a pooler, a tag gets no session ended";
+
 impl Work {
     async fn start(cx: &Context, url: &str, tag: Option<String>) -> Result<Self> {
-        require(!cx.server.is_pooled(), "behind a pooler, a tag gets no session ended")?;
+        require(!cx.server.is_pooled(), POOLED)?;
         let (tag, mut watcher) = (tag.context("the run has no tag")?, cx.direct().await?);
         let mut url = url.to_owned();
         let long = match cx.family() {
@@ -285,7 +287,7 @@ async fn clear_goes_on_after_a_refusal_and_says_what_it_did(cx: &Context) -> Res
 }
 
 async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Result<()> {
-    let mut idle = Process::holding(&cx.all(["a", "b", "c", "d", "e"]).tagged()).await?;
+    let mut idle = Process::holding(&cx.all(["v", "w", "x", "y", "z"]).tagged()).await?;
     let mut busy = Process::holding(&cx.named("job").tagged()).await?;
     let work = Work::start(cx, cx.database.direct_url(), busy.tag.clone()).await?;
     idle.kill().await?;
@@ -299,6 +301,7 @@ async fn clear_ends_the_work_behind_one_of_many_stale_rows(cx: &Context) -> Resu
 }
 
 async fn work_that_gives_up_on_a_statement_has_it_ended(cx: &Context) -> Result<()> {
+    require(!cx.server.is_pooled(), POOLED)?;
     require(cx.family() != Family::Sqlite, "the database has no sessions")?;
     let (lock, left) = (cx.named("job").tagged().lock()?, Cell::new(None));
     let give_up = async |held: Held| {

@@ -5,7 +5,7 @@ use dblock::{ErrorKind, State};
 
 use super::restart::NO_RESTART;
 use crate::harness::{
-    Contender, Context, Process, SOON, Turns, Way, alone, failure, require, until,
+    Contender, Context, Process, QUICK, SOON, Turns, Way, alone, failure, require, until,
 };
 use crate::servers::Stop;
 
@@ -72,7 +72,7 @@ async fn tokens_rise_across_a_crash_of_the_server(cx: &Context) -> Result<()> {
     let job = cx.named("job").with_token();
     let first = draw(&job).await?;
     // Nothing follows this grant, so no later commit can flush the token for it.
-    let held = job.acquire().await?;
+    let held = job.timeout(2 * QUICK).acquire().await?;
     cx.server.restart(Stop::Crash).await?;
     let after = job.lock()?.wait(2 * SOON).acquire().await?;
     let (held, after) = held.token().zip(after.token()).context("there is no token")?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::bounded::BoundedSession;
 use super::origin::Origin;
-use crate::adapter::{Fault, Peer, Rows, Statement, log};
+use crate::adapter::{Fault, FaultKind, Peer, Rows, Statement, log};
 use crate::model::clock::Moment;
 use crate::model::notes;
 
@@ -107,13 +107,16 @@ impl BoundedSession {
 
     /// A server that never answers this is no reason to refuse a lock, or to keep one.
     async fn ask_if_allowed(&mut self, query: &Statement) -> Result<Rows, Fault> {
-        match self.query(query).await {
-            Err(fault) if !fault.is_passing() && !self.in_doubt() => {
-                log::info(format!("cannot look at the server's sessions: {fault}"));
-                Ok(Rows::new())
-            }
-            outcome => outcome,
+        let fault = match self.query(query).await {
+            Err(fault) if !fault.is_passing() && !self.in_doubt() => fault,
+            outcome => return outcome,
+        };
+        // An unknown fault that does not recur must not pass for "nobody is there".
+        if fault.kind == FaultKind::Other && (self.query(query).await.is_ok() || self.in_doubt()) {
+            return Err(fault);
         }
+        log::info(format!("cannot look at the server's sessions: {fault}"));
+        Ok(Rows::new())
     }
 
     /// Clients on the server's own machine reach it by several names.
