@@ -10,8 +10,10 @@ use tokio::process::{Child, Command};
 
 use crate::contestant::Kind;
 use crate::measures::{contention, crowd, scale};
+use crate::peers;
 
-const TASK: &str = "BENCHMARK_CHILD";
+pub const TASK: &str = "BENCHMARK_CHILD";
+pub const LONG_STATEMENT: &str = "long statement";
 
 pub fn command(task: &str, url: &str) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
@@ -34,6 +36,10 @@ pub async fn serve() -> Option<Result<()>> {
     Some(match Kind::ALL.into_iter().find(|kind| kind.name() == task) {
         Some(kind) => take_part(kind, &url).await,
         None if task == crowd::TASK => crowd::in_child(&url).await,
+        None if task == LONG_STATEMENT => {
+            println!("started");
+            peers::long_statement(&url).await
+        }
         None => scale::in_child(&task, &url).await,
     })
 }

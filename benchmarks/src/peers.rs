@@ -39,6 +39,18 @@ pub async fn after_login<T>(url: &str, then: impl FnOnce() -> T) -> Result<T> {
     Ok(outcome)
 }
 
+/// Runs a statement that takes minutes, on a session that has no tag.
+pub async fn long_statement(url: &str) -> Result<()> {
+    if is_postgres(url) {
+        let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
+        tokio::spawn(connection);
+        return Ok(client.batch_execute("SELECT pg_sleep(600)").await?);
+    }
+    // One long `SLEEP` would notice that its client has gone.
+    let statement = "SELECT SUM(SLEEP(1)) FROM information_schema.collations";
+    Ok(mysql(url).await?.query_drop(statement).await?)
+}
+
 async fn mysql(url: &str) -> Result<mysql_async::Conn> {
     // It knows no `ssl-mode`, and uses no TLS unless told to.
     let url = url.trim_end_matches("?ssl-mode=DISABLED");

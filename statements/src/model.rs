@@ -30,6 +30,8 @@ pub struct Model {
 pub struct State {
     pub tables: Connection,
     pub sent: Vec<Sent>,
+    /// Whether a session of the same account is in a statement.
+    pub is_busy: bool,
     has_schema: bool,
     sessions: u32,
     locks: Vec<(u32, NativeLock)>,
@@ -43,7 +45,7 @@ impl Model {
             tables.execute(&format!("ATTACH ':memory:' AS {default}"), [])?;
         }
         let (sent, locks) = Default::default();
-        let state = State { tables, sent, has_schema: false, sessions: 0, locks };
+        let state = State { tables, sent, is_busy: false, has_schema: false, sessions: 0, locks };
         Ok(Self { dialect, facts, state: Arc::new(Mutex::new(state)) })
     }
 
@@ -56,7 +58,14 @@ impl Model {
         let (dialect, mut state) = (self.dialect, self.state());
         let is = |other: Option<Statement>| other.is_some_and(|it| it.sql == statement.sql);
         let one_row_if = |is_so: bool| Ok((vec![Vec::new(); is_so.into()], 0));
-        if statement.sql.starts_with("CREATE SCHEMA") {
+        let row_of = |text: String| vec![text.split(',').map(|it| Some(it.to_owned())).collect()];
+        let now = now_millis();
+        if is(dialect.sessions().map(|queries| queries.find_own())) {
+            return Ok((row_of(format!("app,host,server,0,{now}")), 0));
+        } else if is(dialect.sessions().map(|queries| queries.list())) {
+            let began = if state.is_busy { "0" } else { "" };
+            return Ok((row_of(format!("0,,app,host,,0,{began},{now},0,{now}")), 0));
+        } else if statement.sql.starts_with("CREATE SCHEMA") {
             state.has_schema = true;
             return one_row_if(false);
         } else if is(dialect.find_schema("")) {
@@ -82,8 +91,7 @@ impl Model {
     }
 
     fn for_sqlite(&self, sql: &str) -> String {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().to_string();
-        sql.replace(self.dialect.now_millis(), &now)
+        sql.replace(self.dialect.now_millis(), &now_millis().to_string())
             .replace(self.dialect.seconds_since_granted().unwrap_or("\0"), "0")
             .replace(self.dialect.now(), "CURRENT_TIMESTAMP")
             .replace(" COLLATE Latin1_General_BIN2", "")
@@ -91,6 +99,10 @@ impl Model {
             .replace("FETCH NEXT", "LIMIT")
             .replace(" ROWS ONLY", "")
     }
+}
+
+fn now_millis() -> u128 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis()
 }
 
 /// As many as the statement has parameters, apart from `others`.

@@ -36,6 +36,7 @@ pub async fn table_statements(
     tell("status and clear", story.status_and_clear().await)?;
     tell("doctor, on the other tables", story.doctor().await)?;
     tell("run --liquibase, --shared, --slots or --strategy table", story.the_rest().await)?;
+    tell("a failed run that may have left a statement", story.suspects().await)?;
     Ok(chapters)
 }
 
@@ -192,6 +193,18 @@ impl Story {
                   SELECT lock_id, '1', 'job', 'by hand' FROM dblock_tokens",
         )?;
         ensure!(locker.named("job").force_clear().await?.removed.len() == 1);
+        Ok(())
+    }
+
+    async fn suspects(&self) -> Result<()> {
+        let locker = self.by_session()?;
+        for lock in [locker.named("job"), locker.changelog(), locker.changelog().for_liquibase()] {
+            let guard = lock.acquire().await?;
+            self.0.state().is_busy = true;
+            guard.abort().await?;
+            self.0.state().is_busy = false;
+            ensure!(lock.clear().await?.removed.len() == 1);
+        }
         Ok(())
     }
 

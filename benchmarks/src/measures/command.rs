@@ -18,6 +18,9 @@ use crate::{child, peers};
 const STARTS: usize = 51;
 const COUNTS: usize = 7;
 const KILLS: u64 = 21;
+const DESCENDANTS: usize = 100;
+/// For a statement to begin, and for its session to be noted.
+const SETTLING: Duration = Duration::from_secs(1);
 const HOLD: Duration = Duration::from_secs(10);
 
 pub async fn run(url: &str) -> Result<()> {
@@ -37,7 +40,9 @@ pub async fn run(url: &str) -> Result<()> {
     }
     round_trips(url).await?;
     after_kill(url).await?;
-    while_holding(url).await
+    after_kill_in_statement(url).await?;
+    while_holding(url, 1).await?;
+    while_holding(url, DESCENDANTS).await
 }
 
 fn dblock(url: &str) -> Command {
@@ -94,17 +99,55 @@ async fn after_kill(url: &str) -> Result<()> {
     Ok(())
 }
 
-async fn while_holding(url: &str) -> Result<()> {
-    let mut holder = holder(url)?;
-    child::first_line(&mut holder).await?;
-    let first = Process::new(holder.id().context("it has ended")?.try_into()?)?;
-    let (program, parent) = (first.exe()?, first.pid);
-    let is_helper = |process: &Process| {
-        process.stat().is_ok_and(|stat| stat.ppid == parent)
-            && process.exe().is_ok_and(|exe| exe == program)
+/// Every process of the run is killed at once, as a pod's are.
+async fn after_kill_in_statement(url: &str) -> Result<()> {
+    let start = || {
+        let program = std::env::current_exe()?;
+        child::start(dblock(url).env(child::TASK, child::LONG_STATEMENT).arg(program))
     };
-    let helpers = procfs::process::all_processes()?.flatten().filter(is_helper);
-    let processes = helpers.chain([first]).collect::<Vec<_>>();
+    let (mut current, mut samples) = (start()?, Vec::new());
+    child::first_line(&mut current).await?;
+    for sample in 0..=KILLS {
+        let mut next = if sample < KILLS { start()? } else { holder(url)? };
+        sleep(SETTLING + queueing(sample)).await;
+        let pids = family_of(&current)?.into_iter().map(|process| process.pid.to_string());
+        let killed = Instant::now();
+        time(Command::new("sh").args(["-c", "kill -STOP $@; kill -KILL $@", "sh"]).args(pids))
+            .await?;
+        child::first_line(&mut next).await?;
+        samples.push(killed.elapsed());
+        current = next;
+    }
+    println!(
+        "| the same, all killed in an untagged statement | {:.1} ms |",
+        median_millis(&samples)
+    );
+    Ok(())
+}
+
+/// The process and its descendants.
+fn family_of(child: &Child) -> Result<Vec<Process>> {
+    let mut pids = vec![i32::try_from(child.id().context("it has ended")?)?];
+    let all = procfs::process::all_processes()?.flatten();
+    let all = Vec::from_iter(all.filter_map(|process| process.stat().ok()));
+    let mut searched = 0;
+    while let Some(&parent) = pids.get(searched) {
+        pids.extend(all.iter().filter(|stat| stat.ppid == parent).map(|stat| stat.pid));
+        searched += 1;
+    }
+    Ok(pids.into_iter().map(Process::new).collect::<Result<_, _>>()?)
+}
+
+async fn while_holding(url: &str, descendants: usize) -> Result<()> {
+    let script = format!(
+        "for i in $(seq 2 {descendants}); do sleep 600 & done; echo started; exec sleep 600"
+    );
+    let mut holder = child::start(dblock(url).args(["sh", "-c", &script]))?;
+    child::first_line(&mut holder).await?;
+    sleep(SETTLING).await;
+    let mut processes = family_of(&holder)?;
+    let program = processes[0].exe()?;
+    processes.retain(|process| process.exe().is_ok_and(|exe| exe == program));
 
     let before = cpu_time(&processes)?;
     sleep(HOLD).await;
@@ -115,6 +158,9 @@ async fn while_holding(url: &str) -> Result<()> {
         processes.len(),
         megabytes(resident)
     );
-    println!("| CPU while holding | {:.3}% of a core |", share * 100.0);
+    println!(
+        "| CPU while holding, with {descendants} descendants | {:.3}% of a core |",
+        share * 100.0
+    );
     Ok(())
 }

@@ -36,8 +36,7 @@ cases! {
         a_frozen_keeper_wakes_when_the_supervisor_is_killed,
         a_success_beside_a_frozen_keeper_keeps_its_code,
         a_signal_does_not_cut_the_release_short,
-        a_log_at_its_size_limit_harms_nothing,
-        a_process_that_leaves_the_group_escapes;
+        a_log_at_its_size_limit_harms_nothing;
 }
 
 const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $!; wait";
@@ -324,12 +323,3 @@ fn a_log_at_its_size_limit_harms_nothing(scene: &Scene) -> Result<()> {
     scene.shell(&format!("ulimit -f 0; {run}")).exits(3).map(drop)
 }
 
-/// A limit.
-fn a_process_that_leaves_the_group_escapes(scene: &Scene) -> Result<()> {
-    let holder = scene.run("", "setsid sh -c 'echo $$; exec sleep 600' & wait").holding()?;
-    let escaped = holder.command()?;
-    send(holder.keeper()?, SIGKILL)?;
-    holder.exits(74)?;
-    assert!(is_alive(escaped));
-    send(escaped, SIGKILL)
-}

@@ -56,6 +56,14 @@ pub enum What {
     Wrote(u64),
     /// The ledger refused a write, since it had seen a later token.
     Fenced,
+    /// This statement was running while the server said that its worker held the lock.
+    Ran(String),
+    /// A new holder found these statements of others running.
+    Saw(Vec<String>),
+    BystanderFailed {
+        since: Seconds,
+        why: String,
+    },
     /// A stuck `table` row of this process was removed by hand.
     Swept(u32),
     /// Recorded when the fault is over.

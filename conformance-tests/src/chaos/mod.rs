@@ -10,6 +10,7 @@ mod history;
 mod ledger;
 mod plan;
 mod round;
+mod statements;
 mod summary;
 mod sweeper;
 mod worker;

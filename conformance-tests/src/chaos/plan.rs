@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 
 use crate::harness::{Contender, Context, Way};
-use crate::servers::{LeftOut, Server, java};
+use crate::servers::{Family, LeftOut, Server, java};
 
 /// Every worker's heartbeat timeout and lease time.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -48,6 +48,8 @@ pub enum Team {
     Changelog,
     /// The same, with the jar in half the seats.
     Jar,
+    /// By `session`, with work that is a statement on a session that has no tag, beside a bystander.
+    Untagged,
     Table,
     Heartbeat,
     Lease,
@@ -75,6 +77,11 @@ impl Team {
         if suits_jar && LeftOut::check(java::JAR).is_ok() {
             teams.push(Self::Jar);
         }
+        if server.has_separate_databases()
+            && matches!(server.family(), Family::Postgres | Family::MySql | Family::MariaDb)
+        {
+            teams.push(Self::Untagged);
+        }
         teams
     }
 
@@ -96,7 +103,7 @@ impl Team {
     }
 
     pub fn has_row_locks(self) -> bool {
-        !matches!(self, Self::Session | Self::Changelog | Self::Jar)
+        !matches!(self, Self::Session | Self::Changelog | Self::Jar | Self::Untagged)
     }
 
     pub fn contender(self, cx: &Context, seat: usize) -> Contender {
@@ -104,7 +111,7 @@ impl Team {
         let fenced = plain.with_token();
         match self {
             Self::Session => fenced,
-            Self::Changelog | Self::Jar => plain,
+            Self::Changelog | Self::Jar | Self::Untagged => plain,
             // Its workers look for a stuck row whenever a wait ends.
             Self::Table => fenced.by(Way::Table).time("wait", TIMEOUT / 3),
             Self::Heartbeat => fenced.by(Way::Heartbeat),

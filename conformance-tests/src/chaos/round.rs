@@ -15,6 +15,7 @@ use super::check::{Promises, Property, Verdict, check};
 use super::crew::Crew;
 use super::history::{Fault, Recorder, Target, What, now};
 use super::plan::{Plan, TIMEOUT, Team};
+use super::statements::stand_by;
 use crate::AdapterFor;
 use crate::harness::Context;
 use crate::servers::{Choice, Stop};
@@ -68,8 +69,15 @@ pub async fn play(
     let teams = crews.iter_mut().map(async |crew| {
         let team = crew.team;
         let story = async {
-            crew.endure(can, &struck).await?;
-            wait_until(|| is_calm.get()).await;
+            let (cx, recorder) = (crew.cx.clone(), Recorder::open(&crew.path)?);
+            let is_over = Cell::new(team != Team::Untagged);
+            let endure = async {
+                crew.endure(can, &struck).await?;
+                wait_until(|| is_calm.get()).await;
+                is_over.set(true);
+                Ok(())
+            };
+            tokio::try_join!(endure, stand_by(&cx, &recorder, || is_over.get()))?;
             judge(crew, can).await
         };
         Ok((team, story.await.with_context(|| format!("team {}", team.name()))?))
@@ -80,6 +88,8 @@ pub async fn play(
 async fn judge(crew: &mut Crew, can: Capabilities) -> Result<Verdict> {
     crew.finish().await?;
     crew.history.catch_up()?;
+    let has_run = crew.history.events.iter().any(|event| matches!(event.what, What::Ran(_)));
+    ensure!(has_run || crew.team != Team::Untagged, "no statement was seen to run");
     Ok(check(&crew.history.events, Promises::of(crew, can)))
 }
 

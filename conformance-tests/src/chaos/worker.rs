@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::history::{Once, Recorder, Release, Said, Seconds, What, now};
 use super::ledger::Ledger;
+use super::statements::{LONG, Statements};
 use super::sweeper::Sweeper;
 use crate::harness::{Contender, News, say};
 
@@ -33,6 +34,8 @@ pub struct Job {
     /// Whether it uses the ledger.
     pub writes: bool,
     pub is_once: bool,
+    /// Where it sends statements, if those are its work.
+    pub statements_url: Option<String>,
     pub seed: u64,
     pub longest_stay: Duration,
 }
@@ -44,6 +47,7 @@ struct Worker<'a> {
     sweeper: Option<Sweeper>,
     recorder: &'a Recorder,
     ledger: Ledger,
+    statements: Option<Statements>,
     rng: Rng,
     orders: UnboundedReceiver<String>,
     order: String,
@@ -66,6 +70,7 @@ impl Job {
                 .then(Sweeper::default),
             recorder: &Recorder::open(&self.history)?,
             ledger: Ledger::new(contender.adapter, &self.ledger_url, &self.name),
+            statements: self.statements_url.as_ref().map(|url| Statements::new(contender.adapter, url)),
             rng: Rng::with_seed(self.seed),
             orders,
             order: GO_ON.to_owned(),
@@ -77,6 +82,9 @@ impl Job {
         while !worker.take_turn(true).await? {}
         locker.close().await;
         worker.ledger.close().await;
+        if let Some(statements) = worker.statements {
+            statements.close().await;
+        }
         say(&News::Finished);
         // An exit would close whatever has leaked, so it waits until the conductor has looked.
         worker.orders.recv().await;
@@ -167,8 +175,15 @@ impl Worker<'_> {
         let token = guard.token().unwrap_or_default();
         let writes = self.job.writes && (writes || self.is_told(LINGER));
         let total = if writes { self.ledger.read(token).await.ok() } else { None };
-        sleep(self.up_to(self.job.longest_stay)).await;
-        if self.is_told(LINGER) {
+        let (stay, lingers) = (self.up_to(self.job.longest_stay), self.is_told(LINGER));
+        if let Some(statements) = &mut self.statements {
+            let (time, begun) = if lingers { (LONG, Some(What::Lingers)) } else { (stay, None) };
+            // It fails when the server restarts.
+            let _ = statements.run(guard, time, begun, self.recorder).await;
+        } else {
+            sleep(stay).await;
+        }
+        if self.is_told(LINGER) && (lingers || self.statements.is_none()) {
             self.recorder.note(What::Lingers)?;
             while self.is_told(LINGER) && guard.check().is_ok() {
                 sleep(CHECK_INTERVAL).await;

@@ -27,6 +27,8 @@ pub(super) fn program(
         format!("auth_file={accounts}"),
         format!("auth_user={ADMIN}"),
         format!("pool_mode={mode}"),
+        // Go's `lib/pq` sends it.
+        "ignore_startup_parameters=extra_float_digits".into(),
         "default_pool_size=200".into(),
         "max_client_conn=700".into(),
         // Each test has a pool of its own, and finished ones would use up the server's sessions.

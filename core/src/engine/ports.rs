@@ -24,6 +24,8 @@ pub(super) struct Ports {
     /// `None` where ports say nothing.
     sampler: Option<Sampler>,
     next_sample: Instant,
+    /// Looks in a row at which the server saw another port for dblock's own session.
+    mismatches: u32,
     /// The work's sockets to the server, each with the tries that are left for it.
     sockets: Vec<(Socket, u32)>,
 }
@@ -34,13 +36,14 @@ impl Ports {
         Self {
             sampler: sampler.filter(|_| is_direct).cloned(),
             next_sample: Instant::now() + FIRST_PAUSE,
+            mismatches: 0,
             sockets: Vec::new(),
         }
     }
 
     /// Resolves when the work has a socket to the server whose session is not known. Cancel safe.
     pub async fn until_news(&mut self) {
-        while self.sampler.is_some() {
+        while self.sampler.is_some() && self.mismatches < TRIES {
             sleep_until(self.next_sample).await;
             self.sample().await;
             if self.has_news() {
@@ -99,6 +102,7 @@ impl Ports {
         let mut sessions = Vec::new();
         match census.find(&session.id().id) {
             Some(ours) if let Some(way) = unchanged_socket(ours, &own).await => {
+                self.mismatches = 0;
                 for (socket, tries) in &mut self.sockets {
                     let is_new = *tries > 0 && before.iter().any(|(known, _)| known == socket);
                     if is_new
@@ -110,7 +114,9 @@ impl Ports {
                     }
                 }
             }
-            _ => self.sampler = None,
+            // The work has closed its sockets meanwhile.
+            _ if self.sockets.is_empty() => {}
+            _ => self.mismatches += 1,
         }
         let known = orphans::noted(&notes, &census).into_iter().map(|listed| listed.id.clone());
         sessions.extend(known.collect::<Vec<_>>());

@@ -21,12 +21,14 @@ const PAUSE_PER_LOOK: u32 = 400;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// The kernel's tables take milliseconds to read, and a new connection may cost the keeper a login.
 const PAUSE_AFTER_NEWS: Duration = Duration::from_millis(200);
+/// The tables lack a socket that has yet to connect, and can skip one while they change.
+const LOOKS_FOR_A_SOCKET: u32 = 3;
 
 #[derive(Default)]
 pub struct SocketSampler {
     tree: Tree,
-    /// By inode. `None` for a socket that is no TCP connection.
-    known: HashMap<u64, Option<Socket>>,
+    /// By inode: the TCP connection, or how often the socket was not found to be one.
+    known: HashMap<u64, Result<Socket, u32>>,
     last_cost: Duration,
 }
 
@@ -42,13 +44,18 @@ impl SocketSampler {
         if of_work.iter().all(|inode| own.contains(inode)) {
             return Sockets { pause, ..Sockets::default() };
         }
-        if of_work.iter().chain(&own).any(|inode| !self.known.contains_key(inode)) {
+        let misses = |inode: &u64| self.known.get(inode).map_or(Some(0), |known| known.err());
+        if of_work.iter().chain(&own).filter_map(misses).any(|count| count < LOOKS_FOR_A_SOCKET) {
             let table = connections();
-            let look_up = |inode: &u64| (*inode, table.get(inode).copied());
+            let look_up = |inode: &u64| {
+                let known = self.known.get(inode).copied().unwrap_or(Err(0));
+                (*inode, known.or_else(|misses| table.get(inode).copied().ok_or(misses + 1)))
+            };
             self.known = of_work.iter().chain(&own).map(look_up).collect();
             pause = pause.max(PAUSE_AFTER_NEWS);
         }
-        let ends = |inodes: Vec<u64>| inodes.iter().filter_map(|it| *self.known.get(it)?).collect();
+        let ends =
+            |inodes: Vec<u64>| inodes.iter().filter_map(|it| self.known.get(it)?.ok()).collect();
         Sockets { of_work: ends(of_work), own: ends(own), pause }
     }
 }

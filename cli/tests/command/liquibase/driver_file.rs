@@ -6,8 +6,7 @@ use super::{set_up, wrapped};
 use crate::harness::{HOLD, POSTGRES, Scene};
 
 cases! {
-    POSTGRES => the_users_file_is_kept_wherever_it_is_named, a_tag_that_the_url_hides_draws_a_warning,
-        no_copy_outlives_a_killed_run;
+    POSTGRES => the_users_file_is_kept_wherever_it_is_named, no_copy_outlives_a_killed_run;
     &["mariadb"] => the_users_session_variables_are_kept;
 }
 
@@ -57,13 +56,6 @@ fn the_users_session_variables_are_kept(scene: &Scene) -> Result<()> {
     let call = wrapped(scene, "execute-sql --driver-properties-file=driver --sql")?;
     let show = "SELECT concat_ws('/', @dblock, @mine, @@wait_timeout)";
     call.args([show]).exits(0)?.prints("1/a,b/777").map(drop)
-}
-
-fn a_tag_that_the_url_hides_draws_a_warning(scene: &Scene) -> Result<()> {
-    set_up(scene, &[])?;
-    let url = format!("{}?ApplicationName=mine", scene.database.jdbc_url());
-    let run = scene.bare("run --liquibase -- true").env("LIQUIBASE_COMMAND_URL", url);
-    run.exits(0)?.says("warning: ApplicationName in Liquibase's URL hides dblock's tag").map(drop)
 }
 
 fn no_copy_outlives_a_killed_run(scene: &Scene) -> Result<()> {

@@ -15,7 +15,6 @@ cases! {
         dblock_waits_for_stock_liquibase_and_leaves_its_row,
         with_none_nobody_waits,
         drop_all_is_survived,
-        a_session_without_the_tag_draws_a_warning,
         every_jvm_of_a_killed_script_is_fenced;
     POSTGRES => a_terminated_update_leaves_no_row;
     SQLITE => the_plugin_is_refused;
@@ -48,8 +47,7 @@ fn a_changeset_that_is_killed_halfway_is_applied_once(scene: &Scene) -> Result<(
     let last = work.started_by(wrapped(scene, "update")?, 3)?;
     assert_eq!(work.running()?, 1);
     work.finish()?;
-    let errors = last.exits(0)?.errors;
-    assert!(!errors.contains("has the tag"), "{errors}");
+    last.exits(0)?;
     assert_eq!((work.count("applied")?, work.count("DATABASECHANGELOG")?), (1, 1));
     assert_eq!(scene.locked_by()?, "");
     Ok(())
@@ -141,18 +139,6 @@ fn every_jvm_of_a_killed_script_is_fenced(scene: &Scene) -> Result<()> {
     scene.run("--wait 1m", "true").exits(0)?;
     assert_eq!(work.running()?, 0);
     Ok(())
-}
-
-fn a_session_without_the_tag_draws_a_warning(scene: &Scene) -> Result<()> {
-    let work = Work::set_up(scene)?;
-    // As when an application opens the connection: the row is stamped, and the driver file unread.
-    let script = "stamp=${JAVA_TOOL_OPTIONS%% *}; unset JAVA_TOOL_OPTIONS LIQUIBASE_COMMAND_DRIVER_PROPERTIES_FILE
-        JAVA_OPTS=\"-XX:TieredStopAtLevel=1 $stamp\" exec \"$0\" update";
-    let run = scene.bare("run --liquibase -- sh -c").args([script]).args([liquibase()?]);
-    let mut run = work.started_by(with_java(run)?, 1)?;
-    run.has_said("no database session has the tag")?;
-    work.finish()?;
-    run.exits(0).map(drop)
 }
 
 fn the_plugin_is_refused(scene: &Scene) -> Result<()> {

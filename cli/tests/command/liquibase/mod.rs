@@ -8,6 +8,7 @@ mod others;
 mod own_table;
 mod scripts;
 mod settings;
+mod untagged;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -29,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         others::cases(),
         own_table::cases(),
         journal::cases(),
+        untagged::cases(),
     ]
     .into_iter()
     .flatten()

@@ -13,7 +13,7 @@ mod project;
 mod python;
 mod routes;
 mod scripts;
-mod statement;
+pub mod statement;
 mod tools;
 
 use crate::harness::Case;

@@ -21,6 +21,7 @@ cases! {
         another_account_waits_for_what_it_cannot_see;
     &["mariadb", "mysql9"] =>
         alembic_killed_in_an_alter_succeeds_at_the_next_deploy,
+        a_session_that_follows_brief_ones_is_ended,
         a_lost_run_ends_its_statement_with_no_successor;
 }
 
@@ -144,6 +145,8 @@ fn another_account_waits_for_what_it_cannot_see(scene: &Scene) -> Result<()> {
     let (url, name) = scene.stranger()?;
     if scene.family == Family::Postgres {
         scene.admin_sql(&format!("GRANT USAGE ON SCHEMA dblock TO {name}"))?;
+    } else {
+        scene.admin_sql(&format!("GRANT ALL ON {}.* TO {name}", scene.database.name()))?;
     }
     scene.admin_sql(&format!("GRANT ALL ON {} TO {name}", scene.own_table("dblock_locks")))?;
     scene
@@ -153,4 +156,17 @@ fn another_account_waits_for_what_it_cannot_see(scene: &Scene) -> Result<()> {
         .says("sessions of the failed run")?;
     ensure!(ledger.is_called()?);
     ledger.judge(project.shell("dblock run -- client").start()?).map(drop)
+}
+
+fn a_session_that_follows_brief_ones_is_ended(scene: &Scene) -> Result<()> {
+    let ledger = Ledger::create(scene)?;
+    let project = project(scene, &ledger, "")?;
+    write_client(scene, "brief", "-e 'DO SLEEP(0.01)'")?;
+    let script = "dblock run -- sh -c 'for i in $(seq 60); do brief; done; client'";
+    let mut holder = project.shell(script).start()?;
+    ledger.until_called_by(&mut holder)?;
+    until_known(scene, &mut holder)?;
+    holder.kill_everything()?;
+    ensure!(ledger.judge(project.shell("dblock run -- client").start()?)? == FirstCall::Undone);
+    Ok(())
 }

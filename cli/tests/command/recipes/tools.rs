@@ -39,11 +39,8 @@ pub const TOOLS: &[Tool] = &[
     tool("asyncpg", POSTGRES, alembic_with_asyncpg, "alembic upgrade head"),
     tool("django", ALL, django, "./manage.py migrate"),
     Tool { repair: "knex migrate:unlock", ..tool("knex", ALL, knex, "knex migrate:latest") },
-    Tool { repair: "migrate force -1", ..tool("golang_migrate", ALL, migrate, "migrate up") },
-    Tool {
-        repair: "prisma migrate resolve --rolled-back 1_orders",
-        ..tool("prisma", POSTGRES, prisma, "prisma migrate deploy")
-    },
+    Tool { repair: "migrate force -- -1", ..tool("golang_migrate", ALL, migrate, "migrate up") },
+    Tool { repair: "forget", ..tool("prisma", POSTGRES, prisma, "prisma migrate deploy") },
     tool("jdbc", ALL, jdbc, "jdbc"),
     tool("flyway", ALL, flyway, "flyway -baselineOnMigrate=true -baselineVersion=0 migrate"),
 ];
@@ -130,6 +127,8 @@ fn prisma<'a>(scene: &'a Scene, statement: &str) -> Result<Project<'a>> {
     // Its own lock is a session's, which a pooler would keep.
     let project = prisma::project(scene)?.env("PRISMA_SCHEMA_DISABLE_ADVISORY_LOCK", "1");
     scene.write("prisma/migrations/1_orders/migration.sql", statement)?;
+    // `prisma migrate resolve` needs an engine that its package lacks.
+    write_client(scene, "forget", "-c 'DELETE FROM _prisma_migrations'")?;
     Ok(project)
 }
 

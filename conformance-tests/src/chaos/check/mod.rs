@@ -4,6 +4,7 @@ mod exclusion;
 mod fencing;
 mod once;
 mod progress;
+mod statements;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -42,7 +43,11 @@ impl Promises {
 
     pub fn of(crew: &Crew, can: Capabilities) -> Self {
         Self {
-            window: if crew.cx.family() == Family::Postgres { 0.1 } else { 1.5 },
+            window: match crew.cx.family() {
+                Family::Postgres => 0.1,
+                Family::MySql | Family::MariaDb if crew.team != Team::Jar => 0.1,
+                _ => 1.5,
+            },
             // A frozen writer keeps a whole SQLite database locked, so there not even a row moves on.
             outlasts_silence: can.idle_limit && crew.team != Team::Table,
             has_row_locks: crew.team.has_row_locks(),
@@ -59,6 +64,8 @@ pub enum Property {
     NothingLeft,
     TrueVerdicts,
     Once,
+    NoStatementLeft,
+    BystanderSpared,
 }
 
 #[derive(Debug)]
@@ -107,6 +114,7 @@ pub fn check(events: &[Event], promises: Promises) -> Verdict {
     fencing::check_tokens(&timeline, &mut verdict);
     fencing::check_writes(events, &mut verdict);
     once::check(events, &mut verdict);
+    statements::check(events, &timeline, &mut verdict);
     verdicts::check(&timeline, &mut verdict);
     progress::check_delays(events, &timeline, promises, &mut verdict);
     progress::check_sweeps(events, &timeline, &mut verdict);

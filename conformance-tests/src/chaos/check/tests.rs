@@ -226,3 +226,17 @@ fn an_id_that_is_done_without_its_work_or_runs_again_is_caught() {
         assert_eq!(wrong.breaks(), [Property::Once]);
     }
 }
+
+#[test]
+fn a_statement_that_outlives_its_holder_is_caught() {
+    let saw = story().note(2.0, 2, What::Saw(vec!["1_1".into()]));
+    assert_eq!(saw.note(1.0, 1, What::Ran("1_1".into())).breaks(), [Property::NoStatementLeft]);
+    assert_eq!(saw.note(1.0, 1, What::Ran("1_2".into())).breaks(), []);
+}
+
+#[test]
+fn only_a_restart_excuses_a_bystanders_failure() {
+    let failed = story().note(2.0, 0, What::BystanderFailed { since: 1.9, why: String::new() });
+    assert_eq!(failed.fault(Fault::Crash, 0, 1.95, 3.0).breaks(), []);
+    assert_eq!(failed.fault(Fault::Kill, 1, 1.95, 3.0).breaks(), [Property::BystanderSpared]);
+}
