@@ -216,7 +216,8 @@ fn a_blocked_table_gives_69_and_its_cause(scene: &Scene) -> Result<()> {
 fn at_the_gate(scene: &Scene, options: &str) -> Result<Run> {
     let check = "[ -z \"$DBLOCK_ENCLOSING\" ] || { echo $$ > pid; until [ -e go ]; do sleep 0.02; done; }; false";
     let mut run = scene.run(options, "touch ran").env("DBLOCK_UNLESS", check).start()?;
-    let (check, keeper) = (pid_in(scene, "pid")?, run.keeper()?);
+    pid_in(scene, "pid")?;
+    let (check, keeper) = (run.reaper()?, run.keeper()?);
     send(keeper, SIGSTOP)?;
     scene.write("go", "")?;
     let has_forked =
@@ -322,4 +323,3 @@ fn a_log_at_its_size_limit_harms_nothing(scene: &Scene) -> Result<()> {
     let run = "dblock run -v --url sqlite:own.db --no-report -- sh -c 'exit 3' 2> log";
     scene.shell(&format!("ulimit -f 0; {run}")).exits(3).map(drop)
 }
-

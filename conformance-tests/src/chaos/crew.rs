@@ -82,7 +82,8 @@ impl Crew {
             ledger_url: self.cx.database.direct_url().to_owned(),
             writes: !self.team.takes_changelog() && self.team != Team::Untagged,
             is_once: self.team == Team::Once,
-            statements_url: (self.team == Team::Untagged).then(|| self.cx.database.url().to_owned()),
+            statements_url: (self.team == Team::Untagged)
+                .then(|| self.cx.database.url().to_owned()),
             seed: self.rng.u64(..),
             longest_stay: self.plan.longest_stay,
         };

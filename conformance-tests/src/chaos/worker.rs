@@ -70,7 +70,10 @@ impl Job {
                 .then(Sweeper::default),
             recorder: &Recorder::open(&self.history)?,
             ledger: Ledger::new(contender.adapter, &self.ledger_url, &self.name),
-            statements: self.statements_url.as_ref().map(|url| Statements::new(contender.adapter, url)),
+            statements: self
+                .statements_url
+                .as_ref()
+                .map(|url| Statements::new(contender.adapter, url)),
             rng: Rng::with_seed(self.seed),
             orders,
             order: GO_ON.to_owned(),

@@ -10,6 +10,7 @@ mod edges;
 mod formats;
 mod journal;
 mod loss;
+mod notes;
 mod parsers;
 mod release;
 mod reused_ids;

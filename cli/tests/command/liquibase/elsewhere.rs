@@ -26,7 +26,11 @@ impl<'a> Stray<'a> {
         let stamp = stamp.split_whitespace().next().context("no stamp")?;
         prod.leave_foreign_row(&format!("web-3#{stamp} (10.0.0.1)"))?;
 
-        let run = stamp.split(':').nth(2).context("no run")?;
+        let run = stamp
+            .split("dblock:")
+            .last()
+            .and_then(|rest| rest.split(':').nth(1))
+            .context("no run")?;
         let psql = prod.call(fetched("postgres18/bin/psql")?).args([prod.database.url()]);
         let session = psql.env("PGAPPNAME", format!("dblock-{run}")).start()?;
         let find =

@@ -5,6 +5,7 @@ use dblock_conformance::servers::java::{self, PLUGIN};
 
 use super::{Work, install, with_java};
 use crate::harness::{Call, POSTGRES, Scene};
+use crate::recipes::statement::until_known;
 
 const DRIVERS: &[&str] = &["postgres18", "mysql9", "mariadb"];
 
@@ -14,7 +15,7 @@ cases! {
         the_plugin_and_dblock_exclude_each_other;
     POSTGRES =>
         a_killed_maven_applies_its_changeset_once,
-        a_maven_that_passes_no_tag_on_draws_a_warning,
+        a_maven_that_passes_no_tag_on_is_fenced,
         maven_finds_the_jar;
 }
 
@@ -81,12 +82,14 @@ fn a_killed_maven_applies_its_changeset_once(scene: &Scene) -> Result<()> {
     survives_a_kill(scene, &work, || maven(scene, scene.bare("run --liquibase -- mvn -Ptag")))
 }
 
-fn a_maven_that_passes_no_tag_on_draws_a_warning(scene: &Scene) -> Result<()> {
+fn a_maven_that_passes_no_tag_on_is_fenced(scene: &Scene) -> Result<()> {
     let work = Work::set_up(scene)?;
     let mut update = work.started_by(maven(scene, scene.bare("run --liquibase -- mvn"))?, 1)?;
-    update.has_said("no database session has the tag")?;
+    until_known(scene, &mut update)?;
+    update.kill_everything()?;
+    scene.run("--wait 1m", "true").exits(0)?;
+    assert_eq!(work.running()?, 0);
     work.finish()?;
-    update.exits(0)?;
     // The same line of the pom does no harm without dblock.
     maven(scene, scene.call("mvn").args(["-Ptag"]))?.exits(0).map(drop)
 }

@@ -46,7 +46,8 @@ fn may_be_stuck(blow: &Blow, promises: Promises) -> [(Seconds, Seconds); 2] {
     let until = if is_outlasted { blow.until.min(blow.since + RECOVERY) } else { blow.until };
     // A claim that was held up by the fault can arrive as it ends, with nobody left to release it.
     // After a restart, the old holder's timeout is waited out.
-    let has_aftermath = promises.has_row_locks || matches!(blow.fault, Fault::Restart | Fault::Crash);
+    let has_aftermath =
+        promises.has_row_locks || matches!(blow.fault, Fault::Restart | Fault::Crash);
     let aftermath = if has_aftermath { RECOVERY } else { 0.0 };
     [(blow.since, until), (blow.until, blow.until + aftermath)]
 }
