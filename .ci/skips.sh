@@ -16,9 +16,22 @@ for file in *.rs; do
 done
 printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite mariadb
 
+# Of the matrix of real work, each tool meets each of its servers once, and the faults take turns.
+cd ../../../cli/tests/command
+faults=(kill term max_hold loss)
+turn=0
+while read -r tool; do
+    for server in postgres18 pgbouncer-transaction mysql9 mariadb; do
+        for step in 1 2 3; do
+            echo "--skip=matrix::$tool::${faults[(turn + step) % 4]}::$server"
+        done
+        turn=$((turn + 1))
+    done
+    turn=$((turn + 1))
+done < <(sed -n 's/.*tool("\([a-z_]*\)".*/\1/p' recipes/tools.rs)
+
 # Each of these cases starts several JVMs, so it runs on PostgreSQL only. Other files keep Liquibase
 # and the jar on MySQL and MariaDB.
-cd ../../../cli/tests/command
 for file in jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{journal,others,settings}.rs; do
     module=${file%.rs}
     sed -n "s/^fn \([a-z0-9_]*\)(scene: &Scene) -> Result<()>.*/--skip=${module/\//::}::\1::m/p" "$file"

@@ -169,7 +169,8 @@ async fn a_row_outlasts_a_crash_and_delays_no_run_that_comes_long_after() -> Res
         server.restart(Stop::Crash).await?;
         let lock = locker(database.url(), |_| {})?.named("job");
         ensure!(lock.status().await?.len() == 1, "{name} has lost the row");
-        sleep(timeout).await;
+        // MySQL tells its start only to the second.
+        sleep(timeout + Duration::from_secs(1)).await;
         ensure!(lock.try_acquire().await?.is_some(), "{name}");
     }
     Ok(())

@@ -60,7 +60,10 @@ async fn assert_only_the_bare_lock_works(url: &str) -> Result<()> {
 async fn a_postgres_standby_is_refused_until_it_is_promoted() -> Result<()> {
     let primary = Server::start("postgres18").await?;
     let database = primary.empty_database().await?;
-    let guard = dblock::connect(database.url()).await?.changelog().acquire().await?;
+    // A row that the standby still had when it was promoted would be waited for.
+    let mut config = Config::new(database.url());
+    config.no_report = true;
+    let guard = dblock::locker(&config)?.changelog().acquire().await?;
     let standby = primary.standby().await?;
     let port = standby.port().context("no port")?;
     let url = database.url_through(port);

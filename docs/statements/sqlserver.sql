@@ -131,6 +131,9 @@ GO
 SELECT 1 FROM [dbo].[dblock_runs] WHERE 1 = 0
 GO
 
+SELECT ORIGINAL_LOGIN(), CAST(CONNECTIONPROPERTY('client_net_address') AS nvarchar(48)), @@SERVERNAME, (SELECT (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, create_date, SYSDATETIME())) FROM sys.databases WHERE name = N'tempdb'), DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME())
+GO
+
 INSERT INTO [dbo].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
@@ -150,6 +153,9 @@ INSERT INTO [dbo].[dblock_runs] (lock_id, run_number, run_id, lock_name, outcome
 GO
 
 UPDATE [dbo].[dblock_runs] SET outcome = 'failed', ended_ms = DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()), exit_code = NULL WHERE lock_id = @P1 AND run_number = 1 AND run_id = @P2 AND outcome = 'running'; SELECT @@ROWCOUNT
+GO
+
+SELECT s.session_id, DATEDIFF_BIG(millisecond, '20000101', s.login_time), s.original_login_name, CAST(c.client_net_address AS nvarchar(48)), CAST(NULL AS int), (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, s.login_time, SYSDATETIME())) + 4, (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, r.start_time, SYSDATETIME())) - 4, (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, r.start_time, SYSDATETIME())) + 4, (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, r.start_time, SYSDATETIME())) - 4, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) FROM sys.dm_exec_sessions s JOIN sys.dm_exec_connections c ON c.session_id = s.session_id AND c.parent_connection_id IS NULL LEFT JOIN sys.dm_exec_requests r ON r.session_id = s.session_id AND r.session_id <> @@SPID AND r.wait_resource NOT LIKE N'APPLICATION:%'
 GO
 
 SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [dbo].[dblock_runs] WHERE lock_id = @P1 AND run_number = (SELECT MAX(run_number) FROM [dbo].[dblock_runs] WHERE lock_id = @P2 AND once_hash = @P3 AND outcome = @P4)
@@ -212,10 +218,10 @@ GO
 
 -- run: the changelog lock's table and its row
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1 WHERE ID = 1 AND LOCKED = 0; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1 WHERE ID = 1 AND LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%'); SELECT @@ROWCOUNT
 GO
 
-SELECT CASE WHEN LOCKED = 0 THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(NULL AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
+SELECT CASE WHEN LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%') THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(NULL AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
 GO
 
 CREATE TABLE [locks].[DATABASECHANGELOGLOCK] (ID int NOT NULL, LOCKED bit NOT NULL, LOCKGRANTED datetime2(3) NULL, LOCKEDBY nvarchar(255) NULL, CONSTRAINT [PK_DATABASECHANGELOGLOCK] PRIMARY KEY (ID)); SELECT @@ROWCOUNT
@@ -224,7 +230,7 @@ GO
 INSERT INTO [locks].[DATABASECHANGELOGLOCK] (ID, LOCKED) VALUES (1, 0); SELECT @@ROWCOUNT
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY LIKE @P1; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY LIKE @P1; SELECT @@ROWCOUNT
 GO
 
 SELECT 1 FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2
@@ -278,19 +284,19 @@ GO
 
 -- run --strategy table --heartbeat
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1, heartbeat = @P2 WHERE ID = 1 AND LOCKED = 0; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1, heartbeat = @P2 WHERE ID = 1 AND LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%'); SELECT @@ROWCOUNT
 GO
 
 ALTER TABLE [locks].[DATABASECHANGELOGLOCK] ADD heartbeat varchar(255) COLLATE Latin1_General_BIN2; SELECT @@ROWCOUNT
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET heartbeat = @P1 WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY LIKE @P2; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET heartbeat = @P1 WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY LIKE @P2; SELECT @@ROWCOUNT
 GO
 
-SELECT CASE WHEN LOCKED = 0 THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(heartbeat AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
+SELECT CASE WHEN LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%') THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(heartbeat AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY LIKE @P1 AND heartbeat = @P2; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY LIKE @P1 AND heartbeat = @P2; SELECT @@ROWCOUNT
 GO
 
 INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, @P5, NULL); SELECT @@ROWCOUNT
@@ -382,10 +388,10 @@ GO
 SELECT DATEDIFF_BIG(second, LOCKGRANTED, GETDATE()) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY = @P1; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY = @P1; SELECT @@ROWCOUNT
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND LOCKED = 1 AND LOCKEDBY IS NULL; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY IS NULL; SELECT @@ROWCOUNT
 GO
 
 DELETE FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2 AND lockedby = @P3; SELECT @@ROWCOUNT
@@ -409,4 +415,17 @@ DELETE FROM [locks].[dblock_runs] WHERE 1 = 0; SELECT @@ROWCOUNT
 GO
 
 SELECT lock_id, run_number, run_id, lock_name, outcome, run_by, program, once_id, once_hash, session_id, started_ms, ended_ms, exit_code, path_id, DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - started_ms FROM [locks].[dblock_runs] WHERE 1 = 1 ORDER BY started_ms DESC, run_number DESC OFFSET 0 ROWS FETCH NEXT 1 ROWS ONLY
+GO
+
+-- run --liquibase, --shared, --slots or --strategy table
+
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKEDBY = @P1 WHERE ID = 1 AND LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%'); SELECT @@ROWCOUNT
+GO
+
+-- a failed run that may have left a statement
+
+UPDATE [locks].[dblock_locks] SET lockedby = @P1 WHERE lock_id = @P2 AND slot = @P3 AND lockedby = @P4; SELECT @@ROWCOUNT
+GO
+
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKEDBY = @P1 WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY = @P2; SELECT @@ROWCOUNT
 GO

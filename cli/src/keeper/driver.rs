@@ -109,7 +109,7 @@ impl<'a> Keeper<'a> {
         }
         let (reapers, admitted) = watch::channel(Vec::new());
         let sampler = Mutex::new(SocketSampler::default());
-        let lock = lock.for_processes(move || {
+        let lock = lock.for_processes(libpq::applies(settings), move || {
             let reapers = admitted.borrow().clone();
             sampler.lock().unwrap_or_else(PoisonError::into_inner).sample(&reapers)
         });

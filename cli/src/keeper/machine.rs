@@ -10,7 +10,7 @@ use crate::process::group::Presence;
 /// What a failed COMMAND's leftover processes get between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(5);
 /// After this long, a process that KILL has not ended is out of dblock's reach, or a zombie.
-pub const TIME_TO_DIE: Duration = Duration::from_secs(2);
+pub const TIME_TO_DIE: Duration = Duration::from_secs(4);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]

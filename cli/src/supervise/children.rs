@@ -17,7 +17,8 @@ use crate::process::system;
 
 /// What is left after this long cannot be killed, or cannot be told from a zombie.
 const TIME_TO_DIE: Duration = Duration::from_secs(5);
-const TIME_FOR_KEEPERS: Duration = Duration::from_secs(1);
+const TIME_FOR_KEEPERS: Duration = Duration::from_secs(2);
+const TIME_TO_FINISH: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(2);
 
 /// The programs that must not outlive the lock.
@@ -32,6 +33,15 @@ impl Work {
     /// For a child that has been reaped. Once a group is empty, its id may come to be another's.
     pub fn forget(&mut self, child: Pid) {
         self.0.retain(|family| family.reaper() != child || !family.group().is_empty());
+    }
+
+    /// A script's logger, for one, has yet to write why the script has failed.
+    pub fn give_time_to_finish(&self) {
+        let started = Instant::now();
+        let is_left = |family: &Family| family.presence() != Presence::Gone;
+        while self.0.iter().any(is_left) && started.elapsed() < TIME_TO_FINISH {
+            std::thread::sleep(POLL);
+        }
     }
 
     pub fn kill(&self) {

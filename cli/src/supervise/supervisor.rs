@@ -184,7 +184,11 @@ impl<'a> Supervisor<'a> {
             self.skip_if(script, launch.check(script))?;
         }
         self.has_reached_command = true;
-        self.supervise(launch.program())
+        let exit = self.supervise(launch.program())?;
+        if exit.code != 0 && !exit.was_signalled {
+            self.events.work.give_time_to_finish();
+        }
+        Ok(exit)
     }
 
     /// `None` if the lock came free after a wait, and was given back so that the waiters can check

@@ -2,13 +2,21 @@
 
 use super::nesting;
 use crate::settings::Settings;
+use crate::settings::layers::Source;
 
 pub const VARIABLE: &str = "PGAPPNAME";
 /// The server cuts an application name at 63 bytes.
 const MOST_TAGS: usize = 2;
 
 pub fn applies(settings: &Settings) -> bool {
-    settings.family() == "postgres"
+    settings.family() == "postgres" && !is_liquibases_url(settings)
+}
+
+/// Liquibase's sessions then go the lock's way, so a tag that only they have is a sure one. Any
+/// other client may go through a pooler, which passes a session on with its tag.
+fn is_liquibases_url(settings: &Settings) -> bool {
+    let is_flag = settings.layers.get("url").is_some_and(|url| url.source == Source::Flag("url"));
+    settings.liquibase.is_some() && !is_flag
 }
 
 /// The tags that enclosing runs have put in the variable, if this run is to add its own.

@@ -16,6 +16,7 @@ cases! {
         none_survives_a_failure,
         none_survives_the_limit,
         what_a_success_has_detached_is_left_alone,
+        a_failed_scripts_logger_writes_its_last_line,
         a_signal_to_the_parent_reaches_dblock,
         a_stopped_reaper_holds_nothing_up,
         a_nested_run_still_clears_its_row;
@@ -127,5 +128,12 @@ fn a_nested_run_still_clears_its_row(scene: &Scene) -> Result<()> {
     send(outer.pid(), SIGKILL)?;
     scene.run("--lock a --lock b --wait 1m", "true").exits(0)?;
     assert!(!is_alive(command));
+    Ok(())
+}
+
+fn a_failed_scripts_logger_writes_its_last_line(scene: &Scene) -> Result<()> {
+    let script = "exec > >(read -r line; sleep 0.05; echo $line > log); echo the reason; exit 1";
+    scene.dblock("run -- bash -c").args([script]).exits(1)?;
+    assert_eq!(scene.read("log"), "the reason\n");
     Ok(())
 }

@@ -16,8 +16,12 @@ cases! {
         the_outer_of_two_runs_ends_the_statement_too,
         a_failed_commands_statement_is_ended_before_the_release,
         a_run_that_leaves_no_row_says_what_that_costs,
+        through_address_translation_a_tagged_statement_is_ended,
         the_users_application_name_is_kept;
-    &["pgbouncer-transaction"] => a_tag_that_a_pooler_has_passed_on_ends_nothing;
+    &["pgbouncer-transaction"] =>
+        a_tag_that_a_pooler_has_passed_on_ends_nothing,
+        nor_does_it_end_a_statement_when_only_the_work_is_pooled,
+        work_that_alone_is_pooled_is_waited_for;
 }
 
 const RUNNING: &str = "SELECT count(*) FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND datname = current_database()";
@@ -26,9 +30,16 @@ fn psql_script(statement: &str) -> Result<String> {
     Ok(format!("'{}' \"$DBLOCK_URL\" -XAtc \"{statement}\"", psql()?.display()))
 }
 
+/// Until each run's row names a session of its work.
+fn until_noted(scene: &Scene, run: &mut Run) -> Result<()> {
+    let unnoted = "SELECT count(*) FROM dblock.dblock_locks WHERE lockedby !~ ' w=.*:s:'";
+    run.until("its notes", |_| Ok(scene.sql(unnoted)? == "0"))
+}
+
 fn busy_holder(scene: &Scene, options: &str) -> Result<Run> {
     let mut holder = scene.run(options, &psql_script("SELECT pg_sleep(600)")?).start()?;
     holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    until_noted(scene, &mut holder)?;
     Ok(holder)
 }
 
@@ -67,6 +78,7 @@ fn a_failed_commands_statement_is_ended_before_the_release(scene: &Scene) -> Res
     let script = format!("{} & cat; kill -9 $!; exit 3", psql_script("SELECT pg_sleep(600)")?);
     let mut holder = scene.run("", &script).start()?;
     holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    until_noted(scene, &mut holder)?;
     holder.end(3)?;
     assert_eq!(scene.sql(RUNNING)?, "0");
     Ok(())
@@ -117,9 +129,56 @@ fn a_script_can_tag_its_own_session(scene: &Scene) -> Result<()> {
     let script = format!("PGAPPNAME=\"mine $DBLOCK_TAG\" {}", psql_script("SELECT pg_sleep(600)")?);
     let mut holder = scene.run("", &script).env("PGAPPNAME", "mine").start()?;
     holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    until_noted(scene, &mut holder)?;
     scene.dblock("status").exits(0)?.prints("from 127.0.0.1 runs: SELECT pg_sleep(?)")?;
     holder.kill_everything()?;
     let successor = scene.run("", &psql_script(RUNNING)?).exits(0)?;
     assert_eq!(successor.says("ended its database session")?.output, "0\n");
+    Ok(())
+}
+
+fn nor_does_it_end_a_statement_when_only_the_work_is_pooled(scene: &Scene) -> Result<()> {
+    let script =
+        format!("'{}' {} -Xc 'SELECT 1'; cat; exit 1", psql()?.display(), scene.database.url());
+    let mut run = scene.run("", &script).env("DBLOCK_URL", scene.database.direct_url()).start()?;
+    run.until("its query", |run| Ok(run.output().contains("1 row")))?;
+    let tag = scene.holders()?[0]["id"].as_str().unwrap_or_default().replace("run-", "dblock-");
+    let find =
+        format!("SELECT application_name FROM pg_stat_activity WHERE application_name ~ '{tag}'");
+    let name = scene.sql(&format!("{find} LIMIT 1"))?;
+    let neighbour = scene.call(psql()?).args([scene.database.url(), "-Xc", "SELECT pg_sleep(3)"]);
+    let mut neighbour = neighbour.env("PGAPPNAME", name).start()?;
+    neighbour.until("its statement", |_| {
+        Ok(!scene.sql(&format!("{find} AND wait_event = 'PgSleep'"))?.is_empty())
+    })?;
+    run.end(1)?;
+    neighbour.exits(0).map(drop)
+}
+
+fn work_that_alone_is_pooled_is_waited_for(scene: &Scene) -> Result<()> {
+    let direct =
+        |script: &str| scene.run("", script).env("DBLOCK_URL", scene.database.direct_url());
+    let pooled = |query: &str| -> Result<_> {
+        Ok(format!("PGAPPNAME=mine '{}' {} -Xc '{query}'", psql()?.display(), scene.database.url()))
+    };
+    // The pool's session is older than the run.
+    scene.shell(&pooled("SELECT 1")?).exits(0)?;
+    let mut run = direct(&pooled("SELECT pg_sleep(600)")?).start()?;
+    let any_address = "SELECT count(*) FROM dblock.dblock_locks WHERE lockedby ~ ' w=p'";
+    run.until("the statement", |_| {
+        Ok(scene.sql(RUNNING)? == "1" && scene.sql(any_address)? == "1")
+    })?;
+    run.kill_everything()?;
+    direct("true").env("DBLOCK_WAIT", "2s").exits(75)?.says("is in a statement").map(drop)
+}
+
+fn through_address_translation_a_tagged_statement_is_ended(scene: &Scene) -> Result<()> {
+    let (_relay, url) = scene.relay()?;
+    let mut holder =
+        scene.run("", &psql_script("SELECT pg_sleep(600)")?).env("DBLOCK_URL", url).start()?;
+    holder.until("the statement", |_| Ok(scene.sql(RUNNING)? == "1"))?;
+    until_noted(scene, &mut holder)?;
+    holder.kill_everything()?;
+    assert_eq!(scene.run("", &psql_script(RUNNING)?).exits(0)?.output, "0\n");
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::harness::{Context, Sql};
 
 /// Long enough for a fault to strike in it, and for a successor to come.
 pub const LONG: Duration = Duration::from_millis(1500);
-const BYSTANDERS_STEP: Duration = Duration::from_millis(20);
+const STEP: Duration = Duration::from_millis(100);
 const MARK: &str = "chaos_work_";
 
 fn is_postgres(url: &str) -> bool {
@@ -59,7 +59,7 @@ impl Statements {
         let name = format!("{}_{}", std::process::id(), self.count);
         let statement = sleep_sql(&self.url, time, &format!("{MARK}{name}"));
         let confirm = async {
-            sleep(time.min(BYSTANDERS_STEP * 5) / 2).await;
+            sleep(time.min(STEP) / 2).await;
             if self.running(&mut watch).await?.contains(&name)
                 && still_holds(guard, &mut watch).await?
             {
@@ -100,16 +100,16 @@ async fn still_holds(guard: &Guard, watch: &mut Sql) -> Result<bool> {
 pub async fn stand_by(cx: &Context, recorder: &Recorder, is_over: impl Fn() -> bool) -> Result<()> {
     let url = cx.database.url();
     while !is_over() {
-        sleep(BYSTANDERS_STEP).await;
+        sleep(STEP).await;
         let Ok(mut sql) = Sql::open(cx.adapter, url).await else { continue };
         // A session that logged in lately looks most like a worker's.
-        for _ in 0..20 {
+        for _ in 0..10 {
             let since = now()?;
-            if let Err(error) = sql.query(&sleep_sql(url, BYSTANDERS_STEP, "bystander")).await {
+            if let Err(error) = sql.query(&sleep_sql(url, STEP, "bystander")).await {
                 recorder.note(What::BystanderFailed { since, why: format!("{error:#}") })?;
                 break;
             }
-            sleep(BYSTANDERS_STEP).await;
+            sleep(STEP).await;
         }
         sql.session.close().await;
     }

@@ -3,8 +3,8 @@ use dblock::postgres::{CallerLock, tokio_postgres};
 use dblock::{Config, ErrorKind};
 use dblock_conformance::servers::{Options, Server};
 
+use crate::assert_locks_work;
 use crate::imitation::Imitation;
-use crate::{assert_locks_work, warnings};
 
 fn unchanged(query: &str, _: bool) -> String {
     query.to_owned()
@@ -36,23 +36,11 @@ async fn pgdog_is_sent_only_what_it_runs() -> Result<()> {
 }
 
 #[tokio::test]
-async fn supavisor_locks_and_is_known_to_hide_tags() -> Result<()> {
+async fn supavisor_locks() -> Result<()> {
     let server = Server::start("postgres18").await?;
     let database = server.empty_database().await?;
     let url = Imitation::Postgres(unchanged, "Supavi").start(&database).await?;
-    assert_locks_work(&url, database.url()).await?;
-    ensure!(warnings(&url).await?.contains("cannot be ended"));
-    let keeps_names = Imitation::Postgres(unchanged, "dblock").start(&database).await?;
-    ensure!(!warnings(&keeps_names).await?.contains("cannot be ended"));
-
-    let log = tempfile::NamedTempFile::new()?;
-    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen()?).finish();
-    let _logging = tracing::subscriber::set_default(subscriber);
-    let locker = dblock::connect(&url).await?;
-    locker.named("job").with_tagged_sessions().run(async {}).await?;
-    locker.close().await;
-    ensure!(std::fs::read_to_string(&log)?.contains("cannot be ended"), "a run does not warn");
-    Ok(())
+    assert_locks_work(&url, database.url()).await
 }
 
 #[tokio::test]

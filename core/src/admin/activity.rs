@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::literals;
 use crate::adapter::Fault;
 use crate::model::holder::{Activity, Holder, State};
+use crate::model::notes::Route;
 use crate::rows::orphans;
 use crate::session::bounded::BoundedSession;
 
@@ -44,7 +45,10 @@ async fn sessions_of_work(
     holders: &[Holder],
 ) -> Result<HashMap<String, BTreeSet<String>>, Fault> {
     let mut found = HashMap::<_, BTreeSet<_>>::new();
-    let by_tag = holders.iter().filter(|it| !orphans::is_pooled(session, it.notes.as_ref()));
+    let pooled = session.server().pooled;
+    let is_pooled =
+        move |it: &Holder| it.notes.as_ref().map_or(pooled, |it| it.route == Route::POOLED);
+    let by_tag = holders.iter().filter(|it| !is_pooled(it));
     let tags = Vec::from_iter(BTreeSet::from_iter(by_tag.filter_map(|it| it.tag.clone())));
     if tags.is_empty() || !session.server().capabilities.end_sessions {
         return Ok(found);

@@ -114,7 +114,7 @@ impl Guard {
     #[doc(hidden)]
     pub fn is_pooled(&self) -> bool {
         let notes = self.held.stamp().and_then(|stamp| stamp.notes.as_ref());
-        notes.is_some_and(|notes| notes.route == Route::Pooled)
+        notes.is_some_and(|notes| notes.route == Route::POOLED)
     }
 
     /// Makes a lease last its full time to live from now. Fails on a lost lease, and on other locks.

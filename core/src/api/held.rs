@@ -24,7 +24,7 @@ pub struct Held(Option<Arc<Granted>>);
 
 struct Granted {
     tenure: Arc<Tenure>,
-    stamp: Stamp,
+    stamp: Box<Stamp>,
     token: Option<u64>,
     previous: Option<Outcome>,
 }

@@ -110,10 +110,15 @@ impl Lock {
     }
 
     /// Declares that the work is done by processes that start after the grant, and are gone before a
-    /// failed run lets go. `sample` finds their connections.
+    /// failed run lets go. `sample` finds their connections. With `tag_may_pass` they may reach the
+    /// server through a pooler, so the tag alone gets no session ended.
     #[doc(hidden)]
-    pub fn for_processes(mut self, sample: impl Fn() -> Sockets + Send + Sync + 'static) -> Self {
-        self.options.sampler = Some(Sampler(Arc::new(sample)));
+    pub fn for_processes(
+        mut self,
+        tag_may_pass: bool,
+        sample: impl Fn() -> Sockets + Send + Sync + 'static,
+    ) -> Self {
+        self.options.sampler = Some(Sampler { sample: Arc::new(sample), tag_may_pass });
         self
     }
 

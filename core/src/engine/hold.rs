@@ -27,7 +27,7 @@ use crate::strategy::contract::{Acquisition, Grant, Proof, Renewal, Strategy, Wo
 /// The guard's end of a hold.
 pub(crate) struct Handle {
     pub tenure: Arc<Tenure>,
-    pub stamp: Stamp,
+    pub stamp: Box<Stamp>,
     pub token: Option<u64>,
     pub previous: Option<Outcome>,
     pub closing: Closing,
@@ -156,7 +156,7 @@ struct Holder<'a> {
     strategy: Arc<dyn Strategy>,
     acquisition: Acquisition,
     tenure: &'a Tenure,
-    stamp: Stamp,
+    stamp: Box<Stamp>,
     extensions: mpsc::UnboundedReceiver<Extension>,
 }
 

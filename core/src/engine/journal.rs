@@ -271,7 +271,8 @@ impl Writer<'_> {
         // A statement that the work has left may be what blocks the journal.
         if let Some(entry) = self.acquisition.entry.as_ref().filter(|_| outcome == Outcome::Failed)
         {
-            orphans::end(self.acquisition.loan.current()?, &entry.stamp, Reach::OwnRun).await?;
+            orphans::end(self.acquisition.loan.current()?, &entry.stamp, Reach::WholeServer)
+                .await?;
         }
         self.start_if_waiting(closing).await?;
         match closing {

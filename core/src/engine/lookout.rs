@@ -90,8 +90,16 @@ impl Lookout {
         let (lock, status) =
             (name.as_str().to_owned(), RemedyPart::Status(name.as_str().to_owned()));
         // By the time that someone acts on this, the lock may have a healthy successor.
-        let clear = match holders.as_slice() {
-            [only] => RemedyPart::ForceClearHolder(lock, only.id()),
+        let is_over = |it: &&Holder| it.state == State::Stale;
+        let clear = match (holders.as_slice(), &blocked.row) {
+            ([only], _) => RemedyPart::ForceClearHolder(lock, only.id()),
+            // The others may be healthy readers, or have other slots.
+            (_, Some(Obstacle::Doubt(_) | Obstacle::Orphans(_))) => {
+                match holders.iter().find(is_over) {
+                    Some(dead) => RemedyPart::ForceClearHolder(lock, dead.id()),
+                    None => status.clone(),
+                }
+            }
             _ => RemedyPart::ForceClear(lock),
         };
         let has_heartbeat = holders.iter().any(|holder| holder.strategy == Setting::Table);

@@ -1,5 +1,6 @@
 //! Finds the work's sessions by their client ports: those of the sockets that its processes have open.
 
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -24,26 +25,28 @@ pub(super) struct Ports {
     /// `None` where ports say nothing.
     sampler: Option<Sampler>,
     next_sample: Instant,
-    /// Looks in a row at which the server saw another port for dblock's own session.
-    mismatches: u32,
     /// The work's sockets to the server, each with the tries that are left for it.
     sockets: Vec<(Socket, u32)>,
+    /// The work has had a connection to another place, which may be a pooler.
+    goes_elsewhere: bool,
+    has_noted_elsewhere: bool,
 }
 
 impl Ports {
     pub fn new(sampler: Option<&Sampler>, notes: Option<&Notes>) -> Self {
-        let is_direct = notes.is_some_and(|notes| notes.route == Route::Command);
+        let is_direct = notes.is_some_and(|notes| notes.route != Route::POOLED);
         Self {
             sampler: sampler.filter(|_| is_direct).cloned(),
             next_sample: Instant::now() + FIRST_PAUSE,
-            mismatches: 0,
+            goes_elsewhere: false,
+            has_noted_elsewhere: false,
             sockets: Vec::new(),
         }
     }
 
     /// Resolves when the work has a socket to the server whose session is not known. Cancel safe.
     pub async fn until_news(&mut self) {
-        while self.sampler.is_some() && self.mismatches < TRIES {
+        while self.sampler.is_some() {
             sleep_until(self.next_sample).await;
             self.sample().await;
             if self.has_news() {
@@ -54,72 +57,96 @@ impl Ports {
     }
 
     fn has_news(&self) -> bool {
-        self.sockets.iter().any(|(_, tries)| *tries > 0)
+        self.goes_elsewhere != self.has_noted_elsewhere
+            || self.sockets.iter().any(|(_, tries)| *tries > 0)
     }
 
     /// Counts a look that could not be made, so that the server is not asked without end.
     pub fn count_try(&mut self) {
+        self.has_noted_elsewhere = self.goes_elsewhere;
         self.sockets.iter_mut().for_each(|(_, tries)| *tries = tries.saturating_sub(1));
     }
 
     /// Gives the holder's own sockets.
     async fn sample(&mut self) -> Vec<Socket> {
-        let Some(Sampler(sample)) = self.sampler.clone() else { return Vec::new() };
+        let Some(Sampler { sample, .. }) = self.sampler.clone() else { return Vec::new() };
         let Sockets { of_work, own, pause } =
             spawn_blocking(move || sample()).await.unwrap_or_default();
         // What both have was inherited, from a process that may still be using it.
-        let is_to_server = |socket: &Socket| {
-            !own.contains(socket) && own.iter().any(|ours| go_the_same_way(ours, socket))
-        };
+        let (to_server, others): (Vec<_>, Vec<_>) = (of_work.into_iter())
+            .filter(|socket| !own.contains(socket))
+            .partition(|socket| own.iter().any(|ours| go_the_same_way(ours, socket)));
+        self.goes_elsewhere |= !others.is_empty();
         let with_tries = |socket| {
             let known = self.sockets.iter().find(|(known, _)| *known == socket);
             known.copied().unwrap_or((socket, TRIES))
         };
-        self.sockets = of_work.into_iter().filter(is_to_server).map(with_tries).collect();
+        self.sockets = to_server.into_iter().map(with_tries).collect();
         self.next_sample = Instant::now() + pause.max(FIRST_PAUSE);
         own
     }
 
-    /// Puts the sessions of any new sockets in the notes of `stamp`.
+    /// Puts what is new of the work's sockets in the notes of `stamp`.
     pub async fn note(
         &mut self,
         session: &mut BoundedSession,
         stamp: &mut Stamp,
     ) -> Result<(), Fault> {
-        let Some(mut notes) = stamp.notes.clone().filter(|_| self.has_news()) else {
-            return Ok(());
-        };
+        let noted = self.note_sessions(session, stamp).await;
+        if let Some(notes) = &mut stamp.notes {
+            notes.route.has_any_address |= self.goes_elsewhere;
+        }
+        noted
+    }
+
+    async fn note_sessions(
+        &mut self,
+        session: &mut BoundedSession,
+        stamp: &mut Stamp,
+    ) -> Result<(), Fault> {
+        let has_new_socket = self.sockets.iter().any(|(_, tries)| *tries > 0);
+        let Some(mut notes) = stamp.notes.clone().filter(|_| has_new_socket) else { return Ok(()) };
         if !session.origin().await?.is_some_and(|origin| origin.is_life_of(&notes)) {
             return Ok(());
         }
-        // A tag does as well, and spares a write to a row that Liquibase may be using.
-        let (tagged, _) = orphans::sort_tagged(session, stamp, Reach::WholeServer).await?;
-        let tagged = orphans::ids_of(tagged);
+        let (sure, doubtful) = orphans::sort_tagged(session, stamp, Reach::WholeServer).await?;
+        let [sure, doubtful] = [sure, doubtful].map(orphans::ids_of);
         let before = self.sockets.clone();
         let census = session.census().await?;
         // A socket that was open before and after has had its port all along.
         let own = self.sample().await;
-        let mut sessions = Vec::new();
+        let mut lasting = Vec::from_iter(
+            self.sockets.iter_mut().filter(|(it, _)| before.iter().any(|(known, _)| known == it)),
+        );
+        let mut sessions = BTreeSet::new();
         match census.find(&session.id().id) {
             Some(ours) if let Some(way) = unchanged_socket(ours, &own).await => {
-                self.mismatches = 0;
-                for (socket, tries) in &mut self.sockets {
-                    let is_new = *tries > 0 && before.iter().any(|(known, _)| known == socket);
-                    if is_new
-                        && go_the_same_way(&way, socket)
+                for (socket, tries) in lasting.iter_mut().filter(|(_, tries)| *tries > 0) {
+                    if go_the_same_way(&way, socket)
                         && let Some(listed) = session_of(socket, ours, &census)
                     {
                         *tries = 0;
-                        sessions.extend(Some(listed.id.clone()).filter(|id| !tagged.contains(id)));
+                        sessions.insert(listed.id.clone());
                     }
                 }
             }
-            // The work has closed its sockets meanwhile.
-            _ if self.sockets.is_empty() => {}
-            _ => self.mismatches += 1,
+            // Ports say nothing here. But a tagged session for each socket leaves none to a pooler.
+            _ => {
+                let is_new =
+                    |it: &&Listed| it.address == notes.address && it.login >= Some(notes.since);
+                let tagged =
+                    Vec::from_iter(doubtful.iter().filter_map(|id| census.find(id)).filter(is_new));
+                if sure.len() + tagged.len() == lasting.len() && !self.goes_elsewhere {
+                    lasting.iter_mut().for_each(|(_, tries)| *tries = 0);
+                    sessions.extend(tagged.into_iter().map(|listed| listed.id.clone()));
+                }
+            }
         }
+        // A sure tag does as well, and spares a write to a row that Liquibase may be using.
+        sessions.retain(|id| !sure.contains(id));
         let known = orphans::noted(&notes, &census).into_iter().map(|listed| listed.id.clone());
-        sessions.extend(known.collect::<Vec<_>>());
+        let known = Vec::from_iter(known.filter(|id| !sessions.contains(id)));
+        let sessions = sessions.into_iter().chain(known).collect();
         notes.stage = Stage::Running(Some(Seen { at: census.now, sessions }));
         stamp.notes = Some(notes);
         Ok(())

@@ -3,16 +3,14 @@
 
 use std::fmt;
 
-use super::name::hash;
-
 const PREFIX: &str = "w=";
-const DIGEST_DIGITS: usize = 4;
+pub(crate) const DIGEST_DIGITS: usize = 4;
 
 /// Times are Unix milliseconds on the server's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Notes {
     pub route: Route,
-    /// [Digests](digest) of the holder's account and address, as the server sees them, and of the server.
+    /// Digests of the holder's account and address, as the server sees them, and of the server.
     pub account: String,
     pub address: String,
     pub server: String,
@@ -23,15 +21,13 @@ pub(crate) struct Notes {
     pub stage: Stage,
 }
 
-/// How the work reaches the server.
+/// What may stand between the work and the server. A pooler makes both true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// On sessions of its own, which it opens after the grant.
-    Command,
-    /// On sessions of its own, which may be older.
-    Direct,
-    /// On a pooler's sessions, which pass from client to client with their tag.
-    Pooled,
+pub(crate) struct Route {
+    /// A session may have passed to another client with the run's tag.
+    pub tag_may_pass: bool,
+    /// The work's sessions may come from another address than the holder's.
+    pub has_any_address: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,10 +54,6 @@ pub(crate) struct Watch {
     pub renewals: u64,
     /// `None` if the row has no room for them.
     pub suspects: Option<Vec<String>>,
-}
-
-pub(crate) fn digest(text: &str) -> String {
-    hash(text)[..DIGEST_DIGITS].to_owned()
 }
 
 impl Notes {
@@ -104,9 +96,7 @@ impl Notes {
         let (account, digests) = digests.split_at_checked(DIGEST_DIGITS)?;
         let (address, server) = digests.split_at_checked(DIGEST_DIGITS)?;
         Some(Self {
-            route: [Route::Command, Route::Direct, Route::Pooled]
-                .into_iter()
-                .find(|known| known.letter() == route)?,
+            route: Route::parse(route)?,
             account: account.to_owned(),
             address: address.to_owned(),
             server: server.to_owned(),
@@ -118,11 +108,19 @@ impl Notes {
 }
 
 impl Route {
+    pub const POOLED: Self = Self { tag_may_pass: true, has_any_address: true };
+
+    fn parse(letter: &str) -> Option<Self> {
+        let (tag_may_pass, has_any_address) = ("cp".contains(letter), "ap".contains(letter));
+        Some(Self { tag_may_pass, has_any_address }).filter(|route| route.letter() == letter)
+    }
+
     fn letter(self) -> &'static str {
-        match self {
-            Self::Command => "c",
-            Self::Direct => "d",
-            Self::Pooled => "p",
+        match (self.tag_may_pass, self.has_any_address) {
+            (false, false) => "d",
+            (true, false) => "c",
+            (false, true) => "a",
+            (true, true) => "p",
         }
     }
 }

@@ -25,9 +25,13 @@ pub struct Sockets {
     pub pause: Duration,
 }
 
-/// Takes such a look. It may block.
 #[derive(Clone)]
-pub(crate) struct Sampler(pub Arc<dyn Fn() -> Sockets + Send + Sync>);
+pub(crate) struct Sampler {
+    /// Takes such a look. It may block.
+    pub sample: Arc<dyn Fn() -> Sockets + Send + Sync>,
+    /// Whether the processes may take the tag to a pooler that the lock does not go through.
+    pub tag_may_pass: bool,
+}
 
 impl fmt::Debug for Sampler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

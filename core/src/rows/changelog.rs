@@ -13,9 +13,10 @@ use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
 use crate::session::bounded::BoundedSession;
 
 /// A wrapper leaves the row unlocked for its Liquibase. While no Liquibase has it, the row still names
-/// the run, with this word after the stamp. To dblock it is then a report like any other.
+/// the run, with this word after the stamp, as a failed run's does. To dblock it is a row like any other.
 const UNLOCKED: &str = "unlocked";
-const IS_KEPT: &str = "LIKE '%#dblock:1:% unlocked%'";
+/// It has no colons, which a driver might take for parameters.
+const IS_KEPT: &str = "LIKE '%#dblock_1_% unlocked%'";
 
 pub(super) struct Changelog;
 
@@ -120,6 +121,26 @@ pub(super) async fn keep_for_liquibase(
     let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
     let (table, text, is_free) = (dialect.qualify(table), parameters.bind(&text), is_free(dialect));
     let update = format!("UPDATE {table} SET LOCKEDBY = {text} WHERE ID = 1 AND {is_free}");
+    changed_one(session, parameters.finish(update)).await
+}
+
+/// Gives `row` the notes of a run that has stopped, and unlocks it: stock Liquibase would never take it over.
+pub(super) async fn leave(
+    session: &mut BoundedSession,
+    table: &Table,
+    row: &Row,
+    stamp: &Stamp,
+) -> Result<bool, Fault> {
+    let old = row.text.as_deref().unwrap_or_default();
+    let Some((owner, _)) = Stamp::parse(old) else { return Ok(false) };
+    let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
+    let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
+    let text = parameters.bind(&stamp.row_text_with(owner, &[UNLOCKED]));
+    let ours = parameters.bind(&stamp.run.like_pattern());
+    let update = format!(
+        "UPDATE {table} SET LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = {text} \
+         WHERE ID = 1 AND LOCKEDBY LIKE {ours}"
+    );
     changed_one(session, parameters.finish(update)).await
 }
 

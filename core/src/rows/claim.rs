@@ -88,11 +88,10 @@ impl Claim {
     async fn first_notes(&self, session: &mut BoundedSession) -> Result<Option<Notes>, Fault> {
         let Some(origin) = session.origin().await? else { return Ok(None) };
         let route = if session.server().pooled {
-            Route::Pooled
-        } else if self.plan.sampler.is_some() && session.server().proxy_limits.is_empty() {
-            Route::Command
+            Route::POOLED
         } else {
-            Route::Direct
+            let tag_may_pass = self.plan.sampler.as_ref().is_some_and(|it| it.tag_may_pass);
+            Route { tag_may_pass, has_any_address: false }
         };
         Ok(Some(Notes {
             route,

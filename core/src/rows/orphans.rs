@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind, Peer, log};
-use crate::model::notes::{Notes, Route};
+use crate::model::notes::Notes;
 use crate::session::bounded::BoundedSession;
 use crate::session::census::{Census, Listed};
 
@@ -24,8 +24,6 @@ pub(crate) enum Orphans {
 /// Where a run's sessions are looked for.
 #[derive(Clone, Copy)]
 pub(crate) enum Reach {
-    /// By the run's own holder.
-    OwnRun,
     /// The run is known to be over.
     WholeServer,
     /// All that is known is that a row here is dead. It may be a restored copy of a live run's row.
@@ -77,30 +75,13 @@ pub(crate) async fn sort_tagged(
         Err(_) if !stamp.tagged && !session.in_doubt() => Vec::new(),
         peers => peers?,
     };
-    if is_pooled(session, stamp.notes.as_ref()) {
-        return Ok((Vec::new(), peers));
-    }
-    let of_command = stamp.notes.as_ref().filter(|notes| notes.route == Route::Command);
-    let Some(notes) = of_command.filter(|_| !peers.is_empty()) else {
-        return Ok((peers, Vec::new()));
-    };
-    // The work may have gone through a pooler though the lock did not, and left its tag there.
-    let census = session.census().await?;
-    let is_own = |peer: &Peer| {
-        let listed = peer.id.as_deref().and_then(|id| census.find(id));
-        let Some((listed, login)) = listed.and_then(|it| Some((it, it.login?))) else {
-            return true;
-        };
-        // The holder has seen the work's processes gone, so an idle session has another client.
-        let is_deserted = !matches!(reach, Reach::OwnRun) || listed.statement.is_some();
-        listed.address == notes.address && login >= notes.since && is_deserted
-    };
-    Ok(peers.into_iter().partition(is_own))
+    let is_in_doubt = tag_may_pass(session, stamp.notes.as_ref());
+    Ok(if is_in_doubt { (Vec::new(), peers) } else { (peers, Vec::new()) })
 }
 
 /// Whether the run's tag may be on sessions that other clients use by now.
-pub(crate) fn is_pooled(session: &BoundedSession, notes: Option<&Notes>) -> bool {
-    notes.map_or(session.server().pooled, |notes| notes.route == Route::Pooled)
+pub(crate) fn tag_may_pass(session: &BoundedSession, notes: Option<&Notes>) -> bool {
+    notes.map_or(session.server().pooled, |notes| notes.route.tag_may_pass)
 }
 
 /// Those that the notes name, and whose ids have not passed to later logins. The notes must be of
@@ -177,14 +158,20 @@ async fn end_and_see_gone(
             let message = format!("still there: {}", ids_of(peers).join(", "));
             return Err(Fault::new(FaultKind::Contended, message));
         }
+        let mut refusal = Ok(());
         for peer in peers {
             if !asked.contains(&peer) {
-                session.end_session(&peer).await?;
+                // One that may not be ended is no reason to leave the others running.
+                if let Err(fault) = session.end_session(&peer).await {
+                    refusal = Err(fault);
+                    continue;
+                }
                 let id = peer.id.as_deref().unwrap_or_default();
                 log::info(format!("ended session {id}, which a failed run left behind"));
                 asked.push(peer);
             }
         }
+        refusal?;
         sleep(POLL).await;
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::orphans::{self, Reach};
 use super::stamp::Stamp;
 use crate::adapter::{Fault, FaultKind};
-use crate::model::notes::{Notes, Route, Stage, Watch};
+use crate::model::notes::{Notes, Stage, Watch};
 use crate::session::bounded::BoundedSession;
 use crate::session::census::{Census, Listed};
 use crate::session::origin::Origin;
@@ -52,10 +52,6 @@ pub(crate) async fn outlast_holder(
         };
         notes.since = notes.since.min(now).max(origin.server_started.unwrap_or(0));
         notes.server = origin.server;
-        // Its own session's id says nothing of this server's logins.
-        if notes.route == Route::Command {
-            notes.route = Route::Direct;
-        }
     }
     Ok(match notes.stage {
         Stage::Ousted { until } if now < until => Some(Fault::new(
@@ -78,8 +74,7 @@ pub(crate) async fn look(
     let patience = if notes.has_ended() { Duration::ZERO } else { FIRST_LOOK };
     let started = Instant::now();
     let tagged = orphans::ids_of(orphans::sort_tagged(session, stamp, reach).await?.1);
-    let holder = stamp.session().and_then(|holder| holder.id.parse().ok());
-    let profile = Profile { notes: notes.clone(), holder, tagged, among };
+    let profile = Profile { notes: notes.clone(), tagged, among };
     let mut watch = match notes.stage {
         Stage::Ended(watch) => watch,
         _ => Watch { until: u64::MAX, renewals: 0, suspects: None },
@@ -115,8 +110,6 @@ pub(crate) fn are_ruled_out(stamp: &Stamp, origin: Option<&Origin>, census: &Cen
 /// What the run's sessions look like.
 struct Profile {
     notes: Notes,
-    /// The id of the lock's session.
-    holder: Option<u64>,
     /// Sessions that have its tag, and yet may be another client's.
     tagged: Vec<String>,
     among: Among,
@@ -125,16 +118,7 @@ struct Profile {
 impl Profile {
     fn fits(&self, listed: &Listed) -> bool {
         let notes = &self.notes;
-        let is_newer = match listed.login {
-            Some(login) => login >= notes.since,
-            None => listed.id.parse::<u64>().ok() > self.holder,
-        };
-        let could_be_its_own = match notes.route {
-            Route::Command => listed.address == notes.address && is_newer,
-            Route::Direct => listed.address == notes.address,
-            // A pooler can have several addresses.
-            Route::Pooled => true,
-        };
+        let could_be_its_own = notes.route.has_any_address || listed.address == notes.address;
         self.tagged.contains(&listed.id)
             || (self.among == Among::All && listed.account == notes.account && could_be_its_own)
     }

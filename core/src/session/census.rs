@@ -8,7 +8,8 @@ use super::bounded::BoundedSession;
 use super::origin::Origin;
 use crate::adapter::{Fault, FaultKind, Peer, Rows, Statement, log};
 use crate::model::clock::Moment;
-use crate::model::notes;
+use crate::model::name::hash;
+use crate::model::notes::DIGEST_DIGITS;
 
 /// The server's clock is read again after this long.
 const ORIGIN_LASTS: Duration = Duration::from_secs(60);
@@ -65,7 +66,7 @@ impl BoundedSession {
                 Some(Origin {
                     account: self.digest_of_account(account.as_deref()),
                     address: self.digest_of_address(address.as_deref()),
-                    server: notes::digest(&name.unwrap_or_default()),
+                    server: digest(&name.unwrap_or_default()),
                     server_started: number(start.as_deref()),
                     clock: (number(now.as_deref())?, Moment::now()),
                 })
@@ -135,8 +136,12 @@ impl BoundedSession {
         } else {
             &scope.database
         };
-        notes::digest(&format!("{home}\0{}", name.unwrap_or_default()))
+        digest(&format!("{home}\0{}", name.unwrap_or_default()))
     }
+}
+
+fn digest(text: &str) -> String {
+    hash(text)[..DIGEST_DIGITS].to_owned()
 }
 
 fn number(text: Option<&str>) -> Option<u64> {

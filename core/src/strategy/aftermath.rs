@@ -23,12 +23,12 @@ pub(super) async fn see_to_suspects(
 ) -> Result<(), Fault> {
     let among = if work == Work::Dropped { Among::Tagged } else { Among::All };
     let session = acquisition.loan.current()?;
-    let is_tag_in_doubt = stamp.tagged && orphans::is_pooled(session, stamp.notes.as_ref());
+    let is_tag_in_doubt = stamp.tagged && orphans::tag_may_pass(session, stamp.notes.as_ref());
     if among == Among::Tagged && !is_tag_in_doubt {
         return Ok(());
     }
     let mut stamp = stamp.clone();
-    let Some(reason) = suspects::look(session, &mut stamp, Reach::OwnRun, among).await? else {
+    let Some(reason) = suspects::look(session, &mut stamp, Reach::WholeServer, among).await? else {
         return Ok(());
     };
     let label = acquisition.plan.label();
@@ -47,7 +47,7 @@ pub(super) async fn see_to_suspects(
         Wait::Forever => Duration::MAX,
     };
     let session = acquisition.loan.current()?;
-    while let Some(reason) = suspects::look(session, &mut stamp, Reach::OwnRun, among).await? {
+    while let Some(reason) = suspects::look(session, &mut stamp, Reach::WholeServer, among).await? {
         if started.elapsed() >= limit {
             log::warn(format!("{label} is released, though {reason}"));
             break;
@@ -68,10 +68,11 @@ async fn leave_rows(acquisition: &mut Acquisition, stamp: &Stamp) -> Result<bool
         for (row, found) in claim.rows.0.iter().zip(store::peek_all(session, &stores).await?) {
             let stamp = Stamp { notes: stamp.notes.clone(), ..row.stamp.clone() };
             let row = OwnRow { stamp, ..row.clone() };
-            are_noted &= if plan.row_left_to_liquibase {
+            let is_there = found.iter().any(|it| it.is_of(&row.stamp.run));
+            are_noted &= if plan.row_left_to_liquibase && !is_there {
                 row.note_for_liquibase(session, &found, &owner).await?
             } else {
-                row.note(session, &found).await?
+                row.leave(session, &found).await?
             };
         }
         Ok::<_, Fault>(are_noted)

@@ -133,7 +133,7 @@ pub(crate) struct Grant {
     /// When the last message that proved the lock was sent.
     pub confirmed: Moment,
     pub term: Option<Term>,
-    pub stamp: Stamp,
+    pub stamp: Box<Stamp>,
     pub token: Option<u64>,
     /// How the lock's last recorded run ended.
     pub previous: Option<Outcome>,

@@ -34,7 +34,7 @@ pub(super) async fn finish(
     let _ = session.unlock_to(0).await;
     // The next holder may come too late to keep a statement from committing.
     if session.in_doubt() && work != Work::Succeeded && stamp.has_seen_work() {
-        orphans::end(acquisition.loan.connected().await?, stamp, Reach::OwnRun).await?;
+        orphans::end(acquisition.loan.connected().await?, stamp, Reach::WholeServer).await?;
     }
     cleared
 }
@@ -44,7 +44,7 @@ async fn clear_after_orphans(
     stamp: &Stamp,
     work: Work,
 ) -> Result<(), Fault> {
-    let ended = orphans::end(acquisition.loan.current()?, stamp, Reach::OwnRun).await?;
+    let ended = orphans::end(acquisition.loan.current()?, stamp, Reach::WholeServer).await?;
     if let Orphans::Left(reason) = ended {
         return Err(reason);
     }

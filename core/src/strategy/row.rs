@@ -176,7 +176,13 @@ impl<K: RowKind> Strategy for RowLock<K> {
             }
         }
         let stamp = acquisition.claim.stamp(self.kind.writer());
-        Ok(Step::Granted(Grant { confirmed, term: self.kind.term(), stamp, token, previous: None }))
+        Ok(Step::Granted(Grant {
+            confirmed,
+            term: self.kind.term(),
+            stamp: stamp.into(),
+            token,
+            previous: None,
+        }))
     }
 
     /// Without a heartbeat the rows are only read, so that the holder hears of a forced clear.
@@ -238,7 +244,7 @@ async fn end_orphans(acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -
     loop {
         let attempt = async {
             let session = acquisition.loan.connected().await?;
-            let ended = orphans::end(session, stamp, Reach::OwnRun).await?;
+            let ended = orphans::end(session, stamp, Reach::WholeServer).await?;
             if let Orphans::Gone(_) = ended {
                 aftermath::see_to_suspects(acquisition, stamp, work).await?;
             }

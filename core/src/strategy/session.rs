@@ -214,7 +214,7 @@ impl Strategy for SessionLock {
         Ok(Step::Granted(Grant {
             confirmed: session.confirmed(),
             term: self.term(session.server()),
-            stamp,
+            stamp: stamp.into(),
             token,
             previous: None,
         }))

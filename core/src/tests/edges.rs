@@ -191,18 +191,3 @@ async fn an_error_keeps_its_message_and_its_remedy_apart() {
     assert!(remedy.parts().contains(&RemedyPart::Status("job".into())));
     assert!(error.to_string().ends_with(&format!("help: {remedy}")));
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_run_whose_statement_could_not_be_ended_is_spoken_of() {
-    let server = FakeServer::new();
-    let rowless = server.client(Config { no_report: true, ..session() });
-    rowless.job().with_tagged_sessions().run(async {}).await.unwrap();
-    assert_eq!(log::count("the next holder cannot end a statement"), 1);
-
-    let locker = server.client(session()).locker;
-    let _untagged = locker.all(["a", "b"]).acquire().await.unwrap();
-    let _tagged = locker.named("c").with_tagged_sessions().acquire().await.unwrap();
-    server.restart();
-    locker.all(["a", "b", "c"]).run(async {}).await.unwrap();
-    assert_eq!(log::count("its database sessions had no tag"), 1);
-}

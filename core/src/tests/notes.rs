@@ -23,7 +23,8 @@ fn each_stage_has_the_documented_text() {
         (":e:c8:2:-", ended(None)),
     ] {
         let [account, address, server] = ["8903", "cb32", "ae5c"].map(str::to_owned);
-        let (route, text) = (Route::Command, format!("{RUNNING}{text}"));
+        let route = Route { tag_may_pass: true, has_any_address: false };
+        let text = format!("{RUNNING}{text}");
         let notes =
             Notes { route, account, address, server, timeout_seconds: 30, since: 1000, stage };
         assert_eq!((notes.to_string(), Notes::parse(&text)), (text, Some(notes)));

@@ -45,7 +45,9 @@ proptest! {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":._,%=+-".contains(c);
         prop_assert!(stamp.to_string().chars().all(is_plain));
         let text = stamp.row_text(&owner, None);
-        prop_assert_eq!(Stamp::parse(&text), Some((owner.as_str(), stamp)));
+        let (kept, read) = Stamp::parse(&text).unwrap();
+        prop_assert_eq!(read, stamp);
+        prop_assert!(kept == owner || (text.len() > 250 && owner.starts_with(kept)));
     }
 
     #[test]

@@ -17,6 +17,8 @@ cases! {
         through_address_translation_it_is_waited_for,
         through_a_unix_socket_it_is_waited_for,
         a_busy_bystander_is_waited_for_and_not_ended,
+        a_failed_run_leaves_no_row_in_stock_liquibases_way,
+        advice_to_force_names_the_dead_holder_of_a_slot,
         a_vanished_machines_transaction_is_ended,
         another_account_waits_for_what_it_cannot_see;
     &["mariadb", "mysql9"] =>
@@ -169,4 +171,35 @@ fn a_session_that_follows_brief_ones_is_ended(scene: &Scene) -> Result<()> {
     holder.kill_everything()?;
     ensure!(ledger.judge(project.shell("dblock run -- client").start()?)? == FirstCall::Undone);
     Ok(())
+}
+
+/// The neighbour is in a statement that began during `run`, which then fails.
+fn fail_beside_a_neighbour(scene: &Scene, ledger: &Ledger, run: Run) -> Result<Run> {
+    let mut neighbour = project(scene, ledger, "")?.shell("client").start()?;
+    ledger.until_called_by(&mut neighbour)?;
+    run.end(1)?.says("will wait")?;
+    Ok(neighbour)
+}
+
+fn a_failed_run_leaves_no_row_in_stock_liquibases_way(scene: &Scene) -> Result<()> {
+    let ledger = Ledger::create(scene)?;
+    scene.create_liquibases_table()?;
+    let run = scene.run("", "echo; cat; false").holding()?;
+    let _neighbour = fail_beside_a_neighbour(scene, &ledger, run)?;
+    assert_eq!(scene.sql("SELECT count(*) FROM DATABASECHANGELOGLOCK WHERE LOCKED")?, "0");
+    scene.run("--no-wait", "true").exits(75)?;
+    ledger.judge(scene.run("", "true").start()?)?;
+    assert_eq!(scene.sql("SELECT count(LOCKEDBY) FROM DATABASECHANGELOGLOCK")?, "0");
+    Ok(())
+}
+
+fn advice_to_force_names_the_dead_holder_of_a_slot(scene: &Scene) -> Result<()> {
+    let (ledger, slots) = (Ledger::create(scene)?, "--lock s --slots 2");
+    let (healthy, run) = (scene.holder(slots)?, scene.run(slots, "echo; cat; false").holding()?);
+    let _neighbour = fail_beside_a_neighbour(scene, &ledger, run)?;
+    let errors = scene.run(&format!("{slots} --no-wait"), "true").exits(75)?.errors;
+    let advice = errors.split("`dblock ").last().and_then(|rest| rest.split('`').next());
+    scene.dblock(advice.context("no advice")?).exits(0)?;
+    scene.run(&format!("{slots} --no-wait"), "true").exits(0)?;
+    healthy.end(0).map(drop)
 }
