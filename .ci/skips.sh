@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/../conformance-tests/src/cases"
 
 # These differ little from postgres18, mysql9 and pgbouncer-transaction, so they get the core files only.
-similar=(postgres15 mysql8 pgbouncer-session)
-core=(exclusion recovery loss release verdicts keys formats status tagged_sessions diagnose)
+similar=(postgres15 mysql8 mariadb pgbouncer-session)
+core=(exclusion recovery loss release verdicts keys formats status tagged_sessions suspects diagnose)
 
 # A core file that was renamed must not drop out unseen.
 ls "${core[@]/%/.rs}" >/dev/null
@@ -14,7 +14,7 @@ for file in *.rs; do
     name=${file%.rs}
     [[ " mod ${core[*]} " == *" $name "* ]] || printf -- '--skip=%s\n' "${similar[@]/%/::$name::}"
 done
-printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite mariadb
+printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite
 
 # Of the matrix of real work, each tool meets each of its servers once, and the faults take turns.
 cd ../../../cli/tests/command
@@ -30,9 +30,18 @@ while read -r tool; do
     turn=$((turn + 1))
 done < <(sed -n 's/.*tool("\([a-z_]*\)".*/\1/p' recipes/tools.rs)
 
+# Usage: skip_files SERVER FILE..., where SERVER is the start of a name.
+skip_files() {
+    local file module
+    for file in "${@:2}"; do
+        module=${file%.rs}
+        sed -n "s/^fn \([a-z0-9_]*\)([a-z]*: &Scene) -> Result<()>.*/--skip=${module/\//::}::\1::$1/p" "$file"
+    done
+}
+
 # Each of these cases starts several JVMs, so it runs on PostgreSQL only. Other files keep Liquibase
 # and the jar on MySQL and MariaDB.
-for file in jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{journal,others,settings}.rs; do
-    module=${file%.rs}
-    sed -n "s/^fn \([a-z0-9_]*\)(scene: &Scene) -> Result<()>.*/--skip=${module/\//::}::\1::m/p" "$file"
-done
+skip_files m jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{journal,others,settings}.rs
+# These are slow too, and one of the two stands for both.
+skip_files mariadb jar/every_server.rs recipes/control.rs
+skip_files mysql9 liquibase/*.rs recipes/{flyway,knex,python}.rs

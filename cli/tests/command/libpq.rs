@@ -138,14 +138,15 @@ fn a_script_can_tag_its_own_session(scene: &Scene) -> Result<()> {
 }
 
 fn nor_does_it_end_a_statement_when_only_the_work_is_pooled(scene: &Scene) -> Result<()> {
-    let script =
-        format!("'{}' {} -Xc 'SELECT 1'; cat; exit 1", psql()?.display(), scene.database.url());
-    let mut run = scene.run("", &script).env("DBLOCK_URL", scene.database.direct_url()).start()?;
-    run.until("its query", |run| Ok(run.output().contains("1 row")))?;
-    let tag = scene.holders()?[0]["id"].as_str().unwrap_or_default().replace("run-", "dblock-");
-    let find =
-        format!("SELECT application_name FROM pg_stat_activity WHERE application_name ~ '{tag}'");
-    let name = scene.sql(&format!("{find} LIMIT 1"))?;
+    let script = format!(
+        "'{}' {} -Xc 'SELECT 1' >&2; echo $DBLOCK_TAG; cat; exit 1",
+        psql()?.display(),
+        scene.database.url()
+    );
+    let run = scene.run("", &script).env("DBLOCK_URL", scene.database.direct_url()).holding()?;
+    let name = run.output().trim().to_owned();
+    let find = format!("SELECT pid FROM pg_stat_activity WHERE application_name = '{name}'");
+    // It has the name that the pooler would leave on a client that sets none, which psql cannot be.
     let neighbour = scene.call(psql()?).args([scene.database.url(), "-Xc", "SELECT pg_sleep(3)"]);
     let mut neighbour = neighbour.env("PGAPPNAME", name).start()?;
     neighbour.until("its statement", |_| {

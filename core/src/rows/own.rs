@@ -33,7 +33,7 @@ impl OwnRow {
     /// The same for a run that has stopped, and leaves its row to the next holder.
     pub async fn leave(&self, session: &mut BoundedSession, found: &[Row]) -> Result<bool, Fault> {
         match found.iter().find(|row| row.is_of(&self.stamp.run)) {
-            Some(row) if !self.store.has_slots() => {
+            Some(row) if self.store.is_liquibases() => {
                 changelog::leave(session, &self.store.table, row, &self.stamp).await
             }
             _ => self.note(session, found).await,
