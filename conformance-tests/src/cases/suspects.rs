@@ -27,7 +27,7 @@ cases![
 ];
 
 /// MySQL tells when a statement began only to the second.
-const GRAIN: Duration = Duration::from_millis(2100);
+pub(super) const GRAIN: Duration = Duration::from_millis(2100);
 
 /// A session of the work's or of a neighbour's, with no tag.
 struct Busy {

@@ -103,6 +103,9 @@ impl Work {
 async fn a_successor_ends_the_work_of_a_killed_run(cx: &Context) -> Result<()> {
     let bystander = cx.named("other").tagged().acquire().await?;
     let mut other_work = Work::start(cx, cx.database.url(), bystander.tag()).await?;
+    if cx.family() == Family::MySql {
+        tokio::time::sleep(super::suspects::GRAIN).await;
+    }
     for contender in cx.both_kinds() {
         let mut holder = Process::holding(&contender.tagged()).await?;
         let work = Work::start(cx, cx.database.url(), holder.tag.clone()).await?;

@@ -68,7 +68,10 @@ pub fn mariadb() -> Result<String> {
     let unpacked = fetched("mariadb-client")?;
     let root = unpacked.display();
     let libraries = format!("{root}/usr/lib/{ARCH}-linux-gnu:{root}/lib/{ARCH}-linux-gnu");
-    Ok(format!("LD_LIBRARY_PATH='{libraries}' exec '{root}/usr/bin/mariadb'"))
+    // MySQL's login needs one of them.
+    let plugins =
+        format!("MARIADB_PLUGIN_DIR='{root}/usr/lib/{ARCH}-linux-gnu/libmariadb3/plugin'");
+    Ok(format!("{plugins} LD_LIBRARY_PATH='{libraries}' exec '{root}/usr/bin/mariadb'"))
 }
 
 fn client<'a>(scene: &'a Scene, statement: &str) -> Result<Project<'a>> {
