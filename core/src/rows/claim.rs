@@ -1,7 +1,7 @@
 //! Claiming a lock's rows under the row rule.
 
 use std::sync::{Arc, Once};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::layout::{self, Expect, Freshness, NewRow, Row};
 use super::own::{OwnRow, OwnRows};
@@ -87,6 +87,11 @@ impl Claim {
 
     async fn first_notes(&self, session: &mut BoundedSession) -> Result<Option<Notes>, Fault> {
         let Some(origin) = session.origin().await? else { return Ok(None) };
+        // MySQL tells its start only to the second, and notes from within that would seem to be from before.
+        let early = origin.server_started.unwrap_or(0).saturating_sub(origin.now());
+        if (1..=1000).contains(&early) {
+            tokio::time::sleep(Duration::from_millis(early + 5)).await;
+        }
         let route = if session.server().pooled {
             Route::POOLED
         } else {
