@@ -15,7 +15,6 @@ use crate::output::failure::{Failure, Outcome, SYSTEM};
 use crate::output::log;
 use crate::process::system::{adopt_orphans, on_parents_death};
 use crate::settings::Settings;
-use crate::settings::layers::Source;
 use crate::supervise::events::{Events, Keeper};
 use crate::supervise::signals::Signals;
 use crate::supervise::supervisor::Supervisor;
@@ -30,7 +29,7 @@ pub fn run(settings: &Settings) -> Outcome {
     {
         refuse_plugin(liquibase, &settings.command)?;
         refuse_hidden_url(liquibase, settings)?;
-        if settings.layers.get("owner").is_some_and(|owner| owner.source == Source::Flag("owner")) {
+        if settings.layers.is_from_flag("owner") {
             tracing::warn!("--owner has no effect: Liquibase writes the row, and names its host");
         }
     }

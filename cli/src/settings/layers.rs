@@ -149,6 +149,11 @@ impl Layers {
         self.0.get(name)
     }
 
+    /// Whether the setting's own flag has given its value.
+    pub fn is_from_flag(&self, name: &'static str) -> bool {
+        self.get(name).is_some_and(|it| it.source == Source::Flag(name))
+    }
+
     pub fn text(&self, name: &str) -> Option<String> {
         self.get(name).map(|given| given.value.clone())
     }

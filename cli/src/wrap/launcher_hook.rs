@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 
 use super::environment::Environment;
 use super::grant::Grant;
-use crate::settings::layers::{Layers, Source};
+use crate::settings::layers::Layers;
 use crate::settings::liquibase::is_launcher;
 use crate::settings::{DECIDES_THE_LOCK, Settings};
 
@@ -72,8 +72,7 @@ pub fn install(
     // What COMMAND leaves running outlives the file, and must not run a stranger's in its place.
     let path = quoted(&file.path().to_string_lossy());
     environment.set("BASH_ENV", format!("$(test -O {path} && printf %s {path})"));
-    let has_url_flag =
-        settings.layers.get("url").is_some_and(|url| url.source == Source::Flag("url"));
+    let has_url_flag = settings.layers.is_from_flag("url");
     let [script_mark, stamp] = [&grant.script_mark, &grant.host_description]
         .map(|text| text.clone().filter(|_| !is_launcher(&settings.command)));
     let fingerprint = fingerprint(&settings.layers);

@@ -2,7 +2,6 @@
 
 use super::nesting;
 use crate::settings::Settings;
-use crate::settings::layers::Source;
 
 pub const VARIABLE: &str = "PGAPPNAME";
 /// The server cuts an application name at 63 bytes.
@@ -15,8 +14,7 @@ pub fn applies(settings: &Settings) -> bool {
 /// Liquibase's sessions then go the lock's way, so a tag that only they have is a sure one. Any
 /// other client may go through a pooler, which passes a session on with its tag.
 fn is_liquibases_url(settings: &Settings) -> bool {
-    let is_flag = settings.layers.get("url").is_some_and(|url| url.source == Source::Flag("url"));
-    settings.liquibase.is_some() && !is_flag
+    settings.liquibase.is_some() && !settings.layers.is_from_flag("url")
 }
 
 /// The tags that enclosing runs have put in the variable, if this run is to add its own.
