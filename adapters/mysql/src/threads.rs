@@ -59,4 +59,12 @@ impl Sessions for MySql {
         );
         Some(Statement::new(sql, &[session]))
     }
+
+    fn find_writers(&self, schema: &str) -> Option<Statement> {
+        let sql = format!(
+            "SELECT id FROM information_schema.processlist \
+             WHERE HEX(db) = HEX({MARKER}) AND UPPER(info) NOT LIKE 'SELECT%'"
+        );
+        Some(Statement::new(sql, &[schema]))
+    }
 }

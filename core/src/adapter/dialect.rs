@@ -183,6 +183,12 @@ pub trait Sessions: Sync {
     fn find_in_routine(&self, _session: &str) -> Option<Statement> {
         None
     }
+
+    /// Where the list can tell: a query that gives the id of each session that works in this schema, and
+    /// is in a statement other than a query.
+    fn find_writers(&self, _schema: &str) -> Option<Statement> {
+        None
+    }
 }
 
 /// See [`Dialect::schemas`].

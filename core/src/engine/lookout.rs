@@ -122,6 +122,9 @@ impl Lookout {
                     .part(clear)
                     .text(" removes the row")
             }
+            Some(Obstacle::Doubt(reason)) if !holders.iter().any(|it| is_over(&it)) => {
+                Remedy::new(format!("{reason}. Wait longer with ")).setting("wait")
+            }
             Some(Obstacle::Doubt(reason)) => Remedy::new(format!("{reason}. Wait longer with "))
                 .setting("wait")
                 .text(", or, if nothing of that run is at work, go on with ")

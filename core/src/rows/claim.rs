@@ -4,10 +4,12 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::layout::{self, Expect, Freshness, NewRow, Row};
+use super::orphans::Reach;
 use super::own::{OwnRow, OwnRows};
 use super::rule::{Beats, Outcome, RowRule};
 use super::stamp::{RunId, Stamp, Writer};
 use super::store::Store;
+use super::suspects::{self, Among};
 use super::{holders, sql};
 use crate::adapter::{Fault, FaultKind, log, whole_seconds};
 use crate::model::holder::{Holder, Mode};
@@ -55,6 +57,8 @@ pub(crate) struct Claim {
     pub rows: OwnRows,
     /// Reports that wait for the work to make a table.
     pub unwritten: Vec<OwnRow>,
+    /// Stands in for the row that a killed run could not write.
+    unknown_run: Option<Stamp>,
 }
 
 impl Claim {
@@ -71,6 +75,7 @@ impl Claim {
             warned_of_dead_row: Once::new(),
             rows: OwnRows::default(),
             unwritten: Vec::new(),
+            unknown_run: None,
         })
     }
 
@@ -280,6 +285,25 @@ impl Claim {
             }
         }
         Ok(way)
+    }
+
+    /// An empty schema has no row to say how the last run ended, so whatever is writing there may be its.
+    /// A reader or a slot cannot tell that from the work of the holders beside it.
+    pub async fn look_for_unknown_run(
+        &mut self,
+        session: &mut BoundedSession,
+    ) -> Result<Option<Obstacle>, Fault> {
+        if let Some(own) = self.unwritten.first()
+            && self.plan.mode == Mode::Exclusive
+            && self.unknown_run.is_none()
+        {
+            let notes = self.notes.clone().map(|notes| Notes { since: 0, ..notes });
+            self.unknown_run = Some(Stamp { notes, ..own.stamp.clone() });
+        }
+        let Some(stamp) = &mut self.unknown_run else { return Ok(None) };
+        let doubt = suspects::look(session, stamp, Reach::ThisDatabase, Among::Writers).await?;
+        doubt.iter().for_each(|reason| self.rule.tell_of_doubt(&self.plan.names[0], reason));
+        Ok(doubt.map(Obstacle::Doubt))
     }
 
     /// Applies the row rule where a holder from before or after a move has its rows. Claimants on

@@ -14,6 +14,7 @@ use super::store::{self, Store};
 use super::suspects::{self, Among};
 use crate::adapter::{Fault, FaultKind, NativeLock, Peer, log};
 use crate::model::holder::Mode;
+use crate::model::name::Name;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
 use crate::session::safety;
@@ -239,7 +240,7 @@ impl RowRule {
         if let Some(reason) = doubt {
             match store.note(session, row, known).await {
                 Err(fault) if !fault.is_refusal_to_write() => return Err(fault),
-                _ => self.tell_of_doubt(store, &reason),
+                _ => self.tell_of_doubt(&store.name, &reason),
             }
             return Ok(Outcome::Doubt(reason));
         }
@@ -251,8 +252,8 @@ impl RowRule {
         Ok(Outcome::Removed)
     }
 
-    fn tell_of_doubt(&mut self, store: &Store, reason: &Fault) {
-        let message = format!("lock {} is not free yet: {reason}", store.name);
+    pub fn tell_of_doubt(&mut self, name: &Name, reason: &Fault) {
+        let message = format!("lock {name} is not free yet: {reason}");
         if self.said.replace(message.clone()).as_ref() != Some(&message) {
             log::event("draining", message);
         }

@@ -29,6 +29,8 @@ const LONGEST_ROUTINE_MILLIS: u64 = 60 * 60 * 1000;
 pub(crate) enum Among {
     All,
     Tagged,
+    /// Those that may be changing the default schema.
+    Writers,
 }
 
 /// A restart or a failover frees a session lock while its holder may know nothing of it. Gives the
@@ -73,8 +75,11 @@ pub(crate) async fn look(
     let Some(mut notes) = stamp.notes.clone() else { return Ok(None) };
     let patience = if notes.has_ended() { Duration::ZERO } else { FIRST_LOOK };
     let started = Instant::now();
-    let tagged = orphans::ids_of(orphans::sort_tagged(session, stamp, reach).await?.1);
-    let profile = Profile { notes: notes.clone(), tagged, among };
+    let named = match among {
+        Among::Writers => session.writers().await?,
+        _ => orphans::ids_of(orphans::sort_tagged(session, stamp, reach).await?.1),
+    };
+    let profile = Profile { notes: notes.clone(), named, among };
     let mut watch = match notes.stage {
         Stage::Ended(watch) => watch,
         _ => Watch { until: u64::MAX, renewals: 0, suspects: None },
@@ -94,7 +99,8 @@ pub(crate) async fn look(
         [id] => format!("session {id} is"),
         ids => format!("sessions {} are", ids.join(", ")),
     };
-    let reason = format!("database {sessions} in a statement that may be the failed run's");
+    let whose = if among == Among::Writers { "a killed first run's" } else { "the failed run's" };
+    let reason = format!("database {sessions} in a statement that may be {whose}");
     Ok(Some(Fault::new(FaultKind::Contended, reason)))
 }
 
@@ -110,8 +116,8 @@ pub(crate) fn are_ruled_out(stamp: &Stamp, origin: Option<&Origin>, census: &Cen
 /// What the run's sessions look like.
 struct Profile {
     notes: Notes,
-    /// Sessions that have its tag, and yet may be another client's.
-    tagged: Vec<String>,
+    /// Sessions that have its tag, or are writers, and yet may be another client's.
+    named: Vec<String>,
     among: Among,
 }
 
@@ -119,7 +125,7 @@ impl Profile {
     fn fits(&self, listed: &Listed) -> bool {
         let notes = &self.notes;
         let could_be_its_own = notes.route.has_any_address || listed.address == notes.address;
-        self.tagged.contains(&listed.id)
+        self.named.contains(&listed.id)
             || (self.among == Among::All && listed.account == notes.account && could_be_its_own)
     }
 }

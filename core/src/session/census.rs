@@ -106,6 +106,16 @@ impl BoundedSession {
         }
     }
 
+    /// The ids of the sessions that may be changing the default schema.
+    pub async fn writers(&mut self) -> Result<Vec<String>, Fault> {
+        match self.dialect.sessions().and_then(|queries| queries.find_writers(&self.scope.schema)) {
+            Some(query) => {
+                Ok(self.ask_if_allowed(&query).await?.into_iter().flatten().flatten().collect())
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
     /// A server that never answers this is no reason to refuse a lock, or to keep one.
     async fn ask_if_allowed(&mut self, query: &Statement) -> Result<Rows, Fault> {
         let fault = match self.query(query).await {

@@ -105,7 +105,7 @@ impl SessionLock {
                 Err(fault) => self.go_on_without_row(session, &store, fault)?,
             }
         }
-        Ok(None)
+        Ok(claim.look_for_unknown_run(session).await?.map(|obstacle| (0, obstacle)))
     }
 
     fn go_on_without_row(
