@@ -38,7 +38,7 @@ pub fn chaos(adapter: AdapterFor, servers: impl FnOnce() -> Vec<Choice>) -> Exit
     as_main(adapter, servers, |servers| {
         let (plan, summary) = (Plan::from_environment()?, Arc::new(Summary::default()));
         let mut arguments = Arguments::from_args();
-        arguments.test_threads.get_or_insert(plan.servers_at_once);
+        arguments.test_threads.get_or_insert(plan::SERVERS_AT_ONCE);
         let trial = |choice: Choice| {
             let summary = summary.clone();
             Trial::test(format!("{}::chaos", choice.name()), move || {

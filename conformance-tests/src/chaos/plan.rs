@@ -10,6 +10,8 @@ use crate::servers::{Family, LeftOut, Server, java};
 /// Every worker's heartbeat timeout and lease time.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 pub const WORKERS: usize = 4;
+/// With more, two cores are so late that a lock seems stuck.
+pub const SERVERS_AT_ONCE: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -20,7 +22,6 @@ pub struct Plan {
     pub faults: usize,
     pub restarts: usize,
     pub longest_stay: Duration,
-    pub servers_at_once: usize,
 }
 
 impl Plan {
@@ -29,14 +30,13 @@ impl Plan {
             Ok(seed) => seed.parse().context("DBLOCK_CHAOS_SEED must be a whole number")?,
             Err(_) => fastrand::u32(..).into(),
         };
-        let (turns, faults, restarts, stay, servers_at_once) =
-            match std::env::var("DBLOCK_CHAOS").as_deref() {
-                Ok("short") | Err(_) => (40, 8, 1, 100, 4),
-                Ok("long") => (5000, 50, 6, 2, 2),
-                Ok(other) => bail!("DBLOCK_CHAOS must be short or long, and is {other:?}"),
-            };
+        let (turns, faults, restarts, stay) = match std::env::var("DBLOCK_CHAOS").as_deref() {
+            Ok("short") | Err(_) => (40, 8, 1, 100),
+            Ok("long") => (5000, 50, 6, 2),
+            Ok(other) => bail!("DBLOCK_CHAOS must be short or long, and is {other:?}"),
+        };
         let longest_stay = Duration::from_millis(stay);
-        Ok(Self { seed, turns, faults, restarts, longest_stay, servers_at_once })
+        Ok(Self { seed, turns, faults, restarts, longest_stay })
     }
 }
 
