@@ -18,6 +18,7 @@ cases![
     a_failed_run_is_waited_for_on_every_strategy,
     a_failed_run_with_no_row_keeps_the_lock,
     a_dropped_guard_makes_nobody_wait,
+    a_failed_reader_keeps_out_only_writers,
     an_older_statement_delays_nothing,
     nor_does_another_accounts,
     nor_one_that_began_after_the_run_was_found_dead,
@@ -195,6 +196,20 @@ async fn a_dropped_guard_makes_nobody_wait(cx: &Context) -> Result<()> {
     drop(guard);
     cx.named("job").finds_it_free().await?;
     busy.end().await
+}
+
+async fn a_failed_reader_keeps_out_only_writers(cx: &Context) -> Result<()> {
+    require(cx.capabilities().await?.shared, "the server has no shared locks")?;
+    let reader = cx.named("job").shared();
+    let guard = reader.acquire().await?;
+    let busy = Busy::start(cx).await?;
+    guard.abort().await?;
+    let (log, locker) = (Log::new()?, reader.locker()?);
+    let guard = log.record(reader.lock_from(&locker).try_acquire()).await?;
+    guard.ok_or(anyhow!("the reader was kept out"))?.release().await?;
+    locker.close().await;
+    ensure!(!log.text()?.contains("is not free yet"), "{}", log.text()?);
+    is_waited_for(&cx.named("job"), busy).await
 }
 
 async fn an_older_statement_delays_nothing(cx: &Context) -> Result<()> {

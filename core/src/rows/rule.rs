@@ -98,10 +98,12 @@ impl RowRule {
             }
         }
         let outcome = self.judge(session, Stamped { store, row, stamp: &stamp }).await?;
-        if let Outcome::Orphans(reason) = &outcome
-            && reason.kind == FaultKind::Denied
-        {
-            self.refused = Some((stamp.run, reason.clone()));
+        match &outcome {
+            Outcome::Orphans(reason) if reason.kind == FaultKind::Denied => {
+                self.refused = Some((stamp.run, reason.clone()));
+            }
+            Outcome::Doubt(reason) => self.tell_of_doubt(&store.name, reason),
+            _ => {}
         }
         Ok(outcome)
     }
@@ -238,11 +240,10 @@ impl RowRule {
             doubt = suspects::look(session, known, reach, Among::All).await?;
         }
         if let Some(reason) = doubt {
-            match store.note(session, row, known).await {
-                Err(fault) if !fault.is_refusal_to_write() => return Err(fault),
-                _ => self.tell_of_doubt(&store.name, &reason),
-            }
-            return Ok(Outcome::Doubt(reason));
+            return match store.note(session, row, known).await {
+                Err(fault) if !fault.is_refusal_to_write() => Err(fault),
+                _ => Ok(Outcome::Doubt(reason)),
+            };
         }
         let ended = std::mem::take(ended);
         if !store.vacate(session, &row.slot, expect).await? {
