@@ -18,15 +18,27 @@ use crate::session::bounded::BoundedSession;
 use crate::session::census::{Census, Listed};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
-/// A socket is open before the server lists its session, so one with none is looked for this often.
-const TRIES: u32 = 4;
+/// A socket is open before the server lists its session, and a cold JVM can take seconds to log in.
+const LONGEST_LOGIN: Duration = Duration::from_secs(30);
+/// The same where ports say nothing, and most looks find nothing.
+const LONGEST_TAGGED_LOGIN: Duration = Duration::from_secs(1);
+
+/// One of the work's sockets to the server.
+#[derive(Clone, Copy)]
+struct Watched {
+    socket: Socket,
+    opened: Instant,
+    /// When to look for its session. `None` once that is found, or given up.
+    next_look: Option<Instant>,
+}
 
 pub(super) struct Ports {
     /// `None` where ports say nothing.
     sampler: Option<Sampler>,
     next_sample: Instant,
-    /// The work's sockets to the server, each with the tries that are left for it.
-    sockets: Vec<(Socket, u32)>,
+    sockets: Vec<Watched>,
+    /// How long a socket's session is looked for.
+    patience: Duration,
     /// The work has had a connection to another place, which may be a pooler.
     goes_elsewhere: bool,
     has_noted_elsewhere: bool,
@@ -41,6 +53,7 @@ impl Ports {
             goes_elsewhere: false,
             has_noted_elsewhere: false,
             sockets: Vec::new(),
+            patience: LONGEST_LOGIN,
         }
     }
 
@@ -58,13 +71,17 @@ impl Ports {
 
     fn has_news(&self) -> bool {
         self.goes_elsewhere != self.has_noted_elsewhere
-            || self.sockets.iter().any(|(_, tries)| *tries > 0)
+            || self.sockets.iter().any(|it| it.next_look.is_some_and(|at| at <= Instant::now()))
     }
 
-    /// Counts a look that could not be made, so that the server is not asked without end.
+    /// Follows each look, even one that could not be made, so that the server is asked less and less often.
     pub fn count_try(&mut self) {
         self.has_noted_elsewhere = self.goes_elsewhere;
-        self.sockets.iter_mut().for_each(|(_, tries)| *tries = tries.saturating_sub(1));
+        for Watched { opened, next_look, .. } in &mut self.sockets {
+            let age = opened.elapsed();
+            *next_look =
+                next_look.filter(|_| age < self.patience).map(|_| Instant::now() + age / 2);
+        }
     }
 
     /// Gives the holder's own sockets.
@@ -77,11 +94,12 @@ impl Ports {
             .filter(|socket| !own.contains(socket))
             .partition(|socket| own.iter().any(|ours| go_the_same_way(ours, socket)));
         self.goes_elsewhere |= !others.is_empty();
-        let with_tries = |socket| {
-            let known = self.sockets.iter().find(|(known, _)| *known == socket);
-            known.copied().unwrap_or((socket, TRIES))
+        let watch = |socket| {
+            let known = self.sockets.iter().find(|known| known.socket == socket);
+            let opened = Instant::now();
+            known.copied().unwrap_or(Watched { socket, opened, next_look: Some(opened) })
         };
-        self.sockets = to_server.into_iter().map(with_tries).collect();
+        self.sockets = to_server.into_iter().map(watch).collect();
         self.next_sample = Instant::now() + pause.max(FIRST_PAUSE);
         own
     }
@@ -104,7 +122,7 @@ impl Ports {
         session: &mut BoundedSession,
         stamp: &mut Stamp,
     ) -> Result<(), Fault> {
-        let has_new_socket = self.sockets.iter().any(|(_, tries)| *tries > 0);
+        let has_new_socket = self.sockets.iter().any(|it| it.next_look.is_some());
         let Some(mut notes) = stamp.notes.clone().filter(|_| has_new_socket) else { return Ok(()) };
         if !session.origin().await?.is_some_and(|origin| origin.is_life_of(&notes)) {
             return Ok(());
@@ -116,28 +134,32 @@ impl Ports {
         // A socket that was open before and after has had its port all along.
         let own = self.sample().await;
         let mut lasting = Vec::from_iter(
-            self.sockets.iter_mut().filter(|(it, _)| before.iter().any(|(known, _)| known == it)),
+            self.sockets
+                .iter_mut()
+                .filter(|it| before.iter().any(|known| known.socket == it.socket)),
         );
         let mut sessions = BTreeSet::new();
         match census.find(&session.id().id) {
             Some(ours) if let Some(way) = unchanged_socket(ours, &own).await => {
-                for (socket, tries) in lasting.iter_mut().filter(|(_, tries)| *tries > 0) {
-                    if go_the_same_way(&way, socket)
-                        && let Some(listed) = session_of(socket, ours, &census)
+                self.patience = LONGEST_LOGIN;
+                for watched in lasting.iter_mut().filter(|it| it.next_look.is_some()) {
+                    if go_the_same_way(&way, &watched.socket)
+                        && let Some(listed) = session_of(&watched.socket, ours, &census)
                     {
-                        *tries = 0;
+                        watched.next_look = None;
                         sessions.insert(listed.id.clone());
                     }
                 }
             }
             // Ports say nothing here. But a tagged session for each socket leaves none to a pooler.
             _ => {
+                self.patience = LONGEST_TAGGED_LOGIN;
                 let is_new =
                     |it: &&Listed| it.address == notes.address && it.login >= Some(notes.since);
                 let tagged =
                     Vec::from_iter(doubtful.iter().filter_map(|id| census.find(id)).filter(is_new));
                 if sure.len() + tagged.len() == lasting.len() && !self.goes_elsewhere {
-                    lasting.iter_mut().for_each(|(_, tries)| *tries = 0);
+                    lasting.iter_mut().for_each(|it| it.next_look = None);
                     sessions.extend(tagged.into_iter().map(|listed| listed.id.clone()));
                 }
             }

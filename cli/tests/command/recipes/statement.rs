@@ -27,12 +27,13 @@ pub fn is_running(scene: &Scene) -> Result<bool> {
     Ok(scene.sql(&format!("{} LIKE '{}%'", running(scene), slow(scene)))? != "0")
 }
 
-/// Returns once the run has its row and, unless a pooler hides that, knows each session of its work.
+/// Returns once the run has its row and, unless a pooler hides that, knows the session of its statement.
 pub fn until_known(scene: &Scene, run: &mut Run) -> Result<()> {
     let busy = match scene.family {
         Family::Postgres => {
             "SELECT pid FROM pg_stat_activity WHERE datname = current_database() \
-             AND pid <> pg_backend_pid() AND xact_start < now() - interval '20 ms' ORDER BY xact_start"
+             AND pid <> pg_backend_pid() AND (xact_start < now() - interval '20 ms' OR wait_event = 'PgSleep') \
+             ORDER BY state <> 'active', xact_start"
         }
         _ => {
             "SELECT id FROM information_schema.processlist WHERE db = DATABASE() \
