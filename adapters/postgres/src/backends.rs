@@ -26,19 +26,18 @@ impl Sessions for Backends {
     }
 
     /// Of another role's session it may show only the id and the account. Its incarnation then matches
-    /// none, so that it is not ended on trust.
+    /// none, so that it is not ended on trust. Nothing shows that a statement was sent ahead, in a pipeline.
     fn list(&self) -> Statement {
         let began = format!(
             "CASE WHEN state IN ('active', 'fastpath function call') AND pid <> pg_backend_pid() \
              AND NOT {IS_WAIT} THEN {} END",
             millis("query_start")
         );
-        let [login, batch, now] =
-            ["backend_start", "coalesce(xact_start, query_start)", "clock_timestamp()"].map(millis);
+        let [login, now] = ["backend_start", "clock_timestamp()"].map(millis);
         let sql = format!(
             "SELECT pid, coalesce({STARTED}, 'hidden'), usename::text, \
              CASE WHEN client_port = -1 THEN 'localhost' ELSE host(client_addr) END, client_port, \
-             {login}, {began}, {began}, {batch}, {now} FROM pg_catalog.pg_stat_activity \
+             {login}, {began}, {began}, 0, {now} FROM pg_catalog.pg_stat_activity \
              WHERE datid IS NOT NULL AND usename IS NOT NULL \
              AND (client_port IS NOT NULL OR backend_start IS NULL)"
         );

@@ -21,6 +21,8 @@ cases! {
         advice_to_force_names_the_dead_holder_of_a_slot,
         a_vanished_machines_transaction_is_ended,
         another_account_waits_for_what_it_cannot_see;
+    &["postgres18"] => a_session_whose_login_is_slow_is_ended;
+    &["pgbouncer-transaction"] => a_pipeline_is_waited_for_to_its_end;
     &["mariadb", "mysql9"] =>
         alembic_killed_in_an_alter_succeeds_at_the_next_deploy,
         a_first_run_that_had_no_row_is_waited_for,
@@ -68,11 +70,48 @@ fn through_a_unix_socket_it_is_waited_for(scene: &Scene) -> Result<()> {
     is_waited_for(scene, &ledger, &project)
 }
 
+fn a_pipeline_is_waited_for_to_its_end(scene: &Scene) -> Result<()> {
+    let ledger = Ledger::create(scene)?;
+    let project = project(scene, &ledger, "")?;
+    // The server has both statements, and each is a transaction of its own.
+    let (first, call) = ("SELECT pg_advisory_xact_lock(8)", ledger.call());
+    let pipeline = format!("\\startpipeline\n{first};\n\\syncpipeline\n{call};\n\\endpipeline\n");
+    scene.write("pipeline.sql", pipeline)?;
+    write_client(scene, "psql", "")?;
+    let mut gate = project.shell("exec psql").start()?;
+    gate.tell(&format!("BEGIN; {first};"))?;
+    let is_at = |state: &str| {
+        Ok(scene.sql(&format!("{} LIKE '{first}%' AND {state}", running(scene)))? == "1")
+    };
+    until("the gate", || is_at("state = 'idle in transaction'"))?;
+    let mut holder = project.shell("dblock run -- psql < pipeline.sql").start()?;
+    holder.until("the pipeline", |_| is_at("wait_event = 'advisory'"))?;
+    holder.kill_everything()?;
+    project.shell("dblock run --no-wait -- client").exits(75)?;
+    gate.tell("COMMIT;")?;
+    ledger.until_called_by(&mut gate)?;
+    ensure!(ledger.judge(project.shell("dblock run -- client").start()?)? == FirstCall::Committed);
+    Ok(())
+}
+
 fn start_known(scene: &Scene, ledger: &Ledger, project: &Project) -> Result<Run> {
     let mut holder = project.shell("dblock run -- client").start()?;
     ledger.until_called_by(&mut holder)?;
     until_known(scene, &mut holder)?;
     Ok(holder)
+}
+
+/// As a cold JVM's is.
+fn a_session_whose_login_is_slow_is_ended(scene: &Scene) -> Result<()> {
+    let ledger = Ledger::create(scene)?;
+    let project = project(scene, &ledger, "")?;
+    let slowly = "dblock run -- env PGAPPNAME=mine PGOPTIONS=--post_auth_delay=3 client";
+    let mut holder = project.shell(slowly).start()?;
+    ledger.until_called_by(&mut holder)?;
+    until_known(scene, &mut holder)?;
+    holder.kill_everything()?;
+    ensure!(ledger.judge(project.shell("dblock run -- client").start()?)? == FirstCall::Undone);
+    Ok(())
 }
 
 fn a_busy_bystander_is_waited_for_and_not_ended(scene: &Scene) -> Result<()> {
