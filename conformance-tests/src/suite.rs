@@ -24,7 +24,8 @@ pub type AdapterFor = fn(&Config) -> dblock::Result<Box<dyn Adapter>>;
 
 /// Cases mostly wait for timers, so many more run at once than there are cores.
 const CASES_AT_ONCE: usize = 16;
-const CASE_LIMIT: Duration = Duration::from_secs(180);
+/// Only for a case that hangs. Beside all the others, one that takes 15 s alone can take ten times that.
+const CASE_LIMIT: Duration = Duration::from_secs(480);
 /// Some cases log in hundreds of times, or restart the server, and others' servers can be slow at both.
 const OUTSIDE_CASE_LIMIT: Duration = Duration::from_secs(1200);
 
