@@ -14,6 +14,10 @@ for file in *.rs; do
     name=${file%.rs}
     [[ " mod ${core[*]} " == *" $name "* ]] || printf -- '--skip=%s\n' "${similar[@]/%/::$name::}"
 done
+# These are about rows, which pass through a pooler as any statement does. Its chaos test has row locks too.
+rows=(table lease heartbeat tokens mixed_strategies row_rule double_check broken_adapters history names)
+ls "${rows[@]/%/.rs}" >/dev/null
+printf -- '--skip=pgbouncer-transaction::%s::\n' "${rows[@]}"
 printf -- '--skip=%s::chaos\n' "${similar[@]}" sqlite
 
 # Of the matrix of real work, each tool meets each of its servers once, and the faults take turns.
@@ -41,7 +45,7 @@ skip_files() {
 
 # Each of these cases starts several JVMs, so it runs on PostgreSQL only. Other files keep Liquibase
 # and the jar on MySQL and MariaDB.
-skip_files m jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{journal,others,settings}.rs
+skip_files m jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{fleet,journal,others,settings}.rs
 # These are slow too, and one of the two stands for both.
 skip_files mariadb jar/every_server.rs recipes/control.rs
 skip_files mysql9 liquibase/*.rs recipes/{flyway,knex,python}.rs
