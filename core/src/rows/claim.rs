@@ -296,6 +296,7 @@ impl Claim {
         if let Some(own) = self.unwritten.first()
             && self.plan.mode == Mode::Exclusive
             && self.unknown_run.is_none()
+            && !session.writers().await?.is_empty()
         {
             let notes = self.notes.clone().map(|notes| Notes { since: 0, ..notes });
             self.unknown_run = Some(Stamp { notes, ..own.stamp.clone() });
