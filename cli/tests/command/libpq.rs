@@ -4,7 +4,7 @@ use anyhow::Result;
 use dblock_conformance::servers::psql;
 use nix::sys::signal::Signal::SIGKILL;
 
-use crate::harness::{POSTGRES, Run, Scene, send};
+use crate::harness::{Call, POSTGRES, Run, Scene, send};
 
 cases! {
     &["postgres15", "postgres18"] =>
@@ -21,7 +21,8 @@ cases! {
     &["pgbouncer-transaction"] =>
         a_tag_that_a_pooler_has_passed_on_ends_nothing,
         nor_does_it_end_a_statement_when_only_the_work_is_pooled,
-        work_that_alone_is_pooled_is_waited_for;
+        work_that_alone_is_pooled_is_waited_for,
+        a_direct_session_is_shown_and_ended_beside_a_pooled_one;
 }
 
 const RUNNING: &str = "SELECT count(*) FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND datname = current_database()";
@@ -182,4 +183,16 @@ fn through_address_translation_a_tagged_statement_is_ended(scene: &Scene) -> Res
     holder.kill_everything()?;
     assert_eq!(scene.run("", &psql_script(RUNNING)?).exits(0)?.output, "0\n");
     Ok(())
+}
+
+fn a_direct_session_is_shown_and_ended_beside_a_pooled_one(scene: &Scene) -> Result<()> {
+    let direct = |call: Call| call.env("DBLOCK_URL", scene.database.direct_url()).start();
+    let pooled = format!("sleep 600 | '{}' {}", psql()?.display(), scene.database.url());
+    let script = format!("{pooled} & {}", psql_script("SELECT pg_sleep(600)")?);
+    let mut run = direct(scene.run("", &script))?;
+    let noted = "SELECT count(*) FROM dblock.dblock_locks WHERE lockedby ~ ' w=p.*:s:'";
+    run.until("its notes", |_| Ok(scene.sql(RUNNING)? == "1" && scene.sql(noted)? == "1"))?;
+    direct(scene.dblock("status"))?.exits(0)?.prints("runs: SELECT pg_sleep(?)")?;
+    run.kill_everything()?;
+    direct(scene.run("", "true"))?.exits(0)?.says("ended its database session").map(drop)
 }

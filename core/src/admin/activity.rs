@@ -50,10 +50,11 @@ async fn sessions_of_work(
         move |it: &Holder| it.notes.as_ref().map_or(pooled, |it| it.route == Route::POOLED);
     let by_tag = holders.iter().filter(|it| !is_pooled(it));
     let tags = Vec::from_iter(BTreeSet::from_iter(by_tag.filter_map(|it| it.tag.clone())));
-    if tags.is_empty() || !session.server().capabilities.end_sessions {
+    if !session.server().capabilities.end_sessions {
         return Ok(found);
     }
-    for (is_in_use, tag) in session.tags_in_use(&tags).await?.into_iter().zip(tags) {
+    let in_use = if tags.is_empty() { Vec::new() } else { session.tags_in_use(&tags).await? };
+    for (is_in_use, tag) in in_use.into_iter().zip(tags) {
         if is_in_use {
             let ids = orphans::ids_of(session.tagged_sessions(&tag).await?);
             found.entry(tag).or_default().extend(ids);
