@@ -46,8 +46,17 @@ pub fn until_known(scene: &Scene, run: &mut Run) -> Result<()> {
             return Ok(false);
         };
         let mut known = holder["tagged_sessions"].as_array().into_iter().flatten();
-        Ok(scene.server.is_pooled() || known.any(|it| busy.is_empty() || it["session"] == *busy))
+        let is_listed = known.any(|it| busy.is_empty() || it["session"] == *busy);
+        Ok(scene.server.is_pooled() || (is_listed && !lacks_note(scene, &busy)))
     })
+}
+
+/// `status` lists a tagged session at once. But where a tag may pass, only a note gets it ended.
+fn lacks_note(scene: &Scene, session: &str) -> bool {
+    let rows = format!(
+        "SELECT count(*) FROM dblock.dblock_locks WHERE lockedby ~ ' w=c' AND lockedby !~ ':s:.*[:,]{session}'"
+    );
+    scene.family == Family::Postgres && scene.sql(&rows).is_ok_and(|count| count != "0")
 }
 
 /// Returns once the server is running the slow statement of `call`, and the run knows of it.
