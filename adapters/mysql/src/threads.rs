@@ -60,11 +60,16 @@ impl Sessions for MySql {
         Some(Statement::new(sql, &[session]))
     }
 
-    fn find_writers(&self, schema: &str) -> Option<Statement> {
+    /// Writers, in a schema that is new or has just been reset. The `CASE` spares MariaDB from opening
+    /// every table when nobody writes.
+    fn find_leftovers(&self, schema: &str) -> Option<Statement> {
         let sql = format!(
             "SELECT id FROM information_schema.processlist \
-             WHERE HEX(db) = HEX({MARKER}) AND UPPER(info) NOT LIKE 'SELECT%'"
+             WHERE CASE WHEN HEX(db) = HEX({MARKER}) AND {IS_BUSY} \
+             AND UPPER(info) NOT LIKE 'SELECT%' AND UPPER(info) NOT LIKE 'DO %' \
+             THEN NOT EXISTS (SELECT 1 FROM information_schema.tables \
+             WHERE table_schema = {MARKER} AND create_time < NOW() - INTERVAL 1 DAY) END"
         );
-        Some(Statement::new(sql, &[schema]))
+        Some(Statement::new(sql, &[schema, schema]))
     }
 }

@@ -43,6 +43,13 @@ impl Sessions for Backends {
         );
         Statement::new(sql, &[])
     }
+
+    /// Those with any run's tag.
+    fn find_leftovers(&self, _schema: &str) -> Option<Statement> {
+        let sql = "SELECT pid FROM pg_catalog.pg_stat_activity WHERE datname = current_database() \
+                   AND application_name ~ 'dblock-[0-9a-f]{16}' AND pid <> pg_backend_pid()";
+        Some(Statement::new(sql, &[]))
+    }
 }
 
 fn millis(time: &str) -> String {

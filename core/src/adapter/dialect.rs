@@ -184,9 +184,9 @@ pub trait Sessions: Sync {
         None
     }
 
-    /// Where the list can tell: a query that gives the id of each session that works in this schema, and
-    /// is in a statement other than a query.
-    fn find_writers(&self, _schema: &str) -> Option<Statement> {
+    /// A query that gives the id of each other session that a killed run may have left at work in this
+    /// schema. It is asked when dblock's table is missing, so it must spare most neighbours of a first run.
+    fn find_leftovers(&self, _schema: &str) -> Option<Statement> {
         None
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Claim {
     pub rows: OwnRows,
     /// Reports that wait for the work to make a table.
     pub unwritten: Vec<OwnRow>,
-    /// Stands in for the row that a killed run could not write.
+    /// Stands in for the row that a killed run could not write, or dropped.
     unknown_run: Option<Stamp>,
 }
 
@@ -287,22 +287,26 @@ impl Claim {
         Ok(way)
     }
 
-    /// An empty schema has no row to say how the last run ended, so whatever is writing there may be its.
-    /// A reader or a slot cannot tell that from the work of the holders beside it.
+    /// With no table, no row says how the last run ended: it may have been the first, or have dropped
+    /// the table. So what is running may be its, unless a live holder is there to account for that.
+    /// This comes before the table is made, or a claimant that gave up would hide it from the next.
     pub async fn look_for_unknown_run(
         &mut self,
         session: &mut BoundedSession,
+        own: &Stamp,
     ) -> Result<Option<Obstacle>, Fault> {
-        if let Some(own) = self.unwritten.first()
-            && self.plan.mode == Mode::Exclusive
-            && self.unknown_run.is_none()
-            && !session.writers().await?.is_empty()
+        let table = Store::of(session, &self.plan.names[0]).table;
+        if self.unknown_run.is_none()
+            && session.finds_leftovers()
+            && !sql::or_if(FaultKind::Denied, session.has_table(&table).await, true)?
+            && !session.leftovers().await?.is_empty()
+            && holders::present(session).await?.is_none_or(|live| live.sessions.is_empty())
         {
             let notes = self.notes.clone().map(|notes| Notes { since: 0, ..notes });
-            self.unknown_run = Some(Stamp { notes, ..own.stamp.clone() });
+            self.unknown_run = Some(Stamp { notes, ..own.clone() });
         }
         let Some(stamp) = &mut self.unknown_run else { return Ok(None) };
-        let doubt = suspects::look(session, stamp, Reach::ThisDatabase, Among::Writers).await?;
+        let doubt = suspects::look(session, stamp, Reach::ThisDatabase, Among::Leftovers).await?;
         doubt.iter().for_each(|reason| self.rule.tell_of_doubt(&self.plan.names[0], reason));
         Ok(doubt.map(Obstacle::Doubt))
     }

@@ -29,8 +29,8 @@ const LONGEST_ROUTINE_MILLIS: u64 = 60 * 60 * 1000;
 pub(crate) enum Among {
     All,
     Tagged,
-    /// Those that may be changing the default schema.
-    Writers,
+    /// Those that a run with no row may have left.
+    Leftovers,
 }
 
 /// A restart or a failover frees a session lock while its holder may know nothing of it. Gives the
@@ -76,7 +76,7 @@ pub(crate) async fn look(
     let patience = if notes.has_ended() { Duration::ZERO } else { FIRST_LOOK };
     let started = Instant::now();
     let named = match among {
-        Among::Writers => session.writers().await?,
+        Among::Leftovers => session.leftovers().await?,
         _ => orphans::ids_of(orphans::sort_tagged(session, stamp, reach).await?.1),
     };
     let profile = Profile { notes: notes.clone(), named, among };
@@ -99,7 +99,7 @@ pub(crate) async fn look(
         [id] => format!("session {id} is"),
         ids => format!("sessions {} are", ids.join(", ")),
     };
-    let whose = if among == Among::Writers { "a killed first run's" } else { "the failed run's" };
+    let whose = if among == Among::Leftovers { "a killed run's" } else { "the failed run's" };
     let reason = format!("database {sessions} in a statement that may be {whose}");
     Ok(Some(Fault::new(FaultKind::Contended, reason)))
 }
@@ -116,7 +116,7 @@ pub(crate) fn are_ruled_out(stamp: &Stamp, origin: Option<&Origin>, census: &Cen
 /// What the run's sessions look like.
 struct Profile {
     notes: Notes,
-    /// Sessions that have its tag, or are writers, and yet may be another client's.
+    /// Sessions that have its tag, or are leftovers, and yet may be another client's.
     named: Vec<String>,
     among: Among,
 }

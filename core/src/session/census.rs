@@ -106,9 +106,17 @@ impl BoundedSession {
         }
     }
 
-    /// The ids of the sessions that may be changing the default schema.
-    pub async fn writers(&mut self) -> Result<Vec<String>, Fault> {
-        match self.dialect.sessions().and_then(|queries| queries.find_writers(&self.scope.schema)) {
+    fn leftovers_query(&self) -> Option<Statement> {
+        self.dialect.sessions()?.find_leftovers(&self.scope.schema)
+    }
+
+    pub fn finds_leftovers(&self) -> bool {
+        self.leftovers_query().is_some()
+    }
+
+    /// The ids of the sessions that a run with no row may have left.
+    pub async fn leftovers(&mut self) -> Result<Vec<String>, Fault> {
+        match self.leftovers_query() {
             Some(query) => {
                 Ok(self.ask_if_allowed(&query).await?.into_iter().flatten().flatten().collect())
             }

@@ -97,7 +97,11 @@ impl SessionLock {
         plan: &Plan,
         slots: &[u32],
     ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        for (index, stamp) in stamps(claim, session, plan, slots).into_iter().enumerate() {
+        let stamps = stamps(claim, session, plan, slots);
+        if let Some(obstacle) = claim.look_for_unknown_run(session, &stamps[0]).await? {
+            return Ok(Some((0, obstacle)));
+        }
+        for (index, stamp) in stamps.into_iter().enumerate() {
             let store = Store::of(session, &plan.names[index]);
             match claim.take_row(session, &store, slots[index], stamp, None).await {
                 Ok(None) => {}
@@ -105,7 +109,7 @@ impl SessionLock {
                 Err(fault) => self.go_on_without_row(session, &store, fault)?,
             }
         }
-        Ok(claim.look_for_unknown_run(session).await?.map(|obstacle| (0, obstacle)))
+        Ok(None)
     }
 
     fn go_on_without_row(

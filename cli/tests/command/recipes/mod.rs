@@ -12,6 +12,7 @@ mod prisma;
 mod project;
 mod python;
 mod routes;
+mod rowless;
 mod scripts;
 pub mod statement;
 mod tools;
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<Case> {
         prisma::cases(),
         flyway::cases(),
         routes::cases(),
+        rowless::cases(),
         matrix::cases(),
     ];
     modules.into_iter().flatten().collect()

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM};
 use super::ledger::{FirstCall, Ledger};
 use super::matrix::{finish_bystander, start_bystander};
 use super::project::Project;
-use super::statement::{is_running, running, slow, until_known};
+use super::statement::{running, until_known};
 use super::tools::{alembic, write_client};
 use crate::harness::{Run, Scene, descendants, send, until};
 
@@ -25,7 +25,6 @@ cases! {
     &["pgbouncer-transaction"] => a_pipeline_is_waited_for_to_its_end;
     &["mariadb", "mysql9"] =>
         alembic_killed_in_an_alter_succeeds_at_the_next_deploy,
-        a_first_run_that_had_no_row_is_waited_for,
         a_session_that_follows_brief_ones_is_ended,
         a_lost_run_ends_its_statement_with_no_successor;
 }
@@ -198,30 +197,6 @@ fn another_account_waits_for_what_it_cannot_see(scene: &Scene) -> Result<()> {
         .says("sessions of the failed run")?;
     ensure!(ledger.is_called()?);
     ledger.judge(project.shell("dblock run -- client").start()?).map(drop)
-}
-
-fn a_first_run_that_had_no_row_is_waited_for(scene: &Scene) -> Result<()> {
-    scene.make_new()?;
-    write_client(scene, "client", "")?;
-    let project = Project::new(scene, &[])?.env("DBLOCK_URL", scene.database.url());
-    scene.write("query.sql", format!("{};", slow(scene)))?;
-    scene.write("first.sql", format!("DO ({});", slow(scene)))?;
-    let mut neighbour = project.shell("exec client < query.sql").start()?;
-    neighbour.until("the query", |_| is_running(scene))?;
-
-    let find =
-        "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'DO (%'";
-    let mut first = project.shell("dblock run --no-wait -- client < first.sql").start()?;
-    first.until("the statement", |_| Ok(!scene.sql(find)?.is_empty()))?;
-    first.kill_everything()?;
-    let mut successor = project.shell("dblock run -- true").start()?;
-    let (id, reason) = (scene.sql(find)?, "is in a statement that may be a killed first run's");
-    successor.has_said(&format!("session {id} {reason}"))?;
-    project.shell("dblock run --no-wait -- true").exits(75)?.does_not_say("clear")?;
-    scene.sql(&format!("KILL {id}"))?;
-    successor.exits(0)?;
-    ensure!(is_running(scene)?, "the neighbour's query was ended");
-    Ok(())
 }
 
 fn a_session_that_follows_brief_ones_is_ended(scene: &Scene) -> Result<()> {
