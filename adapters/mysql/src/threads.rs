@@ -41,35 +41,48 @@ impl Sessions for MySql {
         Statement::new(sql, &[])
     }
 
-    /// Between its statements a routine shows as its call, and MariaDB spells out its variables. The
-    /// catalog's copy of it has lost its escapes.
     fn find_in_routine(&self, session: &str) -> Option<Statement> {
-        let plain = |column| {
-            format!(
-                "REPLACE(REPLACE(CONVERT({column} USING utf8mb4) COLLATE utf8mb4_bin, '''', ''), _utf8mb4 X'5c', '')"
-            )
-        };
         let sql = format!(
-            "SELECT 1 FROM information_schema.processlist p WHERE id = CAST({MARKER} AS UNSIGNED) \
-             AND (UPPER(info) LIKE 'CALL %' OR UPPER(info) LIKE 'BEGIN NOT ATOMIC%' OR info LIKE '%NAME_CONST(%' \
-             OR EXISTS (SELECT 1 FROM information_schema.routines \
-             WHERE HEX(routine_schema) = HEX(p.db) AND LOCATE({}, {}) > 0))",
-            plain("p.info"),
-            plain("routine_definition"),
+            "SELECT 1 FROM information_schema.processlist p \
+             WHERE id = CAST({MARKER} AS UNSIGNED) AND {}",
+            is_in_routine()
         );
         Some(Statement::new(sql, &[session]))
     }
 
-    /// Writers, in a schema that is new or has just been reset. The `CASE` spares MariaDB from opening
-    /// every table when nobody writes.
+    /// Writers and routines that use or name a schema which is new or has just been reset. The `CASE`
+    /// spares MariaDB from opening every table when nobody writes.
     fn find_leftovers(&self, schema: &str) -> Option<Statement> {
         let sql = format!(
-            "SELECT id FROM information_schema.processlist \
-             WHERE CASE WHEN HEX(db) = HEX({MARKER}) AND {IS_BUSY} \
-             AND UPPER(info) NOT LIKE 'SELECT%' AND UPPER(info) NOT LIKE 'DO %' \
+            "SELECT id FROM information_schema.processlist p \
+             WHERE CASE WHEN {IS_BUSY} AND (HEX(db) = HEX({MARKER}) \
+             OR LOCATE(CONCAT({MARKER}, '.'), REPLACE({}, '`', '')) > 0) \
+             AND (UPPER(info) NOT LIKE 'SELECT%' AND UPPER(info) NOT LIKE 'DO %' OR {}) \
              THEN NOT EXISTS (SELECT 1 FROM information_schema.tables \
-             WHERE table_schema = {MARKER} AND create_time < NOW() - INTERVAL 1 DAY) END"
+             WHERE table_schema = {MARKER} AND create_time < NOW() - INTERVAL 1 DAY) END",
+            plain("p.info"),
+            is_in_routine(),
         );
-        Some(Statement::new(sql, &[schema, schema]))
+        Some(Statement::new(sql, &[schema, schema, schema]))
     }
+}
+
+/// Of the process list's row `p`. Between its statements a routine shows as its call, and MariaDB spells
+/// out its variables. That pattern is in two parts, or it would match another dblock's query.
+fn is_in_routine() -> String {
+    format!(
+        "(UPPER(info) LIKE 'CALL %' OR UPPER(info) LIKE 'BEGIN NOT ATOMIC%' \
+         OR info LIKE CONCAT('%NAME_CONST', '(%') \
+         OR EXISTS (SELECT 1 FROM information_schema.routines \
+         WHERE HEX(routine_schema) = HEX(p.db) AND LOCATE({}, {}) > 0))",
+        plain("p.info"),
+        plain("routine_definition"),
+    )
+}
+
+/// Without quotes and escapes, since the catalog's copy of a routine has lost the latter.
+fn plain(column: &str) -> String {
+    format!(
+        "REPLACE(REPLACE(CONVERT({column} USING utf8mb4) COLLATE utf8mb4_bin, '''', ''), _utf8mb4 X'5c', '')"
+    )
 }
