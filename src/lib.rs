@@ -10,6 +10,7 @@ struct LibraryPage;
 #[doc = include_str!("../docs/journal.md")]
 struct JournalPage;
 
+pub use dblock_connection as connection;
 pub use dblock_core::*;
 
 #[cfg(feature = "mssql")]

@@ -1,4 +1,5 @@
-use dblock_core::adapter::{Adapter, Login, bad_url};
+use dblock_connection::{Login, bad_url};
+use dblock_core::adapter::Adapter;
 use dblock_core::{Config, Error, Result};
 
 /// Each cargo feature, with the schemes that its adapter reads.
@@ -21,13 +22,13 @@ const SCHEMES: &[(&str, &[&str])] = &[
 /// The name of the cargo feature that has the adapter for the URL in `config`.
 #[doc(hidden)]
 pub fn feature_for(config: &Config) -> Result<&'static str> {
-    let scheme = Login::without_account(config)?.in_plain_form()?.scheme();
+    let scheme = Login::without_account(config)?.scheme();
     let known = SCHEMES.iter().find(|(_, schemes)| schemes.contains(&scheme.as_str()));
     // What stands before the first colon may be part of a password, so it is not repeated.
     known.map(|(feature, _)| *feature).ok_or_else(|| match scheme.as_str() {
         "prisma" | "libsql" => {
             bad_url("it leads to an HTTP service, which has no sessions to lock with")
-                .with_help("give dblock the direct URL of the database behind it")
+                .with_remedy("give dblock the direct URL of the database behind it")
         }
         _ => bad_url(
             "it must start with postgres://, mysql://, mariadb://, mssql://, oracle://, sqlite: or \
@@ -59,10 +60,10 @@ const IS_STATIC: bool = cfg!(all(target_os = "linux", target_feature = "crt-stat
 fn lacking(feature: &str, system: &str, is_static: bool) -> Error {
     match feature {
         "sqlite" if system != "linux" => bad_url("dblock can lock a SQLite database only on Linux")
-            .with_help("run it in a Linux container, or lock on a database server"),
+            .with_remedy("run it in a Linux container, or lock on a database server"),
         "oracle" if is_static => {
             bad_url("Oracle needs Oracle Client, which this static build cannot load")
-                .with_help("use the other Linux build, whose name ends in linux-gnu")
+                .with_remedy("use the other Linux build, whose name ends in linux-gnu")
         }
         _ => bad_url(format!("this build lacks the cargo feature {feature:?}")),
     }

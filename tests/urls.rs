@@ -229,14 +229,14 @@ fn a_password_file_is_its_first_line_however_that_ends() {
     config.password_file = Some(file.path().into());
     for text in ["p w", "p w\n", "p w\r\n", "p w\rmore", "\u{feff}p w\n\n"] {
         std::fs::write(&file, text).unwrap();
-        let password = dblock::adapter::Login::new(&config).unwrap().password.unwrap();
+        let password = dblock::connection::Login::new(&config).unwrap().password.current().unwrap();
         assert_eq!(secrecy::ExposeSecret::expose_secret(&password), "p w", "{text:?}");
     }
 }
 
 #[test]
 fn parentheses_in_a_databases_name_are_no_address() {
-    let login = dblock::adapter::Login::new(&Config::new("jdbc:mysql://db/(shop)")).unwrap();
-    let url = dblock::adapter::Url::parse(&login.in_plain_form().unwrap()).unwrap();
+    let login = dblock::connection::Login::new(&Config::new("jdbc:mysql://db/(shop)")).unwrap();
+    let url = dblock::connection::Url::parse(&login).unwrap();
     assert_eq!(url.database.as_deref(), Some("(shop)"));
 }

@@ -11,12 +11,12 @@ use crate::{cargo, cargo_test, fetch, jar, prepare, run};
 pub const PORTABLE: &[&str] = &[
     "--lib",
     "--package=dblock",
+    "--package=dblock-connection",
     "--package=dblock-core",
     "--package=dblock-mssql",
     "--package=dblock-mysql",
     "--package=dblock-oracle",
     "--package=dblock-postgres",
-    "--package=dblock-tls",
 ];
 
 const JAR: &str = "jar";
@@ -39,10 +39,10 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("conformance", &[]),
     ("chaos", &[]),
     ("command", &[]),
+    ("keys", &[]),
     ("layout", &[]),
     ("no_subscriber", &[]),
     ("panicking_subscriber", &[]),
-    ("released", &[]),
     ("urls", &[]),
     ("vectors", &[]),
     ("records", &["sqlfluff"]),

@@ -48,7 +48,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Driver for Tiberius<S> 
         // The probe would itself open a transaction.
         if options & IMPLICIT_TRANSACTIONS != 0 {
             return Err(Fault::new(FaultKind::Settings, "IMPLICIT_TRANSACTIONS is on")
-                .with_help("set it after taking the lock"));
+                .with_remedy("set it after taking the lock"));
         }
         // This changes nothing. RDS Proxy would share the session, locks and all, unless it saw it.
         let as_it_is = if options & XACT_ABORT == 0 { "OFF" } else { "ON" };

@@ -48,7 +48,7 @@ pub(crate) async fn connect(
         return Err(target.password.explain(fault).context(place(&address)));
     }
     let problem = format!("the login was redirected more than {MAX_REDIRECTS} times");
-    Err(Fault::new(FaultKind::Disconnected, problem).lasting().context(place(&target.address)))
+    Err(Fault::new(FaultKind::Incompatible, problem).context(place(&target.address)))
 }
 
 async fn log_in(

@@ -51,15 +51,13 @@ impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Server { number, severity, message } => {
-                let kind = match number {
+                let kind = match kind_of(number) {
+                    put_off @ (FaultKind::NotReady | FaultKind::Full) => put_off,
                     _ if severity >= FATAL => FaultKind::Disconnected,
-                    UNMAPPED => kind_on_babelfish(&message),
-                    _ => kind_of(number),
+                    _ if number == UNMAPPED => kind_on_babelfish(&message),
+                    kind => kind,
                 };
-                let fault =
-                    Self::new(kind, format!("{} (error {number})", message.trim_end_matches('.')));
-                // Each of these is the server's own word that it is starting, stopping or full.
-                if kind_of(number) == FaultKind::Disconnected { fault.not_yet() } else { fault }
+                Self::new(kind, format!("{} (error {number})", message.trim_end_matches('.')))
             }
             Failure::Driver(error) => of_driver(error),
             Failure::ColumnType => {
@@ -79,11 +77,11 @@ fn of_driver(error: Error) -> Fault {
         // The driver goes on to advise calls of its own API.
         Error::Tls(text) => match text.split_once(" To connect anyway") {
             Some((cause, _)) => lost(cause.trim_end_matches('.'))
-                .with_help(
+                .with_remedy(
                     "name its authority's PEM file in trustServerCertificateCA and its name in \
                  hostNameInCertificate, or accept any with trustServerCertificate=true",
                 )
-                .lasting(),
+                .with_kind(FaultKind::Incompatible),
             None => lost(&format!("TLS failed: {text}")).with_source(error),
         },
         Error::Io { kind: IoErrorKind::UnexpectedEof, .. } => {
@@ -111,12 +109,13 @@ fn kind_of(number: u32) -> FaultKind {
         539 | 1204 | 1205 | 1222 => FaultKind::Contended,
         // A name that is too long, and a database that is not there or not open to this login.
         103 | 911 | 4060 | 4063 | 4064 => FaultKind::Settings,
-        // The server or database is starting, stopping, full or failing over.
-        596 | 921 | 922 | 927 | 942 | 952 | 976 | 978 | 983 | 4221 | 6005 | 17809 | 18401 => {
-            FaultKind::Disconnected
+        // The server or database is starting, stopping or failing over.
+        596 | 921 | 922 | 927 | 942 | 952 | 976 | 978 | 983 | 4221 | 6005 | 18401 => {
+            FaultKind::NotReady
         }
+        17809 => FaultKind::Full,
         // It is starting or stopping, paused, or open to administrators alone.
-        904 | 6006 | 17142 | 18451 => FaultKind::Disconnected,
+        904 | 6006 | 17142 | 18451 => FaultKind::NotReady,
         // Azure's transient errors.
         10928
         | 10929
@@ -129,7 +128,7 @@ fn kind_of(number: u32) -> FaultKind {
         | 40613
         | 42108
         | 42109
-        | 49918..=49920 => FaultKind::Disconnected,
+        | 49918..=49920 => FaultKind::NotReady,
         _ => FaultKind::Other,
     }
 }

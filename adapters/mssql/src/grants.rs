@@ -68,7 +68,7 @@ impl Right {
             return Ok(());
         }
         let fault = Fault::new(FaultKind::Denied, "this account may not see other sessions");
-        Err(fault.with_help(self.grant(probe)))
+        Err(fault.with_remedy(self.grant(probe)))
     }
 }
 

@@ -63,7 +63,7 @@ pub(crate) async fn end(wire: &mut dyn Wire, probe: &Probe, peer: &Peer) -> Resu
     match wire.run(&sql, &[peer.incarnation.as_deref().unwrap_or("0")]).await {
         Err(failure) if ALREADY_GONE.contains(&failure.number()) => Ok(()),
         outcome => outcome.map(drop).map_err(Fault::from).map_err(|fault| match fault.kind() {
-            FaultKind::Denied => fault.with_help(Right::End.grant(probe)),
+            FaultKind::Denied => fault.with_remedy(Right::End.grant(probe)),
             _ => fault,
         }),
     }
@@ -75,5 +75,5 @@ fn unnamed_holder(probe: &Probe) -> Fault {
         _ => "sys.dm_tran_locks does not tell its key from others that start the same way",
     };
     Fault::new(FaultKind::Unsupported, format!("cannot tell which session holds the lock: {cause}"))
-        .with_help("stop the holder's process, or KILL the session that the lock's status names")
+        .with_remedy("stop the holder's process, or KILL the session that the lock's status names")
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{Dialect, Fault, FaultKind, Server};
+use dblock_core::adapter::{Dialect, Fault, Server};
 
 use crate::app_lock::WRITABLE;
 use crate::dialect::MsSql;
@@ -83,7 +83,7 @@ pub(crate) async fn keepalive(wire: &mut dyn Wire) -> Result<String, Fault> {
     let sql = "SELECT CAST(value_data AS nvarchar(32)) FROM sys.dm_server_registry \
                WHERE registry_key LIKE N'%SuperSocketNetLib_Tcp' AND value_name = N'KeepAlive'";
     let millis = match wire.run(sql, &[]).await.map_err(Fault::from) {
-        Err(fault) if fault.kind() == FaultKind::Disconnected => return Err(fault),
+        Err(fault) if fault.is_disconnection() => return Err(fault),
         // It takes the right to see sessions, and Azure SQL Database has no such view.
         rows => rows.unwrap_or_default().concat().pop().flatten(),
     };

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{
-    DEFAULT_CONNECT_TIMEOUT, Fault, FaultKind, Login, Parameters, Password,
-};
+use dblock_connection::{Login, Parameters, Password};
+use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, Fault, FaultKind};
 use dblock_core::{Config, Error, Remedy, Result};
 use secrecy::ExposeSecret;
 use tiberius::AuthMethod;
@@ -57,9 +56,8 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let source = Login::new(config)?.in_plain_form()?;
+        let source = Login::new(config)?;
         let Parts { address, database, user, password, mut parameters } = Parts::parse(&source)?;
-        let renewed = source.password_for(password.clone());
         let tls = Tls::new(&mut parameters)?;
         let program = parameters.take(&["applicationName", "app name", "app"]);
         let dials_all_at_once = parameters.take_flag(&["multiSubnetFailover"])? == Some(true);
@@ -75,12 +73,13 @@ impl Target {
                     .setting("password"),
             )
         })?;
-        let password = password.as_ref().map_or("", ExposeSecret::expose_secret);
+        let known = password.current();
+        let known = known.as_ref().map_or("", ExposeSecret::expose_secret);
         let program = program.as_deref().unwrap_or("dblock");
         // A server drops a login with a longer field without a word.
         for (setting, what, text, limit) in [
             ("user", "it", user.as_str(), MAX_IDENTIFIER_UNITS),
-            ("password", "it", password, MAX_IDENTIFIER_UNITS),
+            ("password", "it", known, MAX_IDENTIFIER_UNITS),
             ("url", "the database", database.as_deref().unwrap_or_default(), MAX_IDENTIFIER_UNITS),
             ("url", "applicationName", program, MAX_IDENTIFIER_UNITS),
             ("url", "the host", &address.host, MAX_HOST_UNITS),
@@ -101,15 +100,7 @@ impl Target {
         login.lossy_utf16_decoding(true);
         let connect_timeout =
             limit.map_or(DEFAULT_CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
-        Ok(Self {
-            address,
-            login,
-            user,
-            password: renewed,
-            tls,
-            dials_all_at_once,
-            connect_timeout,
-        })
+        Ok(Self { address, login, user, password, tls, dials_all_at_once, connect_timeout })
     }
 
     /// For one login.
@@ -119,7 +110,7 @@ impl Target {
         if units(password) > MAX_IDENTIFIER_UNITS {
             let problem = format!("the password is longer than {MAX_IDENTIFIER_UNITS} characters");
             return Err(Fault::new(FaultKind::Settings, problem)
-                .with_help("dblock cannot log in with a token here"));
+                .with_remedy("dblock cannot log in with a token here"));
         }
         Ok(AuthMethod::sql_server(&self.user, password))
     }

@@ -1,7 +1,7 @@
 //! The TLS parameters, with the meaning that Microsoft's current drivers give them.
 
+use dblock_connection::{Parameters, bad_url, read_tls_file};
 use dblock_core::Result;
-use dblock_core::adapter::{Parameters, bad_url, read_tls_file};
 use tiberius::{Config, EncryptionLevel};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

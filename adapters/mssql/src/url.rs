@@ -3,9 +3,9 @@
 //! The driver's own JDBC reader refuses much that Microsoft's accepts (`}}`, a `/` or `=` in a
 //! value, any letter outside ASCII), and its errors repeat parts of a password.
 
+use dblock_connection::Password;
+use dblock_connection::{Host, Login, Parameters, Url, bad_url, refuse_stray_password};
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Login, Parameters, Url, bad_url, refuse_stray_password};
-use secrecy::SecretString;
 
 const USER: &[&str] = &["user", "userName", "user id", "uid"];
 const PASSWORD: &[&str] = &["password", "pwd"];
@@ -24,7 +24,7 @@ pub(crate) struct Parts {
     pub address: Address,
     pub database: Option<String>,
     pub user: Option<String>,
-    pub password: Option<SecretString>,
+    pub password: Password,
     pub parameters: Parameters,
 }
 
@@ -55,7 +55,7 @@ impl Parts {
     fn of_url(mut url: Url) -> Result<Self> {
         if url.hosts.len() > 1 {
             return Err(bad_url("it has a comma in the host")
-                .with_help("name one server or listener, as host:port"));
+                .with_remedy("name one server or listener, as host:port"));
         }
         let host = url.hosts.pop();
         let mut address = Address::named(host.as_ref().map_or("", |host| &host.name));
@@ -86,14 +86,14 @@ impl Parts {
         address.port = port.as_deref().map(Host::parse_port).transpose()?.or(address.port);
         self.database = parameters.take(DATABASE).or(self.database.take());
         self.user = parameters.take(USER).or(self.user.take());
-        self.password = parameters.take(PASSWORD).map(Into::into).or(self.password.take());
+        self.password = self.password.overridden_by(parameters.take(PASSWORD));
         refuse_stray_password(self.user.iter().chain(&self.database))?;
 
         let is_name =
             |text: &str| text.chars().all(|c| c.is_alphanumeric() || "._-:%$#".contains(c));
         if !is_name(&address.host) || !address.instance.as_deref().is_none_or(is_name) {
             return Err(bad_url("the host or the instance is not a name or an address")
-                .with_help(r"write host:port or host\instance"));
+                .with_remedy(r"write host:port or host\instance"));
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ fn split_properties(mut rest: &str) -> Result<Parameters> {
             return Ok(parameters);
         }
         let (name, after) = (rest.split_once('=').filter(|(name, _)| !name.contains(';')))
-            .ok_or_else(|| bad_url("a property is not name=value").with_help(BRACES))?;
+            .ok_or_else(|| bad_url("a property is not name=value").with_remedy(BRACES))?;
         let value;
         (value, rest) = match after.trim_start().strip_prefix('{') {
             Some(braced) => unbrace(braced)?,
@@ -159,5 +159,5 @@ fn unbrace(mut rest: &str) -> Result<(String, &str)> {
         }
         value.push('}');
     }
-    Err(bad_url("a value that starts with { does not end with }").with_help(BRACES))
+    Err(bad_url("a value that starts with { does not end with }").with_remedy(BRACES))
 }

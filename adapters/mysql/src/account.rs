@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use dblock_connection::synonyms::NOT_JDBC;
+use dblock_connection::{Login, Parameters, Password, bad_url};
 use dblock_core::Result;
-use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::{Login, Parameters, Password, bad_url, system_user};
+use dblock_core::adapter::system_user;
 
 use crate::option_file;
 use crate::synonyms::SYNONYMS;

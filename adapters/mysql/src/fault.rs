@@ -7,9 +7,6 @@ pub(crate) const NO_SUCH_SESSION: u16 = 1094;
 pub(crate) const UNKNOWN_DATABASE: u16 = 1049;
 const HOST_IS_BLOCKED: u16 = 1129;
 
-/// The server is full, stopping or offline, a Galera node has not joined, or ProxySQL finds no server.
-const NOT_YET: &[u16] = &[1040, 1047, 1053, 1203, 1226, 3032, 9001];
-
 pub(crate) fn fault(error: Error) -> Fault {
     classify(error, FaultKind::MissingTable)
 }
@@ -23,7 +20,7 @@ pub(crate) fn of_io(error: io::Error) -> Fault {
         io::ErrorKind::UnexpectedEof => "the server closed the connection".to_owned(),
         _ => error.to_string(),
     };
-    dblock_tls::explain(Fault::new(FaultKind::Disconnected, message), &error, "ssl-ca")
+    dblock_connection::tls::explain(Fault::new(FaultKind::Disconnected, message), &error, "ssl-ca")
         .with_source(error)
 }
 
@@ -32,8 +29,7 @@ fn classify(error: Error, for_unknown_database: FaultKind) -> Fault {
     let fault = match &error {
         Error::Server(server) => match server.code {
             UNKNOWN_DATABASE => Fault::new(for_unknown_database, &server.message),
-            HOST_IS_BLOCKED => lost(server.message.clone()).lasting(),
-            code if NOT_YET.contains(&code) => lost(server.message.clone()).not_yet(),
+            HOST_IS_BLOCKED => Fault::new(FaultKind::Incompatible, &server.message),
             code => Fault::new(kind_of(code, &server.state), &server.message),
         },
         Error::Io(IoError::Io(cause)) => lost(cause.to_string()),
@@ -57,6 +53,9 @@ fn kind_of(code: u16, state: &str) -> FaultKind {
         1205 | 1213 | 1317 | 1412 | 1969 | 3024 | 3058 => FaultKind::Contended,
         // A name that cannot be one.
         1059 | 1102 | 1103 => FaultKind::Settings,
+        1040 | 1203 | 1226 => FaultKind::Full,
+        // The server is stopping or offline, a Galera node has not joined, or ProxySQL finds no server.
+        1047 | 1053 | 3032 | 9001 => FaultKind::NotReady,
         // A killed session, and the idle limit.
         1927 | 3169 | 4031 => FaultKind::Disconnected,
         _ if state.starts_with("08") => FaultKind::Disconnected,

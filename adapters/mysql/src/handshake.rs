@@ -92,7 +92,7 @@ pub(crate) async fn pass(
         server.stream = encrypt(server.stream, target).await?;
     } else if target.tls.mode > Mode::Preferred {
         let help = "turn TLS on in the server, or ask for less";
-        return Err(lasting("the server offers no TLS").with_help(help));
+        return Err(lasting("the server offers no TLS").with_remedy(help));
     }
     server.write(&login).await?;
     Exchange { driver, server, target, password, nonce, is_encrypted }.run().await
@@ -116,8 +116,8 @@ async fn encrypt(stream: Stream, target: &Target) -> Result<Stream, Fault> {
         Place::Tcp(host, _) => host.clone(),
         Place::Socket(_) => "localhost".to_owned(),
     };
-    let name =
-        ServerName::try_from(host).map_err(|error| of_io(io::Error::other(error)).lasting())?;
+    let name = ServerName::try_from(host)
+        .map_err(|error| of_io(io::Error::other(error)).with_kind(FaultKind::Incompatible))?;
     Ok(Box::new(target.tls.connector.connect(name, stream).await.map_err(of_io)?))
 }
 
@@ -166,7 +166,7 @@ impl Exchange<'_> {
             "mysql_clear_password" if !self.target.allows_cleartext => {
                 let problem = "the server asks for the password in clear text, and is not verified";
                 let help = "set ssl-mode=VERIFY_IDENTITY, or accept the risk with allowCleartextPasswords=true";
-                Err(Fault::new(FaultKind::Denied, problem).with_help(help))
+                Err(Fault::new(FaultKind::Denied, problem).with_remedy(help))
             }
             "parsec" if self.password.is_empty() => {
                 Err(Fault::new(FaultKind::Denied, "the server asks for a password"))
@@ -182,7 +182,7 @@ impl Exchange<'_> {
                     format!("the account needs the login plugin {plugin:.64?}, which dblock lacks");
                 let help = "use an account with caching_sha2_password, mysql_native_password or ed25519; \
                             for PAM on MariaDB, set pam_use_cleartext_plugin";
-                Err(Fault::new(FaultKind::Unsupported, problem).with_help(help))
+                Err(Fault::new(FaultKind::Unsupported, problem).with_remedy(help))
             }
         }
     }
@@ -215,7 +215,7 @@ impl Exchange<'_> {
             ServerKey::NotOnTrust => {
                 let problem = "the server asks for the password without TLS, and its RSA key may not be asked for";
                 let help = "connect with TLS, or set serverRSAPublicKeyFile or allowPublicKeyRetrieval=true";
-                return Err(Fault::new(FaultKind::Denied, problem).with_help(help));
+                return Err(Fault::new(FaultKind::Denied, problem).with_remedy(help));
             }
         };
         for (byte, mask) in secret.iter_mut().zip(self.nonce.iter().take(NONCE_BYTES).cycle()) {
@@ -224,7 +224,7 @@ impl Exchange<'_> {
         let sealed = seal(&secret, &key).ok_or_else(|| {
             let problem =
                 "the server's RSA key cannot carry this password, which may be too long for it";
-            Fault::new(FaultKind::Denied, problem).with_help("connect with TLS")
+            Fault::new(FaultKind::Denied, problem).with_remedy("connect with TLS")
         })?;
         self.ask_server(&sealed).await
     }
@@ -239,9 +239,9 @@ fn seal(secret: &[u8], pem: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn not_mysql() -> Fault {
-    lasting("what answers there does not speak MySQL's protocol").with_help("check the port")
+    lasting("what answers there does not speak MySQL's protocol").with_remedy("check the port")
 }
 
 fn lasting(problem: &str) -> Fault {
-    Fault::new(FaultKind::Disconnected, problem).lasting()
+    Fault::new(FaultKind::Incompatible, problem)
 }

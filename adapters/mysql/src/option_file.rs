@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use dblock_core::adapter::{Parameters, read_text};
+use dblock_connection::{Parameters, read_text};
 
 const MAX_BYTES: u64 = 1_000_000;
 /// The client's own limit. It ends a circle of includes.

@@ -108,9 +108,7 @@ async fn variables_and_scratch_lock(conn: &mut Conn) -> Result<(Rows, Option<Row
         Ok((results.map(to_text).await?, Some(results.map_and_drop(to_text).await?)))
     };
     match both.await.map_err(fault) {
-        Err(fault) if fault.kind() != FaultKind::Disconnected => {
-            Ok((rows(conn, VARIABLES).await?, None))
-        }
+        Err(fault) if !fault.is_disconnection() => Ok((rows(conn, VARIABLES).await?, None)),
         outcome => outcome,
     }
 }

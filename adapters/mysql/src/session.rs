@@ -216,12 +216,12 @@ impl Session for MySqlSession {
         if let Some(reason) = self.probe.no_kill_because {
             let problem = format!("session {id} cannot be ended: {reason}");
             return Err(Fault::new(FaultKind::Denied, problem)
-                .with_help("end it by hand, or connect to the primary directly"));
+                .with_remedy("end it by hand, or connect to the primary directly"));
         }
         match self.wire.conn.query_drop(format!("KILL CONNECTION {id}")).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_SESSION => Ok(()),
             outcome => outcome.map_err(fault).map_err(|fault| match fault.kind() {
-                FaultKind::Denied => fault.with_help(self.kill_grant()),
+                FaultKind::Denied => fault.with_remedy(self.kill_grant()),
                 _ => fault,
             }),
         }

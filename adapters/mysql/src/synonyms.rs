@@ -12,7 +12,7 @@
 //! | `node-tls` | Node's TLS options, in JSON |
 //! | `spare-host`, `spare-port` | only for a URL whose start has none |
 
-use dblock_core::adapter::synonyms::{Clients, IGNORED, NOT_JDBC, REFUSED, Synonym};
+use dblock_connection::synonyms::{Clients, IGNORED, NOT_JDBC, REFUSED, Synonym};
 
 pub(crate) const CONNECTOR_J: Clients = 2;
 pub(crate) const MARIADB_J: Clients = 4;

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use dblock_core::adapter::synonyms::{NOT_JDBC, warn_that_jdbc_ignores};
-use dblock_core::adapter::{
-    DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
-};
+use dblock_connection::synonyms::{NOT_JDBC, warn_that_jdbc_ignores};
+use dblock_connection::tls::Pem;
+use dblock_connection::{Host, Login, Parameters, Password, Url, bad_url};
+use dblock_core::adapter::DEFAULT_CONNECT_TIMEOUT;
 use dblock_core::{Config, Remedy, Result};
-use dblock_tls::Pem;
 
 use crate::account::Account;
 use crate::synonyms::{CONNECTOR_J, MARIADB_J, SYNONYMS};
@@ -62,7 +61,7 @@ impl fmt::Display for Place {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let login = Login::new(config)?.in_plain_form()?;
+        let login = Login::new(config)?;
         let url = Url::parse(&login)?;
         let start = login.url().split_once("://").map_or("", |(start, _)| start);
         if start.contains(':') || start.ends_with("+srv") || url.hosts.len() > 1 {
@@ -81,9 +80,8 @@ impl Target {
         let mut parameters = url.parameters.translate(SYNONYMS, client)?;
         add_host(&mut parameters, url.hosts.first(), &login)?;
         parameters.add_start("database", url.database.unwrap_or_default(), &login);
-        let password = parameters.take(&["password"]).map(Into::into).or(url.password);
-        let mut account =
-            Account { user: url.user, password: login.password_for(password), parameters };
+        let password = url.password.overridden_by(parameters.take(&["password"]));
+        let mut account = Account { user: url.user, password, parameters };
         account.add_named_file()?;
 
         let of = |account| Self::of_account(account, &login, config);
@@ -149,7 +147,7 @@ fn add_host(parameters: &mut Parameters, host: Option<&Host>, login: &Login) -> 
     if name.is_some() && given.is_some() && name != given {
         let problem =
             "it has a host and a different host parameter, and clients disagree on which counts";
-        return Err(bad_url(problem).with_help("keep one of them"));
+        return Err(bad_url(problem).with_remedy("keep one of them"));
     }
     let name = or_spare("host", given.or(name), parameters).unwrap_or_default();
     if !matches!(name.as_str(), "" | "localhost") && parameters.has("socket") {

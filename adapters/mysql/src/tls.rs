@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use dblock_connection::tls::{Pem, TlsOptions, Trust};
+use dblock_connection::{Login, Parameters};
 use dblock_core::Result;
-use dblock_core::adapter::{Login, Parameters};
-use dblock_tls::{Pem, Trust, Wishes};
 use serde::Deserialize;
 use tokio_rustls::TlsConnector;
 
@@ -66,14 +66,14 @@ impl Tls {
             None if parameters.has("trust-store") => {
                 let error =
                     parameters.error_in("trust-store", "dblock cannot read a Java trust store");
-                return Err(error.with_help(
+                return Err(error.with_remedy(
                     "add ssl-ca=FILE, with its authorities in PEM form; the driver ignores that",
                 ));
             }
             None => Trust::System,
         };
         let versions = parameters.take(&["tls-version"]).unwrap_or_default();
-        let wishes = Wishes {
+        let wishes = TlsOptions {
             trust,
             checks_name,
             checks_signature: false,
@@ -141,7 +141,7 @@ fn add_node_options(json: &str, parameters: &mut Parameters) -> Result<()> {
     let options = serde_json::from_str::<NodeOptions>(json).map_err(|_| {
         let problem = "ssl must be true, false, or JSON with only rejectUnauthorized, verifyIdentity, \
                        minVersion, ca, cert and key";
-        parameters.error_in("node-tls", problem).with_help("or write ssl-mode and ssl-ca")
+        parameters.error_in("node-tls", problem).with_remedy("or write ssl-mode and ssl-ca")
     })?;
     let mode = match (options.reject_unauthorized, options.verify_identity) {
         (_, Some(true)) => ("at-least", "VERIFY_IDENTITY"),

@@ -55,14 +55,14 @@ impl Wire {
             Err(fault) => fault,
         };
         // After a passing fault, a login with no password would only count towards a lockout.
-        let is_refusal = fault.kind() == FaultKind::Denied || fault.is_lasting();
+        let is_refusal = matches!(fault.kind(), FaultKind::Denied | FaultKind::Incompatible);
         if let Some(fallback) = target.fallback.as_deref().filter(|_| is_refusal)
             && let Ok(wire) = Self::open_database(fallback).await
         {
             return Ok(wire);
         }
         let fault = match &target.passed_over {
-            Some(why) => fault.with_help(why),
+            Some(why) => fault.with_remedy(why),
             None => target.password.explain(fault),
         };
         Err(fault.context(format!("{}{}", target.place, target.origins)))
@@ -77,7 +77,7 @@ impl Wire {
             outcome = Self::log_in(target, password, None).await;
         }
         outcome.map_err(|failure| match failure {
-            Failure::NoDatabase(fault) => fault.with_help(
+            Failure::NoDatabase(fault) => fault.with_remedy(
                 "if it is yet to be created, add createDatabaseIfNotExist=true to the URL",
             ),
             Failure::Other(fault) => fault,

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use dblock_connection::{Host, Parameters, bad_url};
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Parameters, bad_url, whole_seconds};
+use dblock_core::adapter::whole_seconds;
 
 const DEFAULT_PORT: u16 = 1521;
 

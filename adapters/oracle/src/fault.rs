@@ -8,8 +8,10 @@ const INSTALL_CLIENT: &str = "install Oracle Instant Client 19 or later (the Bas
 /// Oracle Client is missing, too old or broken.
 const NO_CLIENT: &[u32] = &[1047, 1049, 1050, 1072, 1079];
 
-/// The instance is starting, stopping or full, or the account is. 12514 is not here, since a misspelt service gives it too.
-const NOT_YET: &[u32] = &[18, 20, 1033, 1034, 1089, 1109, 2391, 12516, 12519, 12520, 12528];
+/// The instance is starting or stopping. 12514 is not here, since a misspelt service gives it too.
+const NOT_READY: &[u32] = &[1033, 1034, 1089, 1109, 12528];
+/// The instance or the account has no session to spare.
+const FULL: &[u32] = &[18, 20, 2391, 12516, 12519, 12520];
 
 const DEAD_SESSION: &[u32] = &[1010, 1080];
 
@@ -20,15 +22,17 @@ pub(crate) fn fault(error: WireError) -> Fault {
 /// A server that is starting or stopping refuses in many ways, and any of them may pass.
 pub(crate) fn connect_fault(error: WireError, user: Option<&str>) -> Fault {
     let mut fault = classify(&error, FaultKind::Disconnected);
-    if error.has("ORA", NOT_YET) {
-        fault = fault.not_yet();
+    if error.has("ORA", FULL) {
+        fault = fault.with_kind(FaultKind::Full);
+    } else if error.has("ORA", NOT_READY) {
+        fault = fault.with_kind(FaultKind::NotReady);
     }
     match user {
         Some(user) if error.has("ORA", &[1045]) => {
-            fault.with_help(format!("GRANT CREATE SESSION TO {user}"))
+            fault.with_remedy(format!("GRANT CREATE SESSION TO {user}"))
         }
         _ if error.has("ORA", &[12154]) => {
-            fault.with_help("set TNS_ADMIN to the folder of the tnsnames.ora that has this alias")
+            fault.with_remedy("set TNS_ADMIN to the folder of the tnsnames.ora that has this alias")
         }
         _ => fault,
     }
@@ -39,7 +43,7 @@ pub(crate) fn connect_fault(error: WireError, user: Option<&str>) -> Fault {
 pub(crate) fn fault_or_grant(error: WireError, grant: String) -> Fault {
     let is_refusal = error.has("ORA", &[942, 1031, 41900]) || error.has("PLS", &[201, 904]);
     if is_refusal && !error.has("DPI", DEAD_SESSION) {
-        Fault::new(FaultKind::Denied, error.to_string()).with_help(grant)
+        Fault::new(FaultKind::Denied, error.to_string()).with_remedy(grant)
     } else {
         fault(error)
     }
@@ -56,14 +60,12 @@ pub(crate) fn statement_fault(error: WireError, sql: &str, grantee: &str) -> Fau
     } else {
         return fault(error);
     };
-    fault(error).with_help(help)
+    fault(error).with_remedy(help)
 }
 
 fn classify(error: &WireError, otherwise: FaultKind) -> Fault {
     if error.has("DPI", NO_CLIENT) {
-        return Fault::new(FaultKind::Disconnected, error.to_string())
-            .with_help(INSTALL_CLIENT)
-            .lasting();
+        return Fault::new(FaultKind::Incompatible, error.to_string()).with_remedy(INSTALL_CLIENT);
     }
     // The driver wraps whatever ended the session in DPI-1080, so its own code comes first.
     let kind = if error.has("DPI", DEAD_SESSION) {
@@ -75,7 +77,7 @@ fn classify(error: &WireError, otherwise: FaultKind) -> Fault {
     };
     match kind {
         FaultKind::Unsafe => Fault::new(kind, format!("the database is read-only: {error}"))
-            .with_help("connect to the primary, with an account that may write"),
+            .with_remedy("connect to the primary, with an account that may write"),
         _ => Fault::new(kind, error.to_string()),
     }
 }

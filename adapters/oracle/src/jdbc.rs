@@ -2,11 +2,11 @@
 //!
 //! A password can end up in any part of it, so no error here repeats a value.
 
+use dblock_connection::{Host, Login, Parameters, bad_url, refuse_stray_password};
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Login, Parameters, bad_url, refuse_stray_password};
 
 use crate::address::{Address, Listeners};
-use crate::target::Parts;
+use crate::parts::Parts;
 
 const FORM: &str = "write jdbc:oracle:thin:@//HOST:PORT/SERVICE";
 const QUOTE_IT: &str =
@@ -16,9 +16,9 @@ pub(crate) fn parse(login: &Login) -> Result<Parts> {
     let rest = ["oracle:thin:", "oracle:oci:", "oracle:oci8:"]
         .iter()
         .find_map(|prefix| strip_prefix(login.url(), prefix))
-        .ok_or_else(|| bad_url("it must start with jdbc:oracle:thin:").with_help(FORM))?;
+        .ok_or_else(|| bad_url("it must start with jdbc:oracle:thin:").with_remedy(FORM))?;
     let (account, rest) = split_unquoted(rest, '@')
-        .ok_or_else(|| bad_url("it has no @ before the address").with_help(FORM))?;
+        .ok_or_else(|| bad_url("it has no @ before the address").with_remedy(FORM))?;
     let (address, query) = split_unquoted(rest, '?').unwrap_or((rest, ""));
 
     let (mut parameters, mut has_second_at) =
@@ -35,24 +35,22 @@ pub(crate) fn parse(login: &Login) -> Result<Parts> {
         query = next;
     }
     if has_second_at {
-        return Err(bad_url("it has more than one @").with_help(QUOTE_IT));
+        return Err(bad_url("it has more than one @").with_remedy(QUOTE_IT));
     }
 
     let (user, password) = split_unquoted(account, '/').unwrap_or((account, ""));
     let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
     if split_unquoted(user, ':').is_some() {
-        return Err(bad_url("its user has a colon").with_help("write USER/PASSWORD before the @"));
+        return Err(bad_url("its user has a colon").with_remedy("write USER/PASSWORD before the @"));
     }
     // Quotes around a user are for the server, which then keeps its letter case.
     let user = parameters.take(&["user"]).or(given(user));
     refuse_stray_password(&user)?;
     Ok(Parts {
         user: user.or_else(|| login.user.clone()),
-        password: parameters
-            .take(&["password"])
-            .or(given(unquote(password)))
-            .map(Into::into)
-            .or_else(|| login.password.clone()),
+        password: login
+            .password
+            .overridden_by(parameters.take(&["password"]).or(given(unquote(password)))),
         address: parse_address(address.trim())?,
         parameters,
     })

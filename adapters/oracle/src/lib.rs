@@ -11,6 +11,7 @@ mod dialect;
 mod fault;
 mod jdbc;
 mod oci;
+mod parts;
 mod peers;
 mod probe;
 mod session;

@@ -84,7 +84,7 @@ impl Peers {
                 FaultKind::Denied,
                 "the account may not see who holds the lock",
             )
-            .with_help(grants.join("; ")));
+            .with_remedy(grants.join("; ")));
         };
         let number = |text: Option<&str>| {
             let number = text.and_then(|text| text.parse::<u32>().ok());

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use dblock_core::adapter::{
-    DEFAULT_CONNECT_TIMEOUT, Host, Login, Parameters, Password, Url, bad_url,
-};
+use dblock_connection::{Host, Login, Parameters, Password, Url, bad_url};
+use dblock_core::adapter::DEFAULT_CONNECT_TIMEOUT;
 use dblock_core::{Config, Result};
 use secrecy::SecretString;
 
 use crate::address::{Address, Listeners};
 use crate::jdbc;
+use crate::parts::Parts;
 
 /// These bear on security or on the choice of server, although their names do not show it.
 const REFUSED: &[&str] = &[
@@ -30,14 +30,6 @@ const REFUSED: &[&str] = &[
 
 const HARMLESS: &[&str] = &["failover", "server", "server_type", "serverVersion"];
 
-/// A URL of either kind, taken apart.
-pub(crate) struct Parts {
-    pub user: Option<String>,
-    pub password: Option<SecretString>,
-    pub address: Address,
-    pub parameters: Parameters,
-}
-
 #[derive(Clone)]
 pub(crate) struct Target {
     pub user: Option<String>,
@@ -52,7 +44,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let login = Login::new(config)?.in_plain_form()?;
+        let login = Login::new(config)?;
         let Parts { user, password, address, mut parameters } =
             if login.is_jdbc() { jdbc::parse(&login)? } else { parse(&login)? };
         check_tns_admin(&mut parameters, std::env::var_os("TNS_ADMIN").as_deref().map(Path::new))?;
@@ -64,7 +56,7 @@ impl Target {
             return Err(Parameters::cannot_honour(name));
         }
         parameters.ignore_tuning(HARMLESS)?;
-        let renewed_password = login.password_for(password.clone());
+        let (password, renewed_password) = (password.current(), password);
         Ok(Self { user, password, renewed_password, connect_string, place, connect_timeout })
     }
 }
@@ -94,7 +86,7 @@ pub(crate) fn check_tns_admin(parameters: &mut Parameters, in_use: Option<&Path>
     match parameters.take(&["TNS_ADMIN", "oracle.net.tns_admin", "config_dir"]) {
         Some(folder) if in_use != Some(Path::new(&folder)) => {
             Err(Parameters::cannot_honour("TNS_ADMIN")
-                .with_help("set the environment variable TNS_ADMIN to the same folder"))
+                .with_remedy("set the environment variable TNS_ADMIN to the same folder"))
         }
         _ => Ok(()),
     }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use dblock_connection::{Host, Login, Parameters};
 use dblock_core::Result;
-use dblock_core::adapter::{Host, Login, Parameters};
 
 const DEFAULT_PORT: u16 = 5432;
 const PACKAGED_SOCKETS: &str = "/var/run/postgresql";

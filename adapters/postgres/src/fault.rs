@@ -14,11 +14,11 @@ pub(crate) fn of_statement(error: Error) -> Fault {
             FaultKind::Unsafe,
             "the pooler is in statement mode, in which no lock outlasts one statement",
         )
-        .with_help("use transaction or session mode, or connect to the server directly");
+        .with_remedy("use transaction or session mode, or connect to the server directly");
     }
     // A pooler does the login itself, and meets the server only with the first query.
-    if is_not_yet(server) {
-        return Fault::new(FaultKind::Disconnected, server.message()).not_yet().with_source(error);
+    if let Some(kind) = put_off(server) {
+        return Fault::new(kind, server.message()).with_source(error);
     }
     let is_fatal = matches!(server.parsed_severity(), Some(Severity::Fatal | Severity::Panic));
     let kind = if is_fatal { FaultKind::Disconnected } else { kind_of(server.code().code()) };
@@ -56,25 +56,24 @@ pub(crate) fn of_login(error: Error) -> Fault {
         _ => FaultKind::Disconnected,
     };
     let mut fault = Fault::new(kind, &message);
-    if error.as_db_error().is_some_and(is_not_yet) {
-        fault = fault.not_yet();
+    if let Some(kind) = error.as_db_error().and_then(put_off) {
+        fault = fault.with_kind(kind);
     } else if error.code().is_some_and(|code| code.code() == "3D000") {
-        fault = fault.with_help("create it first, or lock in one that exists, such as postgres");
+        fault = fault.with_remedy("create it first, or lock in one that exists, such as postgres");
     } else if says(&["does not support TLS", "channel binding"]) {
         let help = "turn TLS on in the server, or ask for less";
-        fault = fault.with_help(help).lasting();
+        fault = fault.with_remedy(help).with_kind(FaultKind::Incompatible);
     } else if says(&["unsupported authentication method", "unsupported SASL mechanism"]) {
         fault = fault
-            .with_help("use an account that logs in with a password or a certificate")
-            .lasting();
+            .with_remedy("use an account that logs in with a password or a certificate")
+            .with_kind(FaultKind::Incompatible);
     }
-    dblock_tls::explain(fault, &error, "sslrootcert").with_source(error)
+    dblock_connection::tls::explain(fault, &error, "sslrootcert").with_source(error)
 }
 
 /// The server is starting, stopping or full, or a pooler says so of it.
-fn is_not_yet(error: &DbError) -> bool {
+fn put_off(error: &DbError) -> Option<FaultKind> {
     const POOLERS_WORDS: &[&str] = &[
-        "no more connections allowed",
         "server login has been failing",
         "pgbouncer cannot connect to server",
         "all backend nodes are down",
@@ -83,7 +82,11 @@ fn is_not_yet(error: &DbError) -> bool {
     let is_refusal = error.message().contains("authentication failed")
         || error.message().contains("does not exist");
     let is_poolers = POOLERS_WORDS.iter().any(|words| error.message().starts_with(words));
-    matches!(error.code().code(), "57P03" | "53300") || (is_poolers && !is_refusal)
+    if error.code().code() == "53300" || error.message().starts_with("no more connections allowed")
+    {
+        return Some(FaultKind::Full);
+    }
+    (error.code().code() == "57P03" || (is_poolers && !is_refusal)).then_some(FaultKind::NotReady)
 }
 
 fn describe(error: &Error) -> String {

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use dblock_connection::synonyms::{Clients, NOT_JDBC};
+use dblock_connection::{Login, Parameters, read_text};
 use dblock_core::Result;
-use dblock_core::adapter::synonyms::{Clients, NOT_JDBC};
-use dblock_core::adapter::{Login, Parameters, read_text};
 
 use crate::synonyms::SYNONYMS;
 

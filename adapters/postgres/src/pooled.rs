@@ -250,7 +250,7 @@ impl Pooled {
                 return Err(Fault::new(FaultKind::Settings, message).with_remedy(remedy));
             }
             let message = "the pooler's pool is too small: no second server connection came free";
-            Err(Fault::new(FaultKind::Settings, message).with_help(POOL_HELP))
+            Err(Fault::new(FaultKind::Settings, message).with_remedy(POOL_HELP))
         })
     }
 

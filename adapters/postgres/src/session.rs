@@ -48,7 +48,7 @@ impl PostgresSession {
                 Err(fault) => fault
                     .context(format!("{} port {}{}", endpoint.host, endpoint.port, target.origins)),
             };
-            if last.kind() != FaultKind::Disconnected {
+            if !last.is_disconnection() {
                 break;
             }
         }
@@ -66,7 +66,7 @@ impl PostgresSession {
         let probe = probe.await.map_err(|_| {
             let silent =
                 "the login worked but a query did not answer, as when a pooler's pool is too small";
-            Fault::new(FaultKind::Disconnected, silent).with_help(POOL_HELP)
+            Fault::new(FaultKind::Disconnected, silent).with_remedy(POOL_HELP)
         })??;
         probe.check(target.wanted)?;
 
@@ -297,7 +297,7 @@ impl Session for PostgresSession {
         );
         match self.run(async |client: &Client| wire::run(client, &sql).await).await {
             Err(fault) if fault.kind() == FaultKind::Denied => {
-                Err(fault.with_help(self.signal_grant()))
+                Err(fault.with_remedy(self.signal_grant()))
             }
             outcome => outcome,
         }

@@ -9,7 +9,7 @@
 //! | `search_path` | the session's |
 //! | `tools-schema` | a schema that only the URL's own tool goes to |
 
-use dblock_core::adapter::synonyms::{Clients, IGNORED, NOT_JDBC, REFUSED, Synonym};
+use dblock_connection::synonyms::{Clients, IGNORED, NOT_JDBC, REFUSED, Synonym};
 
 pub(crate) const PGJDBC: Clients = 2;
 const ALL: Clients = NOT_JDBC | PGJDBC;

@@ -3,10 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use dblock_core::adapter::synonyms::NOT_JDBC;
-use dblock_core::adapter::{
-    DEFAULT_CONNECT_TIMEOUT, Login, Parameters, Password, Url, bad_url, system_user,
-};
+use dblock_connection::synonyms::NOT_JDBC;
+use dblock_connection::{Login, Parameters, Password, Url, bad_url};
+use dblock_core::adapter::{DEFAULT_CONNECT_TIMEOUT, system_user};
 use dblock_core::{Config, Result};
 use tokio::task::spawn_blocking;
 
@@ -49,7 +48,7 @@ pub(crate) enum Wanted {
 
 impl Target {
     pub fn new(config: &Config) -> Result<Self> {
-        let source = Login::new(config)?.in_plain_form()?;
+        let source = Login::new(config)?;
         let is_jdbc = source.is_jdbc();
         let client = if is_jdbc { PGJDBC } else { NOT_JDBC };
         let url = Url::parse(&source)?;
@@ -57,7 +56,7 @@ impl Target {
         endpoint::add_hosts(&mut parameters, &url.hosts, &source);
         parameters.add_start("dbname", url.database.unwrap_or_default(), &source);
         parameters.push("user", url.user.unwrap_or_default());
-        let mut password = source.password_for(url.password);
+        let mut password = url.password;
         libpq::fill_in(&mut parameters, &source, client, password.is_set())?;
         let parameters = &mut parameters;
 
@@ -66,7 +65,7 @@ impl Target {
         let user = parameters.take(&["user"]).or_else(system_user);
         login.user(user.ok_or_else(|| {
             bad_url("it names no user, and this process's account has no name to use instead")
-                .with_help("write one in, as in postgres://app@db/shop")
+                .with_remedy("write one in, as in postgres://app@db/shop")
         })?);
         if let Some(database) = parameters.take(&["dbname"]) {
             login.dbname(database);

@@ -1,8 +1,8 @@
 //! The TLS parameters, with the meaning that libpq or the JDBC driver gives them.
 
+use dblock_connection::Parameters;
+use dblock_connection::tls::{Pem, TlsOptions, Trust};
 use dblock_core::Result;
-use dblock_core::adapter::Parameters;
-use dblock_tls::{Pem, Trust, Wishes};
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -93,19 +93,19 @@ impl Tls {
             _ => {
                 let error = parameters.error_in("sslmode", "this sslmode needs a root certificate");
                 return Err(
-                    error.with_help("name its file in sslrootcert, or set sslrootcert=system")
+                    error.with_remedy("name its file in sslrootcert, or set sslrootcert=system")
                 );
             }
         };
         if verify > Verify::Nothing && !is_jdbc && default_file("sslcrl", "root.crl").is_some() {
             return Err(
-                Parameters::cannot_honour("sslcrl").with_help("move ~/.postgresql/root.crl away")
+                Parameters::cannot_honour("sslcrl").with_remedy("move ~/.postgresql/root.crl away")
             );
         }
 
         let binding = binding(parameters)?;
         let oldest = [("TLSv1", false), ("TLSv1.1", false), ("TLSv1.2", false), ("TLSv1.3", true)];
-        let wishes = Wishes {
+        let wishes = TlsOptions {
             trust,
             checks_name: verify == Verify::Name,
             checks_signature: binding == ChannelBinding::Require,

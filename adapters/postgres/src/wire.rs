@@ -50,7 +50,7 @@ impl Wire {
         match (outcome, passed_over) {
             (Err(_), _) => Err(Fault::new(FaultKind::Disconnected, silent)),
             (Ok(Err(fault)), Some(why)) if fault.kind() == FaultKind::Denied => {
-                Err(fault.with_help(why))
+                Err(fault.with_remedy(why))
             }
             (Ok(Err(fault)), _) => Err(source.explain(fault)),
             (Ok(Ok(wire)), _) => Ok((wire, deadline)),

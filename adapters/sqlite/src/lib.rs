@@ -15,7 +15,8 @@ mod session;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use dblock_core::adapter::{Adapter, Dialect, Fault, FaultKind, Limits, Login, Session};
+use dblock_connection::Login;
+use dblock_core::adapter::{Adapter, Dialect, Fault, FaultKind, Limits, Session};
 use dblock_core::{Config, Result};
 
 use crate::session::SqliteSession;
@@ -26,7 +27,7 @@ pub struct SqliteAdapter(PathBuf);
 impl SqliteAdapter {
     /// Reads a `sqlite:`, `jdbc:sqlite:` or `file:` URL. It does not open the database.
     pub fn new(config: &Config) -> Result<Self> {
-        path::of(&Login::new(config)?.in_plain_form()?).map(Self)
+        path::of(&Login::new(config)?).map(Self)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use dblock_connection::{Login, bad_url, read_text};
 use dblock_core::Result;
-use dblock_core::adapter::{Login, bad_url, read_text};
 use percent_encoding::percent_decode_str;
 
 const MAX_SCHEMA_BYTES: u64 = 16_000_000;
@@ -15,7 +15,7 @@ pub(crate) fn of(login: &Login) -> Result<PathBuf> {
         || rest.to_ascii_lowercase().contains(";password=");
     if scheme.contains("cipher") || has_password {
         return Err(bad_url("dblock cannot open an encrypted SQLite database")
-            .with_help("lock a file of its own, as in sqlite:locks.db"));
+            .with_remedy("lock a file of its own, as in sqlite:locks.db"));
     }
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let uri = location.strip_prefix("file:");
@@ -35,7 +35,7 @@ pub(crate) fn of(login: &Login) -> Result<PathBuf> {
         return Err(bad_url(
             "an in-memory database belongs to one process, so a lock on it excludes nobody",
         )
-        .with_help("name a file, as in sqlite:app.db"));
+        .with_remedy("name a file, as in sqlite:app.db"));
     }
     let mut path = PathBuf::from(path);
     let has_three_slashes = location.starts_with("///") && !location.starts_with("////");
@@ -71,7 +71,7 @@ fn absolute_or_relative(absolute: PathBuf, scheme: &str, here: &Path) -> Result<
         return Ok(relative);
     }
     Err(bad_url("some programs read sqlite:/// as a relative path, and others as absolute")
-        .with_help("write sqlite:app.db for the one, or sqlite:/app.db for the other"))
+        .with_remedy("write sqlite:app.db for the one, or sqlite:/app.db for the other"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use std::io;
 
-use dblock::adapter::{Login, Url};
+use dblock::connection::{Login, Url};
 use dblock::{Check, Config, Verdict};
 use serde_json::json;
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -104,7 +104,7 @@ fn describe(settings: &Settings) -> Vec<[String; 3]> {
 
 /// Puts the URL together again from the parts that are known to be no secret.
 fn without_secrets(config: &Config) -> String {
-    let Ok(login) = Login::without_account(config).and_then(Login::in_plain_form) else {
+    let Ok(login) = Login::without_account(config) else {
         return "(hidden)".to_owned();
     };
     let (scheme, url) = (login.scheme(), login.url());

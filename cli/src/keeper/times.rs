@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use dblock::adapter::Password;
 use dblock::{Config, Strategy};
 
 use super::machine::GRACE;
@@ -21,7 +20,7 @@ pub fn time_to_close_in_silence(config: &Config) -> Duration {
     // The silence may be a password command's. A row lock has to log in to clear its row, perhaps
     // after a login that was under way.
     let logins = if config.strategy == Strategy::Session { 0 } else { 2 };
-    limit + Password::allowance(config) * logins
+    limit + config.password_timeout() * logins
 }
 
 /// If the keeper freezes, the supervisor's watchdog has to enforce `--max-hold`. That acts a tenth

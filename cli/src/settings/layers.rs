@@ -114,11 +114,8 @@ pub fn no_wait(given: Given) -> Result<Option<(&'static str, Given)>, Failure> {
 }
 
 pub fn is_true(name: &str, given: &Given) -> Result<bool, Failure> {
-    match given.value.trim().to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(bad_value(name, given, "true or false")),
-    }
+    dblock::connection::parse_bool(&given.value)
+        .ok_or_else(|| bad_value(name, given, "true or false"))
 }
 
 pub fn bad_value(name: &str, given: &Given, expected: &str) -> Failure {

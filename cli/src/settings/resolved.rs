@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::ArgMatches;
-use dblock::adapter::Login;
+use dblock::connection::Login;
 use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy, Wait};
 
 use super::layers::{self, Layers, Source};
@@ -107,8 +107,9 @@ impl Settings {
     fn read_password_file(&mut self) -> Result<(), Failure> {
         if self.config.password_file.is_some() && self.config.strategy != Strategy::None {
             let login = Login::new(&self.config).map_err(|error| self.blame(&error))?;
-            if !login.password_for(login.password.clone()).can_change() {
-                (self.config.password, self.config.password_file) = (login.password, None);
+            if !login.password.can_change() {
+                (self.config.password, self.config.password_file) =
+                    (login.password.current(), None);
             }
         }
         Ok(())

@@ -34,6 +34,6 @@ impl Family {
 }
 
 pub(super) fn scheme(url: &str) -> String {
-    let login = dblock::adapter::Login::new(&dblock::Config::new(url));
+    let login = dblock::connection::Login::new(&dblock::Config::new(url));
     login.map(|login| login.scheme()).unwrap_or_default()
 }

@@ -10,40 +10,40 @@ use crate::model::remedy::{Remedy, RemedyPart};
 pub enum FaultKind {
     /// The session is gone or could not be opened. A later connection may work.
     Disconnected,
+    /// The core gave up waiting for an answer, so nothing is known of the session.
+    NoAnswer,
+    /// The server has put the login off, since it is starting or stopping.
+    NotReady,
+    /// The server or the account has no connection to spare.
+    Full,
+    /// The two sides cannot agree on a connection, as for a bad certificate. Waiting will not mend it.
+    Incompatible,
+    /// A timeout, cancellation or deadlock. The same call may work later.
+    Contended,
     /// The login or the statement was refused for lack of a right.
     Denied,
+    /// A write was refused because the server, the session or the transaction is read-only.
+    ReadOnly,
+    /// A table cannot be created, since its schema does not exist.
+    MissingSchema,
     /// The statement's table does not exist.
     MissingTable,
     /// A column of the statement does not exist.
     MissingColumn,
     /// The table, column or primary key is already there.
     Exists,
-    /// A timeout, cancellation or deadlock. The same call may work later.
-    Contended,
+    /// The database's encoding lacks a character of a statement's parameter.
+    Untranslatable,
     /// Locks on this server cannot be trusted.
     Unsafe,
     /// The settings name something that is not there, such as a database or a file.
     Settings,
     /// This database cannot do that.
     Unsupported,
-    /// Anything else.
-    Other,
-    /// A write was refused because the server, the session or the transaction is read-only.
-    ReadOnly,
     /// The operating system refused a thread, a file descriptor or memory.
     System,
-    /// A table cannot be created, since its schema does not exist.
-    MissingSchema,
-    /// The database's encoding lacks a character of a statement's parameter.
-    Untranslatable,
-}
-
-/// Whether trying again can mend a login that failed as [`FaultKind::Disconnected`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outlook {
-    Unknown,
-    NotYet,
-    Lasting,
+    /// Anything else.
+    Other,
 }
 
 /// A failure in an adapter. Its text must hold no password.
@@ -52,21 +52,13 @@ pub struct Fault {
     pub(crate) kind: FaultKind,
     pub(crate) message: String,
     pub(crate) remedy: Option<Remedy>,
-    /// The core gave up waiting, so nothing is known of the session.
-    pub(crate) is_silence: bool,
-    pub(crate) outlook: Outlook,
     pub(crate) source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Fault {
     /// A fault with a message that is complete by itself.
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        let (message, outlook) = (message.into(), Outlook::Unknown);
-        Self { kind, message, remedy: None, is_silence: false, outlook, source: None }
-    }
-
-    pub(crate) fn silence(message: impl Into<String>) -> Self {
-        Self { is_silence: true, ..Self::new(FaultKind::Disconnected, message) }
+        Self { kind, message: message.into(), remedy: None, source: None }
     }
 
     /// The fault for a server on which a session lock would exclude nobody.
@@ -88,28 +80,14 @@ impl Fault {
 
     /// Adds what the user can do about it.
     #[must_use]
-    pub fn with_help(self, help: impl Into<String>) -> Self {
-        self.with_remedy(Remedy::new(help))
+    pub fn with_remedy(self, remedy: impl Into<Remedy>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
     }
 
-    /// As [`with_help`](Self::with_help), for advice that names a setting.
+    /// Puts it in another class.
     #[must_use]
-    pub fn with_remedy(mut self, remedy: Remedy) -> Self {
-        self.remedy = Some(remedy);
-        self
-    }
-
-    /// Marks a login that the server itself has put off, as when it is starting or full. It is tried
-    /// again for as long as the lock would be waited for.
-    #[must_use]
-    pub fn not_yet(self) -> Self {
-        Self { outlook: Outlook::NotYet, ..self }
-    }
-
-    /// Marks a failure to connect that waiting for the server will not mend, such as a bad certificate.
-    #[must_use]
-    pub fn lasting(self) -> Self {
-        Self { outlook: Outlook::Lasting, ..self }
+    pub fn with_kind(self, kind: FaultKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Adds the driver's error.
@@ -131,9 +109,25 @@ impl Fault {
         self.kind
     }
 
-    /// Whether it is marked as [`lasting`](Self::lasting).
-    pub fn is_lasting(&self) -> bool {
-        self.outlook == Outlook::Lasting
+    /// What happened, without the remedy.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it, where there is advice.
+    pub fn remedy(&self) -> Option<&Remedy> {
+        self.remedy.as_ref()
+    }
+
+    /// Whether it leaves no session to go on with.
+    pub fn is_disconnection(&self) -> bool {
+        use FaultKind::{Disconnected, Incompatible, NoAnswer};
+        self.is_put_off() || matches!(self.kind, Disconnected | NoAnswer | Incompatible)
+    }
+
+    /// Whether the server itself has said to come back later.
+    pub(crate) fn is_put_off(&self) -> bool {
+        matches!(self.kind, FaultKind::NotReady | FaultKind::Full)
     }
 
     pub(crate) fn is_refusal_to_write(&self) -> bool {
@@ -150,8 +144,8 @@ impl Fault {
         matches!(self.kind, FaultKind::Unsafe | FaultKind::ReadOnly)
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
-        matches!(self.kind, FaultKind::Disconnected | FaultKind::Contended)
+    pub(crate) fn is_retryable(&self) -> bool {
+        self.is_disconnection() || self.kind == FaultKind::Contended
     }
 }
 
@@ -167,7 +161,11 @@ impl std::error::Error for Fault {}
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let kind = match fault.kind {
-            FaultKind::Disconnected => ErrorKind::Unavailable,
+            FaultKind::Disconnected
+            | FaultKind::NoAnswer
+            | FaultKind::NotReady
+            | FaultKind::Full
+            | FaultKind::Incompatible => ErrorKind::Unavailable,
             FaultKind::Denied => ErrorKind::PermissionDenied,
             FaultKind::Unsafe => ErrorKind::UnsafeServer,
             FaultKind::Settings | FaultKind::MissingSchema => ErrorKind::Config,

@@ -89,7 +89,8 @@ pub(crate) fn defer(level: Level, event: impl FnOnce() + Send + 'static) {
     }));
 }
 
-pub(crate) fn warn(message: String) {
+/// Logs a warning without calling the subscriber on dblock's thread.
+pub fn warn(message: String) {
     defer(Level::WARN, move || tracing::warn!("{message}"));
 }
 

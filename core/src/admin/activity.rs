@@ -13,7 +13,7 @@ const SESSIONS_PER_QUERY: usize = 500;
 
 pub(super) async fn add(session: &mut BoundedSession, holders: &mut [Holder]) -> Result<(), Fault> {
     let tagged = match sessions_of_work(session, holders).await {
-        Err(fault) if fault.is_passing() => return Err(fault),
+        Err(fault) if fault.is_retryable() => return Err(fault),
         tagged => tagged.unwrap_or_default(),
     };
     for holder in holders.iter_mut() {

@@ -122,7 +122,7 @@ impl Sweep {
             names.iter().partition(|n| n.is_changelog());
         let before = match self.remove_deserted(session, &named).await {
             Ok(Some(before)) => before,
-            Err(fault) if fault.is_passing() => return Err(fault),
+            Err(fault) if fault.is_retryable() => return Err(fault),
             // Any other fault is met again for one lock, and is then told with its name.
             Ok(None) | Err(_) => return Ok(Vec::from_iter(names)),
         };
@@ -161,7 +161,7 @@ impl Sweep {
         }
         let before = holders::of_locks(session, names, &self.stores).await?;
         match self.rule.remove_deserted(session, &rows).await {
-            Err(fault) if fault.is_passing() => Err(fault),
+            Err(fault) if fault.is_retryable() => Err(fault),
             _ => Ok(Some(before)),
         }
     }
@@ -256,7 +256,7 @@ async fn end_holders(
             session.server().product
         );
         return Err(Fault::new(FaultKind::Unsupported, message)
-            .with_help("stop that process; its lock goes with it"));
+            .with_remedy("stop that process; its lock goes with it"));
     }
     let mut keys: Vec<Key> =
         rows.iter().filter_map(|row| holders::key_named_by(session, name, row)).collect();

@@ -43,7 +43,7 @@ impl Gaps {
             FaultKind::MissingTable => {}
             FaultKind::Denied if is_own => {
                 let grant = session.grant_for("SELECT", table);
-                self.first = Some(fault.context(format!("cannot read {name}")).with_help(grant));
+                self.first = Some(fault.context(format!("cannot read {name}")).with_remedy(grant));
             }
             _ if is_own => return Err(sql::if_blocked(fault)),
             FaultKind::Denied | FaultKind::Contended if self.is_about_all => {

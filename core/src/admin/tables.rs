@@ -170,7 +170,7 @@ async fn try_to_alter(session: &mut BoundedSession, name: &str) -> Result<(), Fa
     match session.execute(&add_twice).await {
         Err(fault) if fault.kind != FaultKind::Exists => Err(fault
             .context("the heartbeat column cannot be added")
-            .with_help(format!("have its owner run ALTER TABLE {name} ADD heartbeat {text}"))),
+            .with_remedy(format!("have its owner run ALTER TABLE {name} ADD heartbeat {text}"))),
         _ => Ok(()),
     }
 }

@@ -290,7 +290,7 @@ impl Holder<'_> {
 /// For work that has not said how it ended. It may have given up on a statement that runs on.
 async fn judge_by_sessions(acquisition: &mut Acquisition, stamp: &Stamp) -> Work {
     let look = async { orphans::are_busy(acquisition.loan.current()?, stamp).await };
-    let may_be_busy = stamp.tagged && look.await.unwrap_or_else(|fault| fault.is_passing());
+    let may_be_busy = stamp.tagged && look.await.unwrap_or_else(|fault| fault.is_retryable());
     if may_be_busy { Work::Failed } else { Work::Succeeded }
 }
 

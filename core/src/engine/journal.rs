@@ -175,7 +175,7 @@ impl Writer<'_> {
         is_empty: bool,
     ) -> Result<Start, Fault> {
         match withdraw(self.acquisition).await {
-            Err(fault) if fault.is_passing() => return Err(fault),
+            Err(fault) if fault.is_retryable() => return Err(fault),
             _ => self.acquisition.entry = None,
         }
         let plan = self.acquisition.plan.clone();
@@ -348,7 +348,7 @@ impl Writer<'_> {
 /// The next attempt reads the journal again.
 fn written_meanwhile() -> Fault {
     Fault::new(FaultKind::Contended, "another run has written the journal meanwhile")
-        .with_help("let all clients of the lock use one schema, and one table-schema")
+        .with_remedy("let all clients of the lock use one schema, and one table-schema")
 }
 
 async fn is_empty_file(session: &mut BoundedSession, stamp: &Stamp) -> Result<bool, Fault> {

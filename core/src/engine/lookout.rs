@@ -70,7 +70,7 @@ impl Lookout {
             match found {
                 Ok(Ok(holders)) => return holders,
                 // Asked again each second, a refused query would fill the server's log.
-                Ok(Err(fault)) if self.may_read_rows && !fault.is_passing() => {
+                Ok(Err(fault)) if self.may_read_rows && !fault.is_retryable() => {
                     self.may_read_rows = false
                 }
                 _ => return Vec::new(),

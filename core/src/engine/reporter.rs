@@ -70,7 +70,7 @@ impl Reporter {
         let (started, known) = (Instant::now(), self.written);
         while let Some(outcome) = self.look_after(self.pause(started), tenure).await {
             self.ports.count_try();
-            if let Some(fault) = outcome.err().filter(|fault| !fault.is_passing()) {
+            if let Some(fault) = outcome.err().filter(|fault| !fault.is_retryable()) {
                 log::info(format!("cannot report {}: {fault}", self.plan.label()));
                 self.is_on_watch = false;
             }

@@ -101,7 +101,7 @@ impl Rounds {
         let place = self.wait_in_line(acquisition, in_the_way, time_left).await;
         let is_back = std::mem::take(&mut self.is_back);
         let place = match place {
-            Err(fault) if !fault.is_passing() && !fault.is_of_a_replica() => {
+            Err(fault) if !fault.is_retryable() && !fault.is_of_a_replica() => {
                 log::info(format!("waiting without a place in line: {fault}"));
                 self.line.is_off = true;
                 if acquisition.loan.current()?.in_doubt() {
@@ -150,7 +150,7 @@ impl Rounds {
         let look = journal::look(acquisition).await;
         acquisition.loan.current()?.require_sound()?;
         // Asked again and again, a refused query would fill the server's log.
-        let is_refused = look.as_ref().is_err_and(|fault| !fault.is_passing());
+        let is_refused = look.as_ref().is_err_and(|fault| !fault.is_retryable());
         self.next_look = (!is_refused).then(|| Instant::now() + JOURNAL_POLL);
         Ok(look.unwrap_or(None))
     }
@@ -180,7 +180,7 @@ impl Rounds {
     /// If that fails, closing the session frees the seat. Only a lock that is a row outlives that.
     async fn leave_line(&mut self, acquisition: &mut Acquisition) -> Result<(), Fault> {
         let Err(fault) = acquisition.loan.current()?.leave_seat().await else { return Ok(()) };
-        self.line.is_off |= !fault.is_passing();
+        self.line.is_off |= !fault.is_retryable();
         if self.strategy.rests_on_native_lock() {
             return Err(Fault::new(FaultKind::Disconnected, fault.message));
         }

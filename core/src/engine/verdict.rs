@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::tenure::Tenure;
-use crate::adapter::Fault;
+use crate::adapter::{Fault, FaultKind};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::remedy::Remedy;
 use crate::session::calls::{LastAnswer, no_answer};
@@ -69,11 +69,11 @@ pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
         None => Ok(()),
     };
     let released = match &recorded {
-        Err(silence) if silence.is_silence => Ok(()),
+        Err(silence) if silence.kind == FaultKind::NoAnswer => Ok(()),
         _ => unless_silent(released, &last_answer, limit).await,
     };
     if let Err(fault) = recorded {
-        let may_leave_row = fault.is_silence || released.is_err();
+        let may_leave_row = fault.kind == FaultKind::NoAnswer || released.is_err();
         let error = Error::from(fault).context(format!("{label} was held, but {UNRECORDED}"));
         let error = error.with_kind(ErrorKind::Unavailable);
         return Verdict::Unconfirmed(match if_row_sticks.filter(|_| may_leave_row) {

@@ -15,7 +15,7 @@ use super::journal;
 use super::lookout::Lookout;
 use super::queue::{Queue, Turn};
 use super::round::{Round, Rounds};
-use crate::adapter::{Fault, FaultKind, Outlook, log};
+use crate::adapter::{Fault, FaultKind, log};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::session::arrival::Arrival;
@@ -189,7 +189,7 @@ impl Waiter {
                     self.wait_for_server(fault).await?;
                     continue;
                 }
-                Err(fault) if fault.outlook == Outlook::NotYet => self.wait_for_room(fault).await?,
+                Err(fault) if fault.is_put_off() => self.wait_for_room(fault).await?,
                 Err(fault) => self.recover(fault).await?,
             };
             let _ = timeout(pause.min(self.deadline.time_left()), caller.closed()).await;
@@ -243,7 +243,7 @@ impl Waiter {
 
     async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {
         // Each of them would meet this in its turn, and perhaps as slowly.
-        if fault.outlook != Outlook::NotYet {
+        if !fault.is_put_off() {
             self.queue.dismiss();
         }
         let has_time_of_its_own = !self.arrival.time_left().is_zero();
@@ -269,12 +269,12 @@ impl Waiter {
         // A waiter that comes back to a standby is in a failover, and it may be promoted yet.
         let is_failover = self.is_waiting && fault.is_of_a_replica();
         self.is_waiting = true;
-        let may_pass = is_failover || fault.is_passing();
+        let may_pass = is_failover || fault.is_retryable();
         if !may_pass || self.deadline.has_passed() {
             return Err(self.failure(fault));
         }
         self.tell_of(&fault);
-        self.held_up_by = Some(fault).filter(|fault| !fault.is_silence);
+        self.held_up_by = Some(fault).filter(|fault| fault.kind != FaultKind::NoAnswer);
         if is_failover {
             self.reconnect().await
         } else {

@@ -1,7 +1,6 @@
 //! A password that is asked for at each login.
 
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -23,7 +22,7 @@ type Answer = Pin<Box<dyn Future<Output = Result<SecretString, String>>>>;
 #[derive(Clone)]
 pub struct PasswordCallback {
     call: Arc<dyn Fn() -> Answer + Send + Sync>,
-    pub(crate) name: &'static str,
+    name: &'static str,
 }
 
 impl PasswordCallback {
@@ -41,14 +40,19 @@ impl PasswordCallback {
         Self { call: Arc::new(call), name: "the password callback" }
     }
 
-    /// What messages call it.
-    #[doc(hidden)]
+    /// Gives it another name in messages.
     #[must_use]
     pub fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }
 
-    pub(crate) fn call(&self) -> Answer {
+    /// What messages call it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Asks for the password.
+    pub fn call(&self) -> Answer {
         (self.call)()
     }
 }
@@ -58,7 +62,3 @@ impl fmt::Debug for PasswordCallback {
         f.write_str("PasswordCallback")
     }
 }
-
-// `Config` has these, and a callback's panic stays on its own thread.
-impl UnwindSafe for PasswordCallback {}
-impl RefUnwindSafe for PasswordCallback {}

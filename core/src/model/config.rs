@@ -30,7 +30,6 @@ pub struct Config {
     pub password_callback: Option<PasswordCallback>,
     /// Values for the variables that adapters read, such as `PGHOST`, where the process has none.
     /// An error is for the adapter that needs the value.
-    #[doc(hidden)]
     #[serde(skip)]
     pub variables: BTreeMap<String, std::result::Result<SecretString, String>>,
     /// How long connecting may take. Default: the URL's limit, or 10 seconds.
@@ -77,6 +76,14 @@ impl Config {
     /// The defaults, on the database at `url`.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: Some(url.into().into()), ..Self::default() }
+    }
+
+    /// How long the password callback may take, if there is one. A login has that much longer.
+    pub fn password_timeout(&self) -> Duration {
+        match self.password_callback {
+            Some(_) => self.connect_timeout.unwrap_or(Duration::from_secs(10)),
+            None => Duration::ZERO,
+        }
     }
 }
 
@@ -128,7 +135,7 @@ impl FromStr for Wait {
         let limit = duration::parse_duration("wait", text);
         limit
             .map(Self::For)
-            .map_err(|error| error.with_help("to wait without limit, write forever"))
+            .map_err(|error| error.with_remedy("to wait without limit, write forever"))
     }
 }
 

@@ -52,7 +52,8 @@ struct Details {
 const HOLDERS_SHOWN: usize = 5;
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// An error with a message that is complete by itself.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         Self(Box::new(Details {
             kind,
@@ -71,16 +72,10 @@ impl Error {
         error
     }
 
-    /// Says what to do next, on a line of its own.
+    /// Says what to do next, on a line of its own. It replaces any other advice.
     #[must_use]
-    pub fn with_help(self, help: impl Into<String>) -> Self {
-        self.with_remedy(Remedy::new(help))
-    }
-
-    /// As [`with_help`](Self::with_help), for advice that names a setting. It replaces any other.
-    #[must_use]
-    pub fn with_remedy(mut self, remedy: Remedy) -> Self {
-        self.0.remedy = Some(remedy);
+    pub fn with_remedy(mut self, remedy: impl Into<Remedy>) -> Self {
+        self.0.remedy = Some(remedy.into());
         self
     }
 
@@ -128,11 +123,6 @@ impl Error {
     pub fn setting(&self) -> Option<&str> {
         self.0.setting
     }
-}
-
-/// An error in the URL. `problem` must repeat no value from it.
-pub fn bad_url(problem: impl fmt::Display) -> Error {
-    Error::bad_setting("url", problem)
 }
 
 impl fmt::Display for Error {

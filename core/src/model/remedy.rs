@@ -54,6 +54,12 @@ impl Remedy {
     }
 }
 
+impl<T: Into<String>> From<T> for Remedy {
+    fn from(words: T) -> Self {
+        Self::new(words)
+    }
+}
+
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|part| part.fmt(f))

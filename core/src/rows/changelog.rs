@@ -188,7 +188,7 @@ async fn select(
     if rows.len() > 1 {
         let problem = format!("the table {table} has {} rows with ID 1", rows.len());
         return Err(Fault::new(FaultKind::Other, problem)
-            .with_help("while nothing migrates, keep one of them, and make ID the primary key"));
+            .with_remedy("while nothing migrates, keep one of them, and make ID the primary key"));
     }
     let Some(row) = rows.pop() else { return Ok(None) };
     let [locked, text, heartbeat] = columns(row)?;

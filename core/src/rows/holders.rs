@@ -119,7 +119,7 @@ async fn natives_of(session: &mut BoundedSession, keys: Vec<Key>) -> Result<Nati
     if keys.len() > FEW_KEYS && session.works_in_bulk() {
         match session.keys_in_use(&keys).await {
             Ok(answers) => in_use = answers,
-            Err(fault) if fault.is_passing() => return Err(fault),
+            Err(fault) if fault.is_retryable() => return Err(fault),
             Err(_) => {}
         }
     }
@@ -172,7 +172,7 @@ async fn native_holders(session: &mut BoundedSession, key: &Key) -> Result<Optio
     let is_sound = session.server().unsafe_because.is_none();
     match session.holders(key).await {
         Err(fault) if fault.kind == FaultKind::Other && is_sound => Err(fault),
-        Err(fault) if !fault.is_passing() => {
+        Err(fault) if !fault.is_retryable() => {
             log::info(format!("cannot see who holds the native lock: {fault}"));
             Ok(None)
         }

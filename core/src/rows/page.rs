@@ -183,7 +183,7 @@ impl Page {
         let table = session.dialect.qualify(&self.table);
         match fault.kind {
             _ if self.is_own => fault,
-            FaultKind::Denied => fault.with_help(format!(
+            FaultKind::Denied => fault.with_remedy(format!(
                 "let this account update {table}, which earlier runs have used"
             )),
             _ => in_other_schema(session, &self.table, fault),

@@ -46,7 +46,7 @@ pub(super) async fn changed_one(
         count => {
             let problem = format!("a change to one row has matched {count}");
             Err(Fault::new(FaultKind::Other, problem)
-                .with_help("remove the duplicate rows, and give the table its primary key again"))
+                .with_remedy("remove the duplicate rows, and give the table its primary key again"))
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::{Fault, FaultKind, Outlook, log};
+use crate::adapter::{Fault, FaultKind, log};
 use crate::model::clock::jittered;
 use crate::model::config::{Config, Wait};
 use crate::model::remedy::Remedy;
@@ -42,10 +42,10 @@ impl Arrival {
     /// Pauses before the next login, or gives the fault that ends the wait. `patience` is how much
     /// longer a server that has answered "not yet" is given.
     pub async fn pause_after(&mut self, fault: Fault, patience: Duration) -> Result<(), Fault> {
-        if fault.kind != FaultKind::Disconnected || fault.is_lasting() {
+        if !fault.is_disconnection() || fault.kind == FaultKind::Incompatible {
             return Err(fault);
         }
-        self.has_answered |= fault.outlook == Outlook::NotYet;
+        self.has_answered |= fault.is_put_off();
         let left = self.time_left().max(if self.has_answered { patience } else { Duration::ZERO });
         if left.is_zero() {
             return Err(self.give_up(fault));
@@ -55,7 +55,7 @@ impl Arrival {
             log::notice(format!("waiting for the server: {}", fault.message));
         }
         // A server that is full must get room to breathe, and not all its callers back at once.
-        let is_put_off = fault.outlook == Outlook::NotYet;
+        let is_put_off = fault.is_put_off();
         let pause = if is_put_off { jittered(LONGEST_PAUSE) } else { self.pause };
         sleep(pause.min(left)).await;
         self.pause = LONGEST_PAUSE.min(self.pause * 2);

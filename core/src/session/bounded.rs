@@ -10,7 +10,8 @@ use super::found::Home;
 use super::origin::Origin;
 use super::scope::{self, SearchPath};
 use crate::adapter::{
-    Dialect, Fault, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session, Statement, Table,
+    Dialect, Fault, FaultKind, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session,
+    Statement, Table,
 };
 use crate::model::clock::Moment;
 use crate::model::name::{Name, hash};
@@ -246,7 +247,7 @@ impl BoundedSession {
         }
         let call = self.session.execute(statement);
         let outcome = self.calls.statement(self.timing.patience(), call).await;
-        if !outcome.as_ref().is_err_and(|fault| fault.is_silence) {
+        if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::NoAnswer) {
             self.unanswered = None;
         }
         outcome

@@ -36,7 +36,7 @@ impl Calls {
     /// The session is in doubt until [`end`](Self::end).
     pub fn begin(&mut self) -> Result<(), Fault> {
         self.require_sound()?;
-        self.doubt = Some(Fault::silence("the server did not answer in time"));
+        self.doubt = Some(Fault::new(FaultKind::NoAnswer, "the server did not answer in time"));
         Ok(())
     }
 
@@ -58,7 +58,7 @@ impl Calls {
         self.begin()?;
         let outcome = bounded(limit, call).await;
         match &outcome {
-            Err(fault) if fault.kind == FaultKind::Disconnected => self.doubt = Some(fault.clone()),
+            Err(fault) if fault.is_disconnection() => self.doubt = Some(fault.clone()),
             _ => {
                 self.doubt = None;
                 self.last_answer.set_to_now();
@@ -102,5 +102,8 @@ pub(crate) async fn bounded<T>(
 
 pub(crate) fn no_answer(limit: Duration) -> Fault {
     let limit = Duration::from_millis(limit.as_millis().try_into().unwrap_or(u64::MAX));
-    Fault::silence(format!("the server did not answer within {}", format_duration(limit)))
+    Fault::new(
+        FaultKind::NoAnswer,
+        format!("the server did not answer within {}", format_duration(limit)),
+    )
 }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use super::bounded::BoundedSession;
 use super::calls::bounded;
-use crate::adapter::{Adapter, Fault, FaultKind, Limits, Password, log};
+use crate::adapter::{Adapter, Fault, FaultKind, Limits, log};
 use crate::model::settings::Settings;
+
+/// A slow password is to fail as that, and not as a silent server.
+const PASSWORD_MARGIN: Duration = Duration::from_millis(500);
 
 #[cfg(unix)]
 const OUT_OF_RESOURCES: &[i32] = &[nix::libc::EMFILE, nix::libc::ENFILE, nix::libc::ENOMEM];
@@ -17,7 +20,10 @@ const OUT_OF_RESOURCES: &[i32] = &[10024, 10055];
 
 pub(super) fn limit(adapter: &dyn Adapter, settings: &Settings) -> Duration {
     let limit = settings.timing.connect.unwrap_or_else(|| adapter.connect_timeout());
-    limit + Password::allowance(&settings.config)
+    match settings.config.password_timeout() {
+        Duration::ZERO => limit,
+        for_password => limit + for_password + PASSWORD_MARGIN,
+    }
 }
 
 pub(super) async fn open(

@@ -95,7 +95,7 @@ fn first_write(calls: &[Call]) -> Option<Statement> {
 
 fn puts_in_doubt(call: &Call, fault: &Fault) -> bool {
     match call {
-        Call::Execute(_) | Call::Query(_) => fault.kind == FaultKind::Disconnected,
+        Call::Execute(_) | Call::Query(_) => fault.is_disconnection(),
         Call::Ping => fault.kind != FaultKind::Contended,
         Call::Unlock(_) => true,
     }

@@ -58,7 +58,7 @@ pub(crate) fn explain(
     if fault.kind == FaultKind::Contended {
         return fault
             .context(format!("the table {table} is blocked"))
-            .with_help("look for a backup or an open transaction that has locked it");
+            .with_remedy("look for a backup or an open transaction that has locked it");
     }
     fault
 }

@@ -10,7 +10,11 @@ use crate::session::bounded::BoundedSession;
 
 /// Whatever the server or the connection says but yes, the lock can no longer be relied on.
 pub(super) fn proof_from(fault: Fault) -> Proof {
-    if fault.is_silence { Proof::Unknown(fault) } else { Proof::Gone(fault.message) }
+    if fault.kind == FaultKind::NoAnswer {
+        Proof::Unknown(fault)
+    } else {
+        Proof::Gone(fault.message)
+    }
 }
 
 /// The native locks go in any case. A row that is left is stale, and the next claimant removes it.

@@ -284,7 +284,7 @@ impl Retries {
 
     /// False if there is to be no further try.
     pub async fn pause_after(&mut self, fault: &Fault) -> bool {
-        if !fault.is_passing() || (self.has_retried && Instant::now() >= self.until) {
+        if !fault.is_retryable() || (self.has_retried && Instant::now() >= self.until) {
             return false;
         }
         self.has_retried = true;

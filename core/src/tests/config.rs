@@ -3,7 +3,6 @@
 use super::fake::FakeServer;
 use super::*;
 use crate::Wait;
-use crate::adapter::{Fault, FaultKind, Login};
 use crate::model::plan::LockOptions;
 use crate::model::settings::Settings;
 
@@ -20,7 +19,7 @@ fn toml_keys_are_named_as_the_flags_and_secrets_are_hidden() {
     assert_eq!((config.strategy, config.wait), (Strategy::Table, Wait::Forever));
     assert_eq!((config.heartbeat, config.heartbeat_rate), (true, Some(500 * MILLI)));
     assert_eq!(config.table_schema.as_deref(), Some("meta"));
-    let shown = format!("{config:?} {:?}", Login::new(&config).unwrap());
+    let shown = format!("{config:?}");
     assert!(!shown.contains("hunter2"), "{shown}");
 }
 
@@ -134,19 +133,4 @@ async fn a_timing_that_has_no_effect_is_warned_of() {
     FakeServer::new().client(Config { heartbeat_rate: Some(SECOND), ..heartbeat() });
     FakeServer::new().client(lease());
     assert_eq!((log::count("ttl has no effect"), log::count("heartbeat is off")), (1, 1));
-}
-
-#[test]
-fn a_refused_login_names_spaces_around_the_password() {
-    for (password, is_named) in [("hunter2 ", true), (" hunter2", true), ("hunter 2", false)] {
-        let config = Config { password: Some(password.into()), ..Config::new("fake://db") };
-        let login = Login::new(&config).unwrap();
-        let refusal = Fault::new(FaultKind::Denied, "refused");
-        let said = login.password_for(login.password.clone()).explain(refusal).to_string();
-        assert_eq!(
-            (said.contains("a space"), said.contains("hunter")),
-            (is_named, false),
-            "{said}"
-        );
-    }
 }

@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use dblock_core::adapter::Adapter;
-use dblock_core::adapter::FaultKind::{Denied, Disconnected, Other, Settings, Unsafe};
+use dblock_core::adapter::FaultKind::{
+    Denied, Disconnected, Incompatible, Other, Settings, Unsafe,
+};
 use dblock_core::{Config, ErrorKind, Guard, Locker, PasswordCallback};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
@@ -81,7 +83,7 @@ async fn endless_redirects_are_given_up() {
     for _ in 0..6 {
         listener = Listener::plain(vec![Reply::Redirect("127.0.0.1", listener.port)]).await;
     }
-    assert_fault(listener.connect(PLAIN).await, Disconnected, "redirected more than 5 times");
+    assert_fault(listener.connect(PLAIN).await, Incompatible, "redirected more than 5 times");
 }
 
 #[tokio::test]

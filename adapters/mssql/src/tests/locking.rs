@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use dblock_core::adapter::FaultKind::{Contended, Disconnected, Other, Unsafe, Unsupported};
+use dblock_core::adapter::FaultKind::{
+    Contended, Disconnected, NotReady, Other, Unsafe, Unsupported,
+};
 use dblock_core::adapter::{Key, Session, Statement};
 
 use super::script::{BABELFISH, SQL_SERVER, error, rows, session};
@@ -23,7 +25,7 @@ async fn only_a_grant_is_held_and_only_a_timeout_is_busy() {
             (rows(""), Err(Other)),
             (rows("0\n0"), Err(Other)),
             (error(1222), Err(Contended)),
-            (error(596), Err(Disconnected)),
+            (error(596), Err(NotReady)),
         ] {
             let (mut session, _) = session(server, [answer.clone()]).await;
             let outcome = session.lock(&exclusive("k"), NOW).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::FaultKind::{Denied, Disconnected, Other, Unsupported};
+use dblock_core::adapter::FaultKind::{Denied, NotReady, Other, Unsupported};
 use dblock_core::adapter::{Fault, Key, Peer, Session};
 
 use super::script::{AZURE, Answer, LOGIN_TIME, SQL_SERVER, error, rows, session};
@@ -43,7 +43,7 @@ async fn without_the_grant_a_holder_is_seen_but_not_named() {
         }
     }
     assert_fault(holders("k", &[error(300), rows("NULL,1")]).await, Other, "APPLOCK_TEST");
-    assert_fault(holders("k", &[error(596)]).await, Disconnected, "596");
+    assert_fault(holders("k", &[error(596)]).await, NotReady, "596");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use dblock_core::Config;
-use dblock_core::adapter::FaultKind::Disconnected;
+use dblock_core::adapter::FaultKind::Incompatible;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::NamedTempFile;
 use tiberius::EncryptionLevel::{NotSupported, Off, Required};
@@ -69,11 +69,11 @@ async fn only_the_right_authority_and_name_are_accepted() {
         strict(&authority, "hostNameInCertificate=other.test"),
         "encrypt=strict&trustServerCertificate=true".into(),
     ] {
-        assert_fault(server.connect(&query).await, Disconnected, "certificate");
+        assert_fault(server.connect(&query).await, Incompatible, "certificate");
     }
     assert_fault(
         server.connect(&strict(&stranger, "")).await,
-        Disconnected,
+        Incompatible,
         "trustServerCertificateCA",
     );
 }
@@ -84,7 +84,7 @@ async fn a_wildcard_name_needs_a_wildcard_certificate() {
     let (server, authority) = serve_as("*.db.test").await;
     server.connect(&strict(&authority, name)).await.unwrap();
     let (server, authority) = serve_as("one.db.test").await;
-    assert_fault(server.connect(&strict(&authority, name)).await, Disconnected, "certificate");
+    assert_fault(server.connect(&strict(&authority, name)).await, Incompatible, "certificate");
 }
 
 #[test]
@@ -103,7 +103,7 @@ async fn no_password_goes_to_a_server_that_declines_required_encryption() {
         let server = Listener::start(declined, None, logged_in(&[])).await;
         assert_fault(
             server.connect("trustServerCertificate=true").await,
-            Disconnected,
+            Incompatible,
             "encryption",
         );
         assert_eq!(server.seen.borrow().requests.len(), 0);

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use dblock_core::adapter::Login;
+use dblock_connection::Login;
 use dblock_core::{Config, ErrorKind};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::prelude::*;
@@ -14,8 +14,8 @@ fn parse(config: &Config) -> Parts {
     Parts::parse(&Login::new(config).unwrap()).unwrap()
 }
 
-fn password(parts: &Parts) -> &str {
-    parts.password.as_ref().unwrap().expose_secret()
+fn password(parts: &Parts) -> String {
+    parts.password.current().unwrap().expose_secret().to_owned()
 }
 
 fn refusal(url: &str) -> String {
@@ -65,7 +65,7 @@ fn the_settings_give_an_account_to_a_url_that_has_none() {
         let mut config = Config::new(url);
         (config.user, config.password) = (Some("apart".into()), Some("secret".into()));
         let parts = parse(&config);
-        assert_eq!((parts.user.as_deref().unwrap(), password(&parts)), expected, "{url}");
+        assert_eq!((parts.user.as_deref().unwrap(), &*password(&parts)), expected, "{url}");
     }
 }
 
@@ -141,7 +141,7 @@ proptest! {
             format!("jdbc:sqlserver://db;password={{{braced}}};databaseName=shop"),
         ] {
             let parts = parse(&Config::new(url));
-            prop_assert_eq!((password(&parts), parts.database.as_deref()), (&*secret, Some("shop")));
+            prop_assert_eq!((&*password(&parts), parts.database.as_deref()), (&*secret, Some("shop")));
         }
     }
 

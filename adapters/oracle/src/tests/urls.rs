@@ -1,8 +1,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use dblock_connection::Parameters;
 use dblock_core::Config;
-use dblock_core::adapter::Parameters;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

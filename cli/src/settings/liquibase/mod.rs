@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use dblock::Config;
-use dblock::adapter::Login;
+use dblock::connection::Login;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use self::sources::is_launcher;
@@ -121,7 +121,7 @@ impl Liquibase {
         if properties.is_empty() {
             return url.to_owned();
         }
-        let login = Login::without_account(&Config::new(url)).and_then(Login::in_plain_form);
+        let login = Login::without_account(&Config::new(url));
         let driver = login.ok().and_then(|login| login.jdbc_driver()).unwrap_or_default();
         if driver == "sqlserver" {
             let (server, own) = url.split_once(';').unwrap_or((url, ""));

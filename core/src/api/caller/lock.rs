@@ -56,7 +56,7 @@ impl<D: Driver> CallerLock<D> {
         let server = match check_connection::<D>(connection.get(), &settings, &plan).await {
             Ok(server) => server,
             Err(fault) => {
-                let is_usable = fault.kind != FaultKind::Disconnected;
+                let is_usable = !fault.is_disconnection();
                 return Err(Refused::new(failure(fault), connection.give_back_if(is_usable)));
             }
         };
@@ -94,7 +94,7 @@ impl<D: Driver> CallerLock<D> {
             D::unlock(connection, &self.held).await
         };
         released.await.map_err(|fault| match fault.kind {
-            FaultKind::Disconnected => {
+            _ if fault.is_disconnection() => {
                 Error::new(ErrorKind::Lost, format!("{} was lost: {fault}", self.label))
             }
             _ => Error::from(fault)
@@ -133,7 +133,7 @@ async fn check_connection<D: Driver>(
 async fn refuse_transaction<D: Driver>(connection: &mut D::Connection) -> Result<(), Fault> {
     if D::in_transaction(connection).await? {
         return Err(Fault::new(FaultKind::Settings, "the connection is in a transaction")
-            .with_help("begin after taking the lock, and commit before releasing it"));
+            .with_remedy("begin after taking the lock, and commit before releasing it"));
     }
     Ok(())
 }

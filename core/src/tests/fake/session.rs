@@ -31,7 +31,7 @@ async fn perform<T>(act: Act, effect: impl Future<Output = Result<T, Fault>>) ->
             sleep(delay).await;
             return Err(Fault::new(kind, "scripted fault"));
         }
-        Act::PutOff => return Err(Fault::new(FaultKind::Disconnected, "it is full").not_yet()),
+        Act::PutOff => return Err(Fault::new(FaultKind::Full, "it is full")),
         Act::Hang | Act::Stray => pending().await,
         Act::Panic => panic!("scripted panic"),
         _ => effect.await,
@@ -114,8 +114,7 @@ impl FakeSession {
     ) -> Result<T, Fault> {
         let outcome = perform(self.begin(what), async { self.on_server(effect)? }).await;
         self.in_doubt = outcome.as_ref().is_err_and(|fault| {
-            fault.kind == FaultKind::Disconnected
-                || matches!(what, "ping" | "unlock" | "leave_seat")
+            fault.is_disconnection() || matches!(what, "ping" | "unlock" | "leave_seat")
         });
         outcome
     }
@@ -240,7 +239,7 @@ impl Session for FakeSession {
             self.line.server.state().strays.push(statement.clone());
         }
         let outcome = perform(act, async { self.on_server(|state| state.run(statement))? }).await;
-        self.in_doubt = outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Disconnected);
+        self.in_doubt = outcome.as_ref().is_err_and(|fault| fault.is_disconnection());
         Ok(outcome?.1)
     }
 

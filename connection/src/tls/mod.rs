@@ -1,4 +1,4 @@
-//! The TLS set-up that dblock's PostgreSQL and MySQL adapters share. It is no part of dblock's API.
+//! A rustls configuration from a URL's parameters.
 //!
 //! It names its own cryptography, and leaves the process's default provider to the application.
 
@@ -10,13 +10,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dblock_core::Result;
-use dblock_core::adapter::{Fault, Parameters, bad_url, read_tls_file};
+use dblock_core::adapter::{Fault, FaultKind};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::version::{TLS12, TLS13};
 use rustls::{CertificateError, ClientConfig};
 
-use crate::verifier::Verifier;
+use self::verifier::Verifier;
+use crate::error::bad_url;
+use crate::files::read_tls_file;
+use crate::parameters::Parameters;
 
 /// A file's path or its PEM text, and the parameter that gave it.
 pub struct Pem {
@@ -40,7 +43,7 @@ pub enum Trust {
 
 /// What a URL asks of TLS.
 #[derive(Default)]
-pub struct Wishes {
+pub struct TlsOptions {
     /// The issuers.
     pub trust: Trust,
     /// The certificate must have the host's name.
@@ -53,7 +56,7 @@ pub struct Wishes {
     pub needs_tls13: bool,
 }
 
-impl Wishes {
+impl TlsOptions {
     /// Reads the files. An error in one blames the place where `parameters` found its name.
     pub fn into_config(self, parameters: &Parameters) -> Result<ClientConfig> {
         let authorities = match &self.trust {
@@ -150,7 +153,7 @@ pub fn explain(fault: Fault, error: &(dyn Error + 'static), authority: &str) -> 
         }
         _ => "the server must offer TLS 1.2 or later, and accept any client certificate".to_owned(),
     };
-    fault.with_help(help).lasting()
+    fault.with_remedy(help).with_kind(FaultKind::Incompatible)
 }
 
 fn find_tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {

@@ -2,24 +2,25 @@ use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::forms;
-use super::password::Password;
-use crate::model::config::Config;
-use crate::model::error::{Error, ErrorKind, Result, bad_url};
-use crate::model::remedy::Remedy;
+use crate::error::bad_url;
+use crate::forms;
+use crate::password::Password;
+use dblock_core::Config;
+use dblock_core::Remedy;
+use dblock_core::{Error, ErrorKind, Result};
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 
-/// The URL, and the account that the settings give apart from it.
+/// The URL, rewritten if it was in another client's form, and the account that the settings give
+/// apart from it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Login {
     url: SecretString,
     /// The account, for a URL that names none.
     pub user: Option<String>,
-    /// The password as it is now, for a URL that has none. A callback's is not here.
-    pub password: Option<SecretString>,
-    source: Password,
+    /// The password, for a URL that has none.
+    pub password: Password,
     variables: BTreeMap<String, Result<SecretString, String>>,
 }
 
@@ -27,9 +28,7 @@ impl Login {
     /// Takes these from `config`, and reads its password file.
     pub fn new(config: &Config) -> Result<Self> {
         let login = Self::without_account(config)?;
-        let source = Password::of_settings(config)?;
-        let password = source.latest().clone();
-        Ok(Self { user: config.user.clone(), password, source, ..login })
+        Ok(Self { user: config.user.clone(), password: Password::of_settings(config)?, ..login })
     }
 
     /// Takes only the URL. The password file may be a pipe, which can be read just once.
@@ -46,20 +45,15 @@ impl Login {
             .iter()
             .find_map(|&quote| url.strip_prefix(quote)?.strip_suffix(quote))
             .unwrap_or(url);
-        let (source, variables) = (Password::default(), config.variables.clone());
-        Ok(Self { url: url.into(), user: None, password: None, source, variables })
-    }
-
-    /// What to ask for the password at each login. `parsed` is the one that reading the URL gave, as in
-    /// [`Url::password`](super::Url::password). Unless that is the URL's own, the settings renew it.
-    pub fn password_for(&self, parsed: Option<SecretString>) -> Password {
-        let [parsed_text, own_text] =
-            [&parsed, &self.password].map(|it| it.as_ref().map(ExposeSecret::expose_secret));
-        if parsed_text == own_text { self.source.clone() } else { Password::fixed(parsed) }
+        Ok(Self {
+            url: forms::plain(url)?.into(),
+            user: None,
+            password: Password::default(),
+            variables: config.variables.clone(),
+        })
     }
 
     /// A variable of the environment. An empty one counts as not set.
-    #[doc(hidden)]
     pub fn variable(&self, name: &str) -> Result<Option<String>> {
         let if_set =
             |value: &str| Some(value.trim_end_matches('\r').to_owned()).filter(|it| !it.is_empty());
@@ -70,14 +64,7 @@ impl Login {
         }
     }
 
-    /// With the URL in the form that [`Url`](super::Url) reads, if it is in another client's.
-    #[doc(hidden)]
-    pub fn in_plain_form(self) -> Result<Self> {
-        Ok(Self { url: forms::plain(self.url.expose_secret())?.into(), ..self })
-    }
-
     /// For a JDBC URL, the scheme of the driver that reads it.
-    #[doc(hidden)]
     pub fn jdbc_driver(&self) -> Option<String> {
         let is_borrowed = self.scheme() == "mysql" && self.url().contains("permitMysqlScheme");
         self.is_jdbc().then(|| if is_borrowed { "mariadb".to_owned() } else { self.scheme() })

@@ -4,8 +4,9 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::model::error::{Result, bad_url};
-use crate::model::remedy::Remedy;
+use crate::error::bad_url;
+use dblock_core::Remedy;
+use dblock_core::Result;
 
 /// JDBC drivers that hand the rest of the URL to another.
 const WRAPPERS: &[&str] = &["aws-wrapper:", "p6spy:", "log4jdbc:", "otel:", "tracing:"];
@@ -32,7 +33,7 @@ const WRAPPERS_PARAMETERS: &[&str] = &[
 const JDBC_MODES: &[&str] =
     &["sequential", "loadbalance", "load-balance", "replication", "failover", "aurora", "aws"];
 
-pub(super) fn plain(text: &str) -> Result<String> {
+pub(crate) fn plain(text: &str) -> Result<String> {
     if let Some(rest) = strip(text, "jdbc:").or_else(|| strip(text, "jdbc-secretsmanager:")) {
         return Ok(format!("jdbc:{}", of_jdbc(rest)?));
     }
@@ -151,13 +152,13 @@ fn of_keywords(text: &str) -> Result<String> {
     let (mut pairs, mut rest) = (Vec::new(), text);
     while !rest.is_empty() {
         let Some((keyword, after)) = rest.split_once('=').filter(|_| is_keyword_list(rest)) else {
-            return Err(bad_url("a word in it is not name=value").with_help(QUOTE_IT));
+            return Err(bad_url("a word in it is not name=value").with_remedy(QUOTE_IT));
         };
         let (value, after) = keyword_value(after.trim_start())
-            .ok_or_else(|| bad_url("a quote in it is not closed").with_help(QUOTE_IT))?;
+            .ok_or_else(|| bad_url("a quote in it is not closed").with_remedy(QUOTE_IT))?;
         if pairs.is_empty() && value.contains(';') && keyword != "password" {
             return Err(bad_url("dblock does not read a connection string with semicolons")
-                .with_help("write it as a URL: postgres://user@host/database"));
+                .with_remedy("write it as a URL: postgres://user@host/database"));
         }
         pairs.push(format!("{}={}", keyword.trim_end(), escape(&value)));
         rest = after.trim_start();

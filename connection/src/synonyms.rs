@@ -1,7 +1,7 @@
 //! Turns the parameters of many clients into the few that an adapter reads, by the adapter's table.
 
-use super::parameters::{FLAG_VALUES, Parameter, Parameters, fold};
-use crate::model::error::Result;
+use crate::parameters::{Parameter, Parameters, fold, parse_bool};
+use dblock_core::Result;
 
 /// A set of clients, as bits. An adapter numbers its JDBC drivers from 2.
 pub type Clients = u8;
@@ -28,7 +28,6 @@ pub const REFUSED: &str = "!";
 impl Parameters {
     /// Reads them as `client` does. What is not in `table` is dropped, or refused if its name suggests
     /// that it bears on security or the choice of server.
-    #[doc(hidden)]
     pub fn translate(self, table: &[Synonym], client: Clients) -> Result<Self> {
         let (mut known, mut unknown) = (Self::default(), Self::default());
         for parameter in self.0.into_iter().filter(|parameter| !parameter.is_taken) {
@@ -106,9 +105,9 @@ fn is_exact(parameter: &Parameter, name: &str) -> bool {
 fn has_any_of(parameter: &Parameter, values: &str) -> bool {
     let written = fold(&parameter.value);
     // A bare name means yes.
-    let flag = FLAG_VALUES.iter().chain(&[("", true)]).find(|(form, _)| *form == written);
+    let flag = if written.is_empty() { Some(true) } else { parse_bool(&written) };
     values.split('|').any(|value| match value.parse::<bool>() {
-        Ok(wanted) => flag.is_some_and(|(_, flag)| *flag == wanted),
+        Ok(wanted) => flag == Some(wanted),
         Err(_) => fold(value) == written,
     })
 }

@@ -3,12 +3,13 @@
 //! An unescaped password can end up in any part of a URL, so no error here repeats a value.
 
 use percent_encoding::percent_decode_str;
-use secrecy::SecretString;
 
-use super::login::Login;
-use super::parameters::{PASSWORD_WORDS, Parameters, UNESCAPED};
-use super::synonyms::warn_that_jdbc_ignores;
-use crate::model::error::{Error, Result, bad_url};
+use crate::error::bad_url;
+use crate::login::Login;
+use crate::parameters::{PASSWORD_WORDS, Parameters, UNESCAPED};
+use crate::password::Password;
+use crate::synonyms::warn_that_jdbc_ignores;
+use dblock_core::{Error, Result};
 
 /// `scheme://user:password@host:port,host:port/database?name=value`, decoded.
 #[derive(Debug)]
@@ -17,7 +18,7 @@ pub struct Url {
     /// The account: from the parameters, the URL's start, or the settings, in that order.
     pub user: Option<String>,
     /// The password, found in the same way.
-    pub password: Option<SecretString>,
+    pub password: Password,
     /// The hosts, in order. May be empty.
     pub hosts: Vec<Host>,
     /// The path, without its first slash.
@@ -37,13 +38,13 @@ impl Url {
         let (account, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = account.split_once(':').unwrap_or((account, ""));
         if password.is_empty() && user.to_ascii_uppercase().contains("%3A") {
-            return Err(bad_url("the colon between its user and its password is escaped").with_help(
+            return Err(bad_url("the colon between its user and its password is escaped").with_remedy(
                 "write that colon as it is; give a user whose name has one as the parameter user",
             ));
         }
         if password.is_empty() && user.contains(';') {
             return Err(
-                bad_url("its user has a semicolon").with_help("write : before the password")
+                bad_url("its user has a semicolon").with_remedy("write : before the password")
             );
         }
         let path = path.trim_end_matches('/');
@@ -64,7 +65,7 @@ impl Url {
                 name.contains('@') || (value.contains('@') && !may_have_at(name))
             })
         {
-            return Err(bad_url("it has an @ after the host").with_help(UNESCAPED));
+            return Err(bad_url("it has an @ after the host").with_remedy(UNESCAPED));
         }
 
         let decode_for_owner = |text: &str| match login.jdbc_driver() {
@@ -105,7 +106,7 @@ impl Url {
         let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(Host::parse);
         let url = Self {
             user,
-            password: password.map(Into::into).or_else(|| login.password.clone()),
+            password: login.password.overridden_by(password),
             hosts: hosts.collect::<Result<_>>()?,
             database: given(decode_for_owner(path)?),
             parameters,
@@ -127,7 +128,7 @@ pub fn refuse_stray_password<'a>(texts: impl IntoIterator<Item = &'a String>) ->
         })
     };
     if texts.into_iter().any(has_password) {
-        return Err(bad_url("its password is part of a name or of another parameter").with_help(
+        return Err(bad_url("its password is part of a name or of another parameter").with_remedy(
             "write ? before the first parameter and & before the others, or ; in SQL Server's JDBC form",
         ));
     }
@@ -141,7 +142,7 @@ fn given(text: String) -> Option<String> {
 fn decode(text: &str) -> Result<String> {
     match percent_decode_str(text).decode_utf8() {
         Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(bad_url("a %-escape in it is not text").with_help(UNESCAPED)),
+        _ => Err(bad_url("a %-escape in it is not text").with_remedy(UNESCAPED)),
     }
 }
 
@@ -168,15 +169,17 @@ impl Host {
         };
         if port.contains(':') {
             return Err(bad_url("a host has several colons")
-                .with_help("put an IPv6 address in brackets: [::1]:5432"));
+                .with_remedy("put an IPv6 address in brackets: [::1]:5432"));
         }
         if name.contains(|c: char| c.is_whitespace() || "();=#&".contains(c)) {
-            return Err(bad_url("a host is not a name or an address").with_help(UNESCAPED));
+            return Err(bad_url("a host is not a name or an address").with_remedy(UNESCAPED));
         }
         let name = decode(name)?;
         // A socket's name may have one.
         if name.contains('@') && !name.starts_with(['/', '@']) {
-            return Err(bad_url("the @ before its host is escaped").with_help("write it as it is"));
+            return Err(
+                bad_url("the @ before its host is escaped").with_remedy("write it as it is")
+            );
         }
         Ok(Self { name, port: if port.is_empty() { None } else { Some(Self::parse_port(port)?) } })
     }
@@ -184,6 +187,8 @@ impl Host {
     /// Reads a port number.
     pub fn parse_port(text: &str) -> Result<u16> {
         let port = text.trim().parse().ok().filter(|port| *port != 0);
-        port.ok_or_else(|| bad_url("the port is not a number from 1 to 65535").with_help(UNESCAPED))
+        port.ok_or_else(|| {
+            bad_url("the port is not a number from 1 to 65535").with_remedy(UNESCAPED)
+        })
     }
 }

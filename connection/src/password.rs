@@ -1,7 +1,6 @@
 //! Where a password comes from, and getting it anew for each login.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,24 +12,20 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::fault::{Fault, FaultKind};
-use super::log;
-use crate::model::callback::PasswordCallback;
-use crate::model::config::Config;
-use crate::model::error::{Error, Result};
-use crate::model::remedy::Remedy;
+use crate::files::read_text;
+use dblock_core::Config;
+use dblock_core::PasswordCallback;
+use dblock_core::Remedy;
+use dblock_core::adapter::{Fault, FaultKind, log};
+use dblock_core::{Error, Result};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
-const MAX_TLS_FILE_BYTES: u64 = 10_000_000;
-const CALLBACK_LIMIT: Duration = Duration::from_secs(10);
 /// For a callback that blocks its thread, and so cannot be dropped at its limit.
-const GRACE: Duration = Duration::from_millis(500);
+const GRACE: Duration = Duration::from_millis(250);
 /// A holder tries to log in many times a second, which a token service in trouble should be spared.
 const PAUSE_WHILE_FAILING: Duration = Duration::from_secs(1);
 
-/// A login's password, which may change from one login to the next. See [`Login::password_for`].
-///
-/// [`Login::password_for`]: super::Login::password_for
+/// A login's password, which may change from one login to the next.
 #[derive(Clone, Debug, Default)]
 pub struct Password {
     source: Source,
@@ -49,7 +44,7 @@ enum Source {
 }
 
 impl Password {
-    pub(super) fn fixed(password: Option<SecretString>) -> Self {
+    fn fixed(password: Option<SecretString>) -> Self {
         Self { latest: Arc::new(Mutex::new(password)), ..Self::default() }
     }
 
@@ -58,7 +53,7 @@ impl Password {
         Self { origin: Some(origin.into()), ..Self::fixed(Some(password.into())) }
     }
 
-    pub(super) fn of_settings(config: &Config) -> Result<Self> {
+    pub(crate) fn of_settings(config: &Config) -> Result<Self> {
         match (&config.password, &config.password_file, &config.password_callback) {
             (password, None, None) => Ok(Self::fixed(password.clone())),
             (None, Some(path), None) => {
@@ -66,8 +61,8 @@ impl Password {
                 Ok(Self { source: lasting_path(path).map_or(Source::Fixed, Source::File), ..first })
             }
             (None, None, Some(callback)) => Ok(Self {
-                source: Source::Callback(callback.clone(), callback_limit(config)),
-                origin: Some(callback.name.to_owned()),
+                source: Source::Callback(callback.clone(), config.password_timeout()),
+                origin: Some(callback.name().to_owned()),
                 ..Self::default()
             }),
             (_, Some(_), _) => {
@@ -77,17 +72,19 @@ impl Password {
         }
     }
 
-    /// How much longer than the connection itself a login may take.
-    #[doc(hidden)]
-    pub fn allowance(config: &Config) -> Duration {
-        match config.password_callback {
-            Some(_) => callback_limit(config) + GRACE,
-            None => Duration::ZERO,
-        }
+    fn latest(&self) -> MutexGuard<'_, Option<SecretString>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn latest(&self) -> MutexGuard<'_, Option<SecretString>> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The password that a URL gives, if it gives one, in place of this.
+    #[must_use]
+    pub fn overridden_by(&self, given: Option<String>) -> Self {
+        given.map_or_else(|| self.clone(), |given| Self::fixed(Some(given.into())))
+    }
+
+    /// The password as it was last read. A callback has none before the first login.
+    pub fn current(&self) -> Option<SecretString> {
+        self.latest().clone()
     }
 
     /// Whether there is a password, or a way to get one.
@@ -96,7 +93,6 @@ impl Password {
     }
 
     /// Whether [`read`](Self::read) gets it anew.
-    #[doc(hidden)]
     pub fn can_change(&self) -> bool {
         !matches!(self.source, Source::Fixed)
     }
@@ -123,7 +119,7 @@ impl Password {
     }
 
     /// A callback that has worked before is no bad setting, and a waiter or a release tries again.
-    async fn may_pass(&self, mut fault: Fault) -> Fault {
+    async fn may_pass(&self, fault: Fault) -> Fault {
         if self.latest().is_none() {
             return fault;
         }
@@ -131,15 +127,14 @@ impl Password {
             sleep(PAUSE_WHILE_FAILING).await;
         } else {
             // Whoever tries again may end up blaming the server's silence.
-            log::warn(format!("cannot log in: {}", fault.message));
+            log::warn(format!("cannot log in: {}", fault.message()));
         }
-        fault.kind = FaultKind::Disconnected;
-        fault
+        fault.with_kind(FaultKind::Disconnected)
     }
 
     /// Adds what is known of the password to a refused login.
     pub fn explain(&self, fault: Fault) -> Fault {
-        if fault.kind != FaultKind::Denied || fault.remedy.is_some() {
+        if fault.kind() != FaultKind::Denied || fault.remedy().is_some() {
             return fault;
         }
         let Some(password) = self.latest().clone() else {
@@ -148,30 +143,27 @@ impl Password {
                 .with_remedy(remedy.setting("password").text(" or ").setting("password-file"));
         };
         if password.expose_secret().trim() != password.expose_secret() {
-            return fault
-                .with_help("the password starts or ends with a space, which counts as part of it");
+            return fault.with_remedy(
+                "the password starts or ends with a space, which counts as part of it",
+            );
         }
         match &self.origin {
-            Some(origin) => fault.with_help(format!("the password came from {origin}")),
+            Some(origin) => fault.with_remedy(format!("the password came from {origin}")),
             None => fault,
         }
     }
 }
 
-fn callback_limit(config: &Config) -> Duration {
-    config.connect_timeout.unwrap_or(CALLBACK_LIMIT)
-}
-
 /// The user's code may block, so it never runs on the thread that pings.
 async fn call(callback: PasswordCallback, limit: Duration) -> Result<SecretString, Fault> {
-    let name = callback.name;
+    let name = callback.name();
     let (reply, answer) = oneshot::channel();
     let refused =
         |error: io::Error| Fault::new(FaultKind::System, format!("cannot run {name}: {error}"));
     let thread = std::thread::Builder::new().name("dblock-password".into());
     thread.spawn(move || serve(&callback, limit, reply)).map_err(refused)?;
     let failed = |how: String| Fault::new(FaultKind::Settings, format!("{name} {how}"));
-    match timeout(limit + GRACE / 2, answer).await {
+    match timeout(limit + GRACE, answer).await {
         Ok(Ok(Outcome::Given(password))) => Ok(password),
         Ok(Ok(Outcome::Failed(error))) => Err(failed(format!("failed: {error}"))),
         Ok(Ok(Outcome::NotStarted(error))) => Err(refused(error)),
@@ -230,23 +222,4 @@ fn read_file(path: &Path) -> Result<SecretString> {
         Some(line) if !line.is_empty() => Ok(line.into()),
         _ => Err(bad("its first line is empty".into())),
     }
-}
-
-/// A small file's text, without a byte order mark, and with LF for every kind of line end.
-pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
-    let bytes = read_bytes(path, max_bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// A file of certificates or keys. Every public authority together comes to 0.2 MB.
-pub fn read_tls_file(path: &str) -> io::Result<Vec<u8>> {
-    read_bytes(Path::new(path), MAX_TLS_FILE_BYTES)
-}
-
-fn read_bytes(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
-        return Err(io::Error::other(format!("larger than {max_bytes} bytes")));
-    }
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

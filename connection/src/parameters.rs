@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::login::Login;
-use crate::model::error::{Error, ErrorKind, Result, bad_url};
-use crate::model::remedy::Remedy;
+use crate::error::bad_url;
+use crate::login::Login;
+use dblock_core::Remedy;
+use dblock_core::{Error, ErrorKind, Result};
 
-pub(super) const UNESCAPED: &str =
+pub(crate) const UNESCAPED: &str =
     "write @ / ? # ; and % in a password or name as %40 %2F %3F %23 %3B and %25";
 
-pub(super) const PASSWORD_WORDS: &[&str] = &["password", "passwd", "pwd"];
+pub(crate) const PASSWORD_WORDS: &[&str] = &["password", "passwd", "pwd"];
 
 /// A parameter with one of these in its name bears on security or on the choice of server.
 const WEIGHTY: &[&str] = &[
@@ -48,10 +49,10 @@ const WEIGHTY: &[&str] = &[
 
 /// A URL's parameters. Names match in any letter case, with or without `-`, `_` and spaces.
 #[derive(Clone, Default)]
-pub struct Parameters(pub(super) Vec<Parameter>);
+pub struct Parameters(pub(crate) Vec<Parameter>);
 
 #[derive(Clone)]
-pub(super) struct Parameter {
+pub(crate) struct Parameter {
     pub name: String,
     pub value: String,
     /// The variable or file that gave it, unless that was the URL.
@@ -78,9 +79,9 @@ impl Parameter {
                 let word = self.weighty_word().map(|word| format!(" with {word:?} in it"));
                 let word = word.unwrap_or_default();
                 self.error(format!("a parameter{word} is mistyped, or dblock cannot honour it"))
-                    .with_help("write name=value, and in a URL an & in a password as %26")
+                    .with_remedy("write name=value, and in a URL an & in a password as %26")
             }
-            Some(_) => self.error(cannot_honour(&self.name)).with_help("unset it for dblock"),
+            Some(_) => self.error(cannot_honour(&self.name)).with_remedy("unset it for dblock"),
             None => Parameters::cannot_honour(&self.name),
         }
     }
@@ -112,7 +113,6 @@ impl Parameters {
     }
 
     /// These pairs, from the variable or file that `origin` names.
-    #[doc(hidden)]
     pub fn found_in(origin: &str, pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let origin = Some(origin.to_owned());
         let parameter =
@@ -121,14 +121,12 @@ impl Parameters {
     }
 
     /// Adds those of `weaker` whose names are not here yet.
-    #[doc(hidden)]
     pub fn fill_from(&mut self, mut weaker: Self) {
         weaker.0.retain(|parameter| !parameter.is_taken && !self.has(&parameter.name));
         self.0.append(&mut weaker.0);
     }
 
     /// Adds a part of the URL's start, unless a parameter replaces it. Not every client lets it.
-    #[doc(hidden)]
     pub fn add_start(&mut self, name: &str, value: String, login: &Login) {
         let Some(own) = self.peek(name) else { return self.push(name, value) };
         if own != value && !value.is_empty() && value != "localhost" && !login.is_jdbc() {
@@ -139,7 +137,6 @@ impl Parameters {
     }
 
     /// Words for after an address in an error, which name the variables and files that have a part in it.
-    #[doc(hidden)]
     pub fn origins(&self) -> String {
         let used =
             self.0.iter().filter(|it| it.is_taken && !it.is_any_of(&["password", "passfile"]));
@@ -149,26 +146,22 @@ impl Parameters {
     }
 
     /// Whether [`take`](Self::take) would give a value.
-    #[doc(hidden)]
     pub fn has(&self, name: &str) -> bool {
         self.peek(name).is_some()
     }
 
     /// The value that [`take`](Self::take) would give.
-    #[doc(hidden)]
     pub fn peek(&self, name: &str) -> Option<&str> {
         let given = self.left().filter(|it| it.is_any_of(&[name]) && !it.value.is_empty());
         given.last().map(|parameter| parameter.value.as_str())
     }
 
     /// The variable or file that gave this parameter, unless that was the URL.
-    #[doc(hidden)]
     pub fn origin(&self, name: &str) -> Option<&str> {
         self.last(&[name])?.origin.as_deref()
     }
 
     /// An error in this parameter, which blames the place that it came from.
-    #[doc(hidden)]
     pub fn error_in(&self, name: &str, problem: impl fmt::Display) -> Error {
         match self.last(&[name]) {
             Some(parameter) => parameter.error(problem),
@@ -184,7 +177,7 @@ impl Parameters {
         self.0.iter().filter(|parameter| !parameter.is_taken)
     }
 
-    pub(super) fn values(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &String> {
         self.left().map(|parameter| &parameter.value)
     }
 
@@ -194,7 +187,6 @@ impl Parameters {
     }
 
     /// As [`take`](Self::take), with every value that is not empty.
-    #[doc(hidden)]
     pub fn take_all(&mut self, names: &[&str]) -> Vec<String> {
         let mut values = Vec::new();
         for parameter in self.0.iter_mut().filter(|it| !it.is_taken && it.is_any_of(names)) {
@@ -229,7 +221,10 @@ impl Parameters {
                 parameter.value = "true".into();
             }
         }
-        self.take_choice(names, FLAG_VALUES)
+        let name = names[0];
+        let value = self.take(names);
+        let refusal = || self.error_in(name, format!("{name} must be true or false"));
+        value.map(|value| parse_bool(&value).ok_or_else(refusal)).transpose()
     }
 
     /// As [`take`](Self::take), for a whole number. Zero counts as not set.
@@ -251,7 +246,7 @@ impl Parameters {
         if first.origin.is_none()
             && suspects.iter().any(|it| it.name.contains('@') || it.value.contains('@'))
         {
-            return Err(bad_url("it has an @ after the host").with_help(UNESCAPED));
+            return Err(bad_url("it has an @ after the host").with_remedy(UNESCAPED));
         }
         Err(first.refusal())
     }
@@ -263,8 +258,14 @@ impl Parameters {
     }
 }
 
-pub(super) const FLAG_VALUES: &[(&str, bool)] =
-    &[("true", true), ("false", false), ("yes", true), ("no", false), ("1", true), ("0", false)];
+/// Reads `true`, `yes`, `on` or `1`, or their opposites, in any letter case.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
 
 fn cannot_honour(name: &str) -> String {
     format!(
@@ -279,6 +280,6 @@ impl fmt::Debug for Parameters {
     }
 }
 
-pub(super) fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.replace(['-', '_', ' '], "").to_ascii_lowercase()
 }

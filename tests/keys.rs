@@ -1,5 +1,7 @@
 //! Old and new versions exclude each other only while they ask for the same keys.
 
+#![cfg(test)]
+
 use dblock::Config;
 use dblock::adapter::{Scope, Table};
 
