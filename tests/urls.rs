@@ -134,8 +134,8 @@ fn the_url_alone_chooses_the_adapter() {
         (" 'SQLITE:shop.db' ", "CURRENT_TIMESTAMP"),
     ] {
         let dialect = dblock::adapter_for(&Config::new(url)).unwrap().dialect();
-        assert_eq!(dialect.now(), clock, "{url}");
-        assert_eq!(dialect.placeholder(1) == "$1", url.starts_with("postgres"), "{url}");
+        assert_eq!(dialect.now, clock, "{url}");
+        assert_eq!((dialect.placeholder)(1) == "$1", url.starts_with("postgres"), "{url}");
     }
 }
 

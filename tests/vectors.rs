@@ -12,7 +12,7 @@ fn changelog_keys_are_the_jars() {
         let [kind, schema, table, key] = fields[..] else { panic!("{fields:?}") };
         let config = Config::new(format!("{kind}://app:secret@db/shop"));
         let dialect = dblock::adapter_for(&config).unwrap().dialect();
-        let scope = Scope::new("shop", schema, Table::new(schema, &dialect.fold_table(table)));
-        assert_eq!(dialect.changelog_key(&scope).as_str(), key);
+        let scope = Scope::new("shop", schema, Table::new(schema, &(dialect.fold_table)(table)));
+        assert_eq!((dialect.changelog_key)(&scope).as_str(), key);
     }
 }

@@ -22,7 +22,7 @@ pub enum Sent {
 
 #[derive(Clone)]
 pub struct Model {
-    pub dialect: &'static dyn Dialect,
+    pub dialect: &'static Dialect,
     facts: Server,
     state: Arc<Mutex<State>>,
 }
@@ -38,7 +38,7 @@ pub struct State {
 }
 
 impl Model {
-    pub fn new(dialect: &'static dyn Dialect, facts: Server, schema: &str) -> anyhow::Result<Self> {
+    pub fn new(dialect: &'static Dialect, facts: Server, schema: &str) -> anyhow::Result<Self> {
         let tables = Connection::open_in_memory()?;
         tables.execute(&format!("ATTACH ':memory:' AS {schema}"), [])?;
         if let Some(default) = &facts.schema {
@@ -60,25 +60,29 @@ impl Model {
         let one_row_if = |is_so: bool| Ok((vec![Vec::new(); is_so.into()], 0));
         let row_of = |text: String| vec![text.split(',').map(|it| Some(it.to_owned())).collect()];
         let now = now_millis();
-        if is(dialect.sessions().map(|queries| queries.find_own())) {
+        if is(dialect.sessions.as_ref().map(|queries| (queries.find_own)())) {
             return Ok((row_of(format!("app,host,server,0,{now}")), 0));
-        } else if is(dialect.sessions().map(|queries| queries.list())) {
+        } else if is(dialect.sessions.as_ref().map(|queries| (queries.list)())) {
             let began = if state.is_busy { "0" } else { "" };
             return Ok((row_of(format!("0,,app,host,,0,{began},{now},0,{now}")), 0));
         } else if statement.sql.starts_with("CREATE SCHEMA") {
             state.has_schema = true;
             return one_row_if(false);
-        } else if is(dialect.find_schema("")) {
+        } else if is(dialect.find_schema.map(|find| find(""))) {
             let is_default = statement.parameters.first() == self.facts.schema.as_ref();
             return one_row_if(state.has_schema || is_default);
-        } else if is(Some(dialect.find_table(&Table::new("", "")))) {
+        } else if is(Some((dialect.find_table)(&Table::new("", "")))) {
             let names = statement.parameters.concat();
             let find = "SELECT COUNT(*) FROM pragma_table_list WHERE instr(?1, name)";
             let found = state.tables.query_row(find, [names], |row| row.get(0));
             return one_row_if(found.map_err(classify)?);
-        } else if is(dialect.find_other_table("", &no_names(statement, 1)))
-            || is(dialect.list_tables(&no_names(statement, 0)))
-            || is(dialect.activity(&no_names(statement, 0)))
+        } else if is(Some((dialect.find_other_table)("", &no_names(statement, 1))))
+            || is(Some((dialect.list_tables)(&no_names(statement, 0))))
+            || is(dialect.sessions.as_ref().map(|it| (it.activity)(&no_names(statement, 0))))
+            || dialect
+                .sessions
+                .as_ref()
+                .is_some_and(|it| it.connection_limit == Some(&statement.sql))
         {
             return one_row_if(false);
         }
@@ -91,9 +95,9 @@ impl Model {
     }
 
     fn for_sqlite(&self, sql: &str) -> String {
-        sql.replace(self.dialect.now_millis(), &now_millis().to_string())
-            .replace(self.dialect.seconds_since_granted().unwrap_or("\0"), "0")
-            .replace(self.dialect.now(), "CURRENT_TIMESTAMP")
+        sql.replace(self.dialect.now_millis, &now_millis().to_string())
+            .replace(self.dialect.seconds_since_granted, "0")
+            .replace(self.dialect.now, "CURRENT_TIMESTAMP")
             .replace(" COLLATE Latin1_General_BIN2", "")
             .replace("OFFSET 0 ROWS ", "")
             .replace("FETCH NEXT", "LIMIT")
@@ -134,14 +138,16 @@ fn classify(error: rusqlite::Error) -> Fault {
 
 #[async_trait]
 impl Adapter for Model {
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn dialect(&self) -> &'static Dialect {
         self.dialect
     }
 
     async fn connect(&self, _: Limits) -> Result<Box<dyn Session>, Fault> {
         let mut state = self.state();
         state.sessions += 1;
-        Ok(Box::new(ModelSession { model: self.clone(), id: state.sessions }))
+        let mut model = self.clone();
+        model.facts.session = state.sessions.to_string();
+        Ok(Box::new(ModelSession { model, id: state.sessions }))
     }
 }
 
@@ -156,15 +162,11 @@ impl Session for ModelSession {
         &self.model.facts
     }
 
-    fn id(&self) -> String {
-        self.id.to_string()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, _: Duration) -> Result<bool, Fault> {
-        let locks = &mut self.model.state().locks;
+    async fn lock(&mut self, wanted: &[NativeLock], _: Duration) -> Result<usize, Fault> {
+        let (lock, locks) = (&wanted[0], &mut self.model.state().locks);
         let is_free = locks.iter().all(|(_, it)| it.key != lock.key || (it.shared && lock.shared));
         locks.extend(is_free.then(|| (self.id, lock.clone())));
-        Ok(is_free)
+        Ok(is_free.into())
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
@@ -172,7 +174,13 @@ impl Session for ModelSession {
         Ok(())
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
+    async fn close(self: Box<Self>, _: Option<&Statement>) {}
+
+    async fn ping(&mut self, _: Option<&NativeLock>) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -188,12 +196,8 @@ impl Session for ModelSession {
         Ok(keys.iter().map(|key| state.locks.iter().any(|(_, lock)| lock.key == *key)).collect())
     }
 
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        Ok(vec![false; tags.len()])
-    }
-
-    async fn tagged_sessions(&mut self, _: &str) -> Result<Vec<Peer>, Fault> {
-        Ok(Vec::new())
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        Ok(vec![Vec::new(); tags.len()])
     }
 
     async fn end_session(&mut self, _: &Peer) -> Result<(), Fault> {

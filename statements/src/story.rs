@@ -14,7 +14,7 @@ const CHANGELOG: &str = "DATABASECHANGELOGLOCK";
 
 /// The statements that the core makes for a server with these facts, each under what it is sent for.
 pub async fn table_statements(
-    dialect: &'static dyn Dialect,
+    dialect: &'static Dialect,
     facts: Server,
 ) -> Result<Vec<(&'static str, Vec<Sent>)>> {
     let story = Story(Model::new(dialect, facts, SCHEMA)?);
@@ -73,7 +73,7 @@ impl Story {
     /// the times of an entry that is put back.
     fn take_sent(&self) -> Vec<Sent> {
         let mut sent = std::mem::take(&mut self.0.state().sent);
-        let minus = format!("{} - ", self.0.dialect.now_millis());
+        let minus = format!("{} - ", self.0.dialect.now_millis);
         let is_time = |value: &str| value.len() == 13 && value.parse::<u64>().is_ok();
         for each in &mut sent {
             let Sent::Write(statement) = each else { continue };
@@ -114,7 +114,7 @@ impl Story {
     }
 
     async fn doctor(&self) -> Result<()> {
-        let lock = self.locker(Strategy::Table, true)?.changelog().recorded().into_lock();
+        let lock = self.locker(Strategy::Table, true)?.changelog().recorded();
         self.sql(&format!("DELETE FROM {CHANGELOG}"))?;
         let checks = lock.diagnose().await?;
         ensure!(checks.iter().all(|check| check.verdict != Verdict::Failed), "{checks:?}");

@@ -88,7 +88,7 @@ impl Server {
             vec![jar.join(format!("{}.java", self.java_class)), jar.join("LockRow.java")];
         let adapter = format!("adapters/{}/src", self.adapter);
         for folder in
-            [&adapter, "core/src/admin", "core/src/engine", "core/src/rows", "core/src/strategy"]
+            [&adapter, "core/src/admin", "core/src/job", "core/src/rows", "core/src/strategy"]
         {
             for entry in fs::read_dir(in_project(folder))? {
                 files.push(entry?.path());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock};
 
-use crate::dialect::{MAX_KEY_UNITS, units};
+use crate::sql::{MAX_KEY_UNITS, units};
 use crate::wire::{Wire, one_row};
 
 /// Well under the 2,100 parameters that a batch may have.
@@ -49,35 +49,26 @@ fn is_grant(code: Option<String>) -> Result<bool, Fault> {
     Err(Fault::new(kind, format!("sp_getapplock {problem}")))
 }
 
+/// Takes as many as one batch can, up to the first that is busy, and counts them.
 pub(crate) async fn lock(
     wire: &mut dyn Wire,
     is_babelfish: bool,
-    lock: &NativeLock,
+    locks: &[NativeLock],
     wait: Duration,
-) -> Result<bool, Fault> {
-    let sql = format!("DECLARE @code int; {} SELECT @code", request(is_babelfish, lock, 1, wait));
-    let [code] = one_row(wire, &sql, &[name(&lock.key)?]).await?;
-    is_grant(code)
-}
-
-/// Takes as many as one batch can, up to the first that is busy, and gives those that it took.
-pub(crate) async fn lock_free_ones<'a>(
-    wire: &mut dyn Wire,
-    is_babelfish: bool,
-    locks: &'a [NativeLock],
-) -> Result<&'a [NativeLock], Fault> {
+) -> Result<usize, Fault> {
     let locks = &locks[..locks.len().min(KEYS_PER_BATCH)];
-    let mut sql = "DECLARE @code int = 0, @taken int = 0;".to_owned();
-    for (before, lock) in locks.iter().enumerate() {
-        let request = request(is_babelfish, lock, before + 1, Duration::ZERO);
-        sql += &format!(
-            "\nIF @taken = {before} BEGIN {request} IF @code IN (0, 1) SET @taken = @taken + 1; END;"
-        );
+    let mut sql =
+        format!("DECLARE @code int, @last int = 1; {}", request(is_babelfish, &locks[0], 1, wait));
+    for (before, lock) in locks.iter().enumerate().skip(1) {
+        let (position, request) =
+            (before + 1, request(is_babelfish, lock, before + 1, Duration::ZERO));
+        sql += &format!("\nIF @code IN (0, 1) BEGIN SET @last = {position}; {request} END;");
     }
-    let [taken, code] = one_row(wire, &(sql + "\nSELECT @taken, @code"), &names(locks)?).await?;
-    is_grant(code)?;
-    let granted = taken.as_deref().and_then(|count| locks.get(..count.parse().ok()?));
-    granted.ok_or_else(|| Fault::unexpected("sp_getapplock", taken))
+    let [code, last] = one_row(wire, &(sql + " SELECT @code, @last"), &names(locks)?).await?;
+    let asked = last.as_deref().and_then(|last| last.parse::<usize>().ok());
+    let asked = asked.filter(|asked| (1..=locks.len()).contains(asked));
+    let is_granted = is_grant(code)?;
+    Ok(asked.ok_or_else(|| Fault::unexpected("sp_getapplock", last))? - usize::from(!is_granted))
 }
 
 /// Also says whether the database was still writable.

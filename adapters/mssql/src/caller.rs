@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio_util::compat::Compat;
 
 use crate::app_lock;
-use crate::dialect::MsSql;
+use crate::dialect::DIALECT;
 use crate::probe::{BABELFISH, Probe};
 use crate::wire::{Wire, one_row};
 
@@ -39,8 +39,8 @@ pub struct Tiberius<S>(PhantomData<fn() -> S>);
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Driver for Tiberius<S> {
     type Connection = Client<S>;
 
-    fn dialect() -> &'static dyn Dialect {
-        &MsSql
+    fn dialect() -> &'static Dialect {
+        &DIALECT
     }
 
     async fn describe(client: &mut Client<S>) -> Result<Server, Fault> {
@@ -66,7 +66,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Driver for Tiberius<S> 
         lock: &NativeLock,
         wait: Duration,
     ) -> Result<bool, Fault> {
-        app_lock::lock(client, server.product.starts_with(BABELFISH), lock, wait).await
+        let is_babelfish = server.product.starts_with(BABELFISH);
+        Ok(app_lock::lock(client, is_babelfish, std::slice::from_ref(lock), wait).await? > 0)
     }
 
     async fn unlock(client: &mut Client<S>, locks: &[NativeLock]) -> Result<(), Fault> {

@@ -1,8 +1,8 @@
 //! What the account may do, and the statement that gives what it may not.
 
-use dblock_core::adapter::{Dialect, Fault, FaultKind, Table};
+use dblock_core::adapter::{Fault, FaultKind, Table};
 
-use crate::dialect::MsSql;
+use crate::dialect::DIALECT;
 use crate::probe::{Edition, Probe};
 use crate::wire::{Wire, is_yes};
 
@@ -116,7 +116,7 @@ pub(crate) async fn creation_obstacle(
     } else {
         let test = |right| format!("HAS_PERMS_BY_NAME(QUOTENAME(@P1), 'SCHEMA', '{right}') = 1");
         if !is_yes(wire, &ON_SCHEMA.map(test).join(" AND "), &schema).await? {
-            let (rights, schema) = (ON_SCHEMA.join(", "), MsSql.quote(&table.schema));
+            let (rights, schema) = (ON_SCHEMA.join(", "), DIALECT.quote(&table.schema));
             grants.push(format!("GRANT {rights} ON SCHEMA::{schema} TO {user}"));
         }
     }

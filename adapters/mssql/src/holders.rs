@@ -4,9 +4,9 @@
 use dblock_core::adapter::{Fault, FaultKind, Holders, Key, Peer};
 
 use crate::app_lock::{self, Use};
-use crate::dialect::{cut, units};
 use crate::fault::Failure;
-use crate::peers::LOGIN_TIME;
+use crate::sql::LOGIN_TIME;
+use crate::sql::{cut, units};
 use crate::wire::Wire;
 
 const UNITS_SHOWN: usize = 32;

@@ -15,6 +15,7 @@ mod prelogin;
 mod probe;
 mod requests;
 mod session;
+mod sql;
 mod target;
 mod tls;
 mod url;
@@ -57,8 +58,8 @@ impl MsSqlAdapter {
 
 #[async_trait]
 impl Adapter for MsSqlAdapter {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::MsSql
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
     }
 
     fn connect_timeout(&self) -> Duration {

@@ -5,11 +5,8 @@ use dblock_core::adapter::{Fault, FaultKind, Peer};
 use crate::fault::Failure;
 use crate::grants::Right;
 use crate::probe::{Edition, Probe};
+use crate::sql::LOGIN_TIME;
 use crate::wire::Wire;
-
-/// Session ids are reused at once, so a session is known by this as well. It goes into rows, and the
-/// jar must write the same.
-pub(crate) const LOGIN_TIME: &str = "DATEDIFF_BIG(millisecond, '20000101', s.login_time)";
 
 /// No session has the id any more, or the server has taken the id for a task of its own.
 const ALREADY_GONE: [Option<u32>; 2] = [Some(6106), Some(6107)];
@@ -17,36 +14,24 @@ const ALREADY_GONE: [Option<u32>; 2] = [Some(6106), Some(6107)];
 pub(crate) async fn tagged(
     wire: &mut dyn Wire,
     probe: &Probe,
-    tag: &str,
-) -> Result<Vec<Peer>, Fault> {
+    tags: &[String],
+) -> Result<Vec<Vec<Peer>>, Fault> {
     // Without the right the view raises no error. It shows only this session, as if the run's had ended.
     Right::SeeSessions.require(wire, probe).await?;
     // A database that the account may not see has no name, and is surely not this one.
     let sql = format!(
-        "SELECT s.session_id, {LOGIN_TIME}, COALESCE(DB_NAME(s.database_id), N'') FROM sys.dm_exec_sessions s \
-         WHERE CHARINDEX(@P1, s.program_name) > 0 AND s.session_id <> @@SPID"
+        "SELECT LOWER(s.program_name), s.session_id, {LOGIN_TIME}, COALESCE(DB_NAME(s.database_id), N'') \
+         FROM sys.dm_exec_sessions s WHERE CHARINDEX(N'dblock-', s.program_name) > 0 AND s.session_id <> @@SPID"
     );
-    let peer = |row: Vec<_>| {
-        let [id, login_time, database] = row.try_into().map_err(|_| Failure::Shape)?;
-        Ok(Peer::new(id, login_time, false).in_database(database))
-    };
-    wire.run(&sql, &[tag]).await?.into_iter().map(peer).collect()
-}
-
-/// Where the account cannot tell, any may be.
-pub(crate) async fn tags_in_use(
-    wire: &mut dyn Wire,
-    probe: &Probe,
-    tags: &[String],
-) -> Result<Vec<bool>, Fault> {
-    if !Right::SeeSessions.is_held(wire, probe).await? {
-        return Ok(vec![true; tags.len()]);
+    let mut labelled = Vec::new();
+    for row in wire.run(&sql, &[]).await? {
+        let [label, id, login_time, database] = row.try_into().map_err(|_| Failure::Shape)?;
+        labelled.push((
+            label.unwrap_or_default(),
+            Peer::new(id, login_time, false).in_database(database),
+        ));
     }
-    let sql = "SELECT DISTINCT s.program_name FROM sys.dm_exec_sessions s";
-    let programs: Vec<_> = wire.run(sql, &[]).await?.into_iter().flatten().flatten().collect();
-    // CHARINDEX ignores case under most collations.
-    let programs = programs.join("\n").to_lowercase();
-    Ok(tags.iter().map(|tag| programs.contains(&tag.to_lowercase())).collect())
+    Ok(Peer::by_tag(tags, &labelled))
 }
 
 pub(crate) async fn end(wire: &mut dyn Wire, probe: &Probe, peer: &Peer) -> Result<(), Fault> {

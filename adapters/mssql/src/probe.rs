@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{Dialect, Fault, Server};
+use dblock_core::adapter::{Capabilities, Fault, Server};
 
 use crate::app_lock::WRITABLE;
-use crate::dialect::MsSql;
+use crate::dialect::DIALECT;
 use crate::wire::{Wire, one_row};
 
 /// A property is a sql_variant until it is cast.
@@ -32,7 +32,6 @@ pub(crate) enum Edition {
 
 pub(crate) struct Probe {
     pub server: Server,
-    pub id: String,
     pub edition: Edition,
     /// The quoted login, which is given the server's rights as the user is given the database's.
     pub login: String,
@@ -52,8 +51,7 @@ impl Probe {
             _ => (Edition::SqlServer, format!("SQL Server {version}")),
         };
 
-        let mut server = Server::default();
-        server.unsafe_because = match (edition, updates.as_deref()) {
+        let unsafe_because = match (edition, updates.as_deref()) {
             (Edition::Babelfish, _) => Some(
                 "it is Babelfish, where sp_getapplock can leak locks and crash the server".into(),
             ),
@@ -61,20 +59,39 @@ impl Probe {
             (_, Some(_)) => Some(READ_ONLY.into()),
             (_, None) => Some("it does not say whether its database is a read-only replica".into()),
         };
-        server.volatile_because = match (database.as_deref(), durability.as_deref()) {
+        let volatile_because = match (database.as_deref(), durability.as_deref()) {
             (Some("tempdb"), _) => Some("tempdb is emptied at each start".into()),
             (_, Some(FORCED_DELAY)) => Some("the database's DELAYED_DURABILITY is FORCED".into()),
             _ => None,
         };
-        (server.product, server.database, server.schema) = (product, database, schema);
-        server.grantee = MsSql.quote(&user.unwrap_or_default());
-        server.without_idle_limit = "a frozen one keeps it until it resumes or is killed, and an \
-            unplugged one until the server's TCP gives up (about 19s to 35s by default on Windows)";
+        let mut capabilities = Capabilities::default();
         // Windows gives up on an answer that is not acknowledged after five retransmissions, or about
         // 19 s, and no session can lengthen that.
-        server.capabilities.longest_silence = Some(Duration::from_secs(15));
-        (server.capabilities.shared, server.capabilities.end_sessions) = (true, true);
-        Ok(Self { server, id, edition, login: MsSql.quote(&login.unwrap_or_default()) })
+        capabilities.longest_silence = Some(Duration::from_secs(15));
+        capabilities.shared = true;
+        capabilities.end_sessions = true;
+        let server = Server {
+            session: id,
+            incarnation: None,
+            product,
+            database,
+            schema,
+            lacks_schema: false,
+            creates_schema: false,
+            search_path: Vec::new(),
+            path_of_role: None,
+            key_space: None,
+            grantee: DIALECT.quote(&user.unwrap_or_default()),
+            tls: None,
+            pooled: false,
+            proxy_limits: Vec::new(),
+            unsafe_because,
+            volatile_because,
+            without_idle_limit: "a frozen one keeps it until it resumes or is killed, and an \
+                unplugged one until the server's TCP gives up (about 19s to 35s by default on Windows)",
+            capabilities,
+        };
+        Ok(Self { server, edition, login: DIALECT.quote(&login.unwrap_or_default()) })
     }
 }
 

@@ -3,22 +3,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dblock_core::Remedy;
 use dblock_core::adapter::{
-    Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement,
-    Table,
+    Advice, Fault, FaultKind, Holders, Key, Kind, Limits, NativeLock, Peer, Rows, Server, Session,
+    Statement, Table,
 };
 
-use crate::peers::LOGIN_TIME;
 use crate::probe::{self, Edition, Probe, READ_ONLY};
+use crate::sql::LOGIN_TIME;
 use crate::wire::{Wire, one_row};
 use crate::{app_lock, grants, holders, peers};
 
 pub(crate) struct MsSqlSession {
     wire: Box<dyn Wire>,
     probe: Probe,
-    login_time: Option<String>,
     allows_unsafe: bool,
-    /// Oldest first.
-    held: Vec<NativeLock>,
 }
 
 impl MsSqlSession {
@@ -43,10 +40,10 @@ impl MsSqlSession {
             Err(fault) if fault.kind() == FaultKind::Denied => wire.run(&settings, &[]).await?,
             rows => rows?,
         };
-        let login_time = rows.concat().pop().flatten();
         let mut probe = Probe::run(&mut *wire).await?;
         probe.server.tls = Some(tls);
-        Ok(Self { wire, probe, login_time, allows_unsafe, held: Vec::new() })
+        probe.server.incarnation = rows.concat().pop().flatten();
+        Ok(Self { wire, probe, allows_unsafe })
     }
 
     fn is_babelfish(&self) -> bool {
@@ -70,8 +67,8 @@ impl MsSqlSession {
     }
 
     /// A reset or a failover takes all of a session's locks, so the oldest stands for the rest.
-    async fn is_intact(&mut self) -> Result<bool, Fault> {
-        match self.held.first() {
+    async fn is_intact(&mut self, oldest: Option<&NativeLock>) -> Result<bool, Fault> {
+        match oldest {
             Some(oldest) => {
                 let (is_held, is_writable) = app_lock::standing(&mut *self.wire, oldest).await?;
                 self.require_primary(is_writable)?;
@@ -79,7 +76,7 @@ impl MsSqlSession {
             }
             None => {
                 let [id] = one_row(&mut *self.wire, "SELECT CAST(@@SPID AS int)", &[]).await?;
-                Ok(id.as_ref() == Some(&self.probe.id))
+                Ok(id.as_ref() == Some(&self.probe.server.session))
             }
         }
     }
@@ -91,52 +88,30 @@ impl Session for MsSqlSession {
         &self.probe.server
     }
 
-    fn id(&self) -> String {
-        self.probe.id.clone()
-    }
-
-    fn incarnation(&self) -> Option<String> {
-        self.login_time.clone()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
         let is_babelfish = self.is_babelfish();
-        let is_granted = app_lock::lock(&mut *self.wire, is_babelfish, lock, wait).await?;
-        self.held.extend(is_granted.then(|| lock.clone()));
-        Ok(is_granted)
-    }
-
-    async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
-        let is_babelfish = self.is_babelfish();
-        let taken = app_lock::lock_free_ones(&mut *self.wire, is_babelfish, locks).await?;
-        self.held.extend_from_slice(taken);
-        Ok(taken.len())
+        app_lock::lock(&mut *self.wire, is_babelfish, locks, wait).await
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
         let is_writable = app_lock::unlock(&mut *self.wire, locks).await?;
-        self.held.truncate(self.held.len().saturating_sub(locks.len()));
         self.require_primary(is_writable)
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
-        if self.is_intact().await? {
+    async fn ping(&mut self, oldest: Option<&NativeLock>) -> Result<(), Fault> {
+        if self.is_intact(oldest).await? {
             return Ok(());
         }
         Err(Fault::new(FaultKind::Disconnected, "the session has been reset or replaced"))
     }
 
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         self.spare_babelfish(FaultKind::Unsafe)?;
-        let mut holders = holders::holders(&mut *self.wire, key).await?;
-        // APPLOCK_TEST overlooks the session's own locks.
-        if holders.sessions.is_empty() {
-            let own = self.held.iter().find(|lock| lock.key == *key);
-            let peer =
-                |lock: &NativeLock| Peer::new(Some(self.id()), self.incarnation(), lock.shared);
-            holders.sessions.extend(own.map(peer));
-        }
-        Ok(holders)
+        holders::holders(&mut *self.wire, key).await
     }
 
     async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
@@ -144,21 +119,8 @@ impl Session for MsSqlSession {
         app_lock::in_use(&mut *self.wire, keys).await
     }
 
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        let (is_babelfish, seat) = (self.is_babelfish(), NativeLock::exclusive(seat.clone()));
-        app_lock::lock(&mut *self.wire, is_babelfish, &seat, wait).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        app_lock::unlock(&mut *self.wire, &[NativeLock::exclusive(seat.clone())]).await.map(drop)
-    }
-
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
-        peers::tagged(&mut *self.wire, &self.probe, tag).await
-    }
-
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        peers::tags_in_use(&mut *self.wire, &self.probe, tags).await
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        peers::tagged(&mut *self.wire, &self.probe, tags).await
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -167,8 +129,8 @@ impl Session for MsSqlSession {
 
     /// The protocol's own counts include a trigger's rows, and are missing under NOCOUNT.
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        // It must be alone in its batch.
-        if statement.sql.starts_with("CREATE SCHEMA") {
+        // A `CREATE SCHEMA` must be alone in its batch.
+        if statement.kind == Kind::Other {
             return self.query(statement).await.map(|_| 0);
         }
         let sql = format!("{}; SELECT @@ROWCOUNT", statement.sql);
@@ -181,20 +143,22 @@ impl Session for MsSqlSession {
         Ok(self.wire.run(&statement.sql, &parameters(statement)).await?)
     }
 
-    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        grants::missing(&mut *self.wire, &self.probe).await
-    }
-
-    async fn limits_on_silence(&mut self) -> Result<Vec<String>, Fault> {
-        Ok(vec![probe::keepalive(&mut *self.wire).await?])
+    async fn advice(&mut self) -> Result<Advice, Fault> {
+        Ok(Advice {
+            missing_grants: grants::missing(&mut *self.wire, &self.probe).await?,
+            limits_on_silence: vec![probe::keepalive(&mut *self.wire).await?],
+        })
     }
 
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
         grants::creation_obstacle(&mut *self.wire, &self.probe, table).await
     }
 
-    async fn close(self: Box<Self>) {
-        self.wire.close().await;
+    async fn close(self: Box<Self>, abandoned: Option<&Statement>) {
+        // The server stops a statement whose client has gone.
+        if abandoned.is_none() {
+            self.wire.close().await;
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use dblock_core::{Config, Error, Remedy, Result};
 use secrecy::ExposeSecret;
 use tiberius::AuthMethod;
 
-use crate::dialect::{MAX_IDENTIFIER_UNITS, units};
+use crate::sql::{MAX_IDENTIFIER_UNITS, units};
 use crate::tls::Tls;
 use crate::url::{Address, Parts};
 

@@ -7,7 +7,7 @@ use mysql_async::Conn;
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
 
-use crate::dialect::MySql;
+use crate::dialect::DIALECT;
 use crate::fault::fault;
 use crate::probe::Probe;
 use crate::user_lock::UserLocks;
@@ -34,8 +34,8 @@ pub struct MySqlAsync;
 impl Driver for MySqlAsync {
     type Connection = Conn;
 
-    fn dialect() -> &'static dyn Dialect {
-        &MySql
+    fn dialect() -> &'static Dialect {
+        &DIALECT
     }
 
     async fn describe(conn: &mut Conn) -> Result<Server, Fault> {
@@ -55,9 +55,8 @@ impl Driver for MySqlAsync {
         wait: Duration,
     ) -> Result<bool, Fault> {
         let is_mariadb = server.product.starts_with("MariaDB");
-        UserLocks { is_mariadb, has_locks: true, needs_writable: false }
-            .lock(conn, lock, wait)
-            .await
+        let locks = UserLocks { is_mariadb, has_locks: true, needs_writable: false };
+        Ok(locks.lock(conn, std::slice::from_ref(lock), wait).await? > 0)
     }
 
     async fn unlock(conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {

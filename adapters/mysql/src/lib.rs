@@ -10,13 +10,14 @@ mod fault;
 mod handshake;
 mod local_socket;
 mod option_file;
+mod pipeline;
 mod probe;
 mod session;
+mod sql;
 mod synonyms;
 mod target;
 mod threads;
 mod tls;
-mod together;
 mod user_lock;
 mod wire;
 
@@ -46,8 +47,8 @@ impl MySqlAdapter {
 
 #[async_trait]
 impl Adapter for MySqlAdapter {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::MySql
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
     }
 
     fn connect_timeout(&self) -> Duration {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dblock_core::adapter::{Fault, FaultKind, Rows, Server};
+use dblock_core::adapter::{Capabilities, Fault, FaultKind, Rows, Server};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
@@ -34,7 +34,6 @@ const STUBS: &str = "its lock functions take no lock";
 
 pub(crate) struct Probe {
     pub server: Server,
-    pub id: String,
     pub is_mariadb: bool,
     /// The handshake gave another id than the server does, so a proxy reads the statements.
     pub is_proxied: bool,
@@ -63,41 +62,57 @@ impl Probe {
         let mut variables = variables.into_iter().filter_map(pair).collect();
         let is_mariadb = version.contains("MariaDB");
 
-        let mut server = Server::default();
-        server.unsafe_because = topology_problem(&version, &variables);
-        if server.unsafe_because.is_none() {
+        let mut unsafe_because = topology_problem(&version, &variables);
+        if unsafe_because.is_none() {
             let scratch = match scratch {
                 Some(rows) => Ok(rows),
                 None => rows(conn, SCRATCH_LOCK).await,
             };
-            server.unsafe_because = judge_scratch_lock(scratch, &mut id, &mut variables)?;
+            unsafe_because = judge_scratch_lock(scratch, &mut id, &mut variables)?;
         }
         if is_on(&variables, "read_only") || is_on(&variables, "innodb_read_only") {
-            server.unsafe_because.get_or_insert_with(|| READ_ONLY.to_owned());
+            unsafe_because.get_or_insert_with(|| READ_ONLY.to_owned());
         }
         // The handshake has room for only 32 bits of the id.
         let is_proxied = id.parse().is_ok_and(|id: u64| id as u32 != conn.id());
-        server.volatile_because = variables
+        let volatile_because = variables
             .get("innodb_flush_log_at_trx_commit")
             .filter(|value| matches!(value.as_str(), "0" | "2"))
             .map(|value| format!("innodb_flush_log_at_trx_commit is {value}"));
         let get = |name| variables.get(name).map_or("", String::as_str);
-        server.key_space = Some(format!("{} {}", get("hostname"), get("port")));
         let number = version.split('-').next().unwrap_or_default();
-        server.product = format!("{} {number}", if is_mariadb { "MariaDB" } else { "MySQL" });
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-        server.grantee = format!("'{}'@'{host}'", user.replace('\'', "''"));
-        (server.schema, server.database) = (database.clone(), database);
-        let capabilities = &mut server.capabilities;
-        (capabilities.idle_limit, capabilities.end_sessions) = (true, true);
+        let mut capabilities = Capabilities::default();
+        capabilities.idle_limit = true;
+        capabilities.end_sessions = true;
         capabilities.reports_end = true;
         capabilities.whole_second_waits = !is_mariadb;
-        let no_kill_because = if server.unsafe_because.as_deref() == Some(TIDB) {
+        let no_kill_because = if unsafe_because.as_deref() == Some(TIDB) {
             Some(TIDB)
         } else {
             is_proxied.then_some(PROXIED_KILL)
         };
-        Ok(Self { server, id, is_mariadb, is_proxied, no_kill_because })
+        let server = Server {
+            session: id,
+            incarnation: None,
+            product: format!("{} {number}", if is_mariadb { "MariaDB" } else { "MySQL" }),
+            schema: database.clone(),
+            database,
+            lacks_schema: false,
+            creates_schema: false,
+            search_path: Vec::new(),
+            path_of_role: None,
+            key_space: Some(format!("{} {}", get("hostname"), get("port"))),
+            grantee: format!("'{}'@'{host}'", user.replace('\'', "''")),
+            tls: None,
+            pooled: false,
+            proxy_limits: Vec::new(),
+            unsafe_because,
+            volatile_because,
+            without_idle_limit: "",
+            capabilities,
+        };
+        Ok(Self { server, is_mariadb, is_proxied, no_kill_because })
     }
 }
 

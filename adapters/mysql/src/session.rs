@@ -3,20 +3,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{
-    Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer, Rows,
-    Server, Session, Statement, Table, tag_markers, whole_seconds,
+    Advice, Call, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer, Rows, Server,
+    Session, Statement, Table, tag_markers, whole_seconds,
 };
 use mysql_async::Error;
 use mysql_async::prelude::Queryable;
 
-use crate::dialect::{MySql, inline, literal};
+use crate::dialect::DIALECT;
 use crate::fault::{NO_SUCH_SESSION, fault};
+use crate::pipeline::Sender;
 use crate::probe::{PROXIED_KILL, Probe};
+use crate::sql::{inline, literal};
 use crate::target::Target;
-use crate::together::Sender;
 use crate::user_lock::{UserLocks, get_lock_call, name, rows};
 use crate::wire::Wire;
 
+const TAGS_PER_QUERY: usize = 125;
 const START_OF_STATEMENT: usize = 4096;
 
 pub(crate) struct MySqlSession {
@@ -24,8 +26,6 @@ pub(crate) struct MySqlSession {
     probe: Probe,
     target: Arc<Target>,
     locks: UserLocks,
-    /// Oldest first.
-    held: Vec<NativeLock>,
 }
 
 impl MySqlSession {
@@ -64,7 +64,7 @@ impl MySqlSession {
             Err(fault) if has_locks => return Err(fault),
             _ => {}
         }
-        let mut session = Self { wire, probe, target: target.clone(), locks, held: Vec::new() };
+        let mut session = Self { wire, probe, target: target.clone(), locks };
         if session.probe.is_proxied && has_locks {
             session.learn_proxys_limits(idle).await?;
         }
@@ -99,6 +99,20 @@ impl MySqlSession {
         outcome
     }
 
+    async fn peers(&mut self, ids: &[Option<String>]) -> Result<Vec<Peer>, Fault> {
+        let mut peers = Vec::new();
+        for id in ids.iter().flatten() {
+            // The list leaves out other accounts' sessions, unless this one has PROCESS.
+            let sql = format!(
+                "SELECT db FROM information_schema.processlist WHERE id = {}",
+                session_number(id)?
+            );
+            let database = self.on_primary(&sql).await?.concat().pop().flatten();
+            peers.push(Peer::new(Some(id.clone()), None, false).in_database(database));
+        }
+        Ok(peers)
+    }
+
     /// A proxy may route a query of several statements by its first.
     fn is_plain(&self) -> bool {
         self.locks.has_locks && !self.probe.is_proxied
@@ -120,38 +134,23 @@ impl Session for MySqlSession {
         &self.probe.server
     }
 
-    fn id(&self) -> String {
-        self.probe.id.clone()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let is_granted = self.locks.lock(&mut self.wire.conn, lock, wait).await?;
-        self.held.extend(is_granted.then(|| lock.clone()));
-        Ok(is_granted)
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let locks = if self.is_plain() { locks } else { &locks[..1] };
+        self.locks.lock(&mut self.wire.conn, locks, wait).await
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
-        self.held.truncate(self.held.len().saturating_sub(locks.len()));
         self.locks.unlock(&mut self.wire.conn, locks).await
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
-        let question = self.locks.ping_question(self.held.first())?;
-        self.locks.ping(&mut self.wire.conn, &self.probe.id, &question).await
+    async fn ping(&mut self, oldest: Option<&NativeLock>) -> Result<(), Fault> {
+        let question = self.locks.ping_question(oldest)?;
+        self.locks.ping(&mut self.wire.conn, &self.probe.server.session, &question).await
     }
 
-    async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
-        if !self.is_plain() || locks.iter().any(|lock| lock.shared) {
-            return Ok(0);
-        }
-        let taken = self.locks.try_locks(&mut self.wire.conn, locks).await?;
-        self.held.extend(locks.iter().take(taken).cloned());
-        Ok(taken)
-    }
-
-    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+    async fn pipeline(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
         if self.is_plain() {
-            let sender = Sender { locks: self.locks, id: &self.probe.id, held: &mut self.held };
+            let sender = Sender { locks: self.locks, id: &self.probe.server.session };
             sender.send(&mut self.wire.conn, calls, on_answer).await;
         }
     }
@@ -160,21 +159,7 @@ impl Session for MySqlSession {
         if !self.locks.has_locks {
             return Err(Fault::new(FaultKind::Unsupported, "its lock functions show no locks"));
         }
-        self.locks.in_use(&mut self.wire.conn, &self.probe.id, keys).await
-    }
-
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        let markers = tags.iter().flat_map(|tag| tag_markers(tag)).map(Key::new);
-        let in_use = self.keys_in_use(&markers.collect::<Vec<_>>()).await?;
-        Ok(in_use.chunks(tag_markers("").count()).map(|run| run.contains(&true)).collect())
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        self.locks.lock(&mut self.wire.conn, &NativeLock::exclusive(seat.clone()), wait).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        self.locks.unlock(&mut self.wire.conn, &[NativeLock::exclusive(seat.clone())]).await
+        self.locks.in_use(&mut self.wire.conn, &self.probe.server.session, keys).await
     }
 
     async fn ended(&mut self) -> Fault {
@@ -194,21 +179,19 @@ impl Session for MySqlSession {
         Ok(Holders::new(sessions, waiters.and_then(|count| count.parse().ok())))
     }
 
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
-        let calls = tag_markers(tag).map(|marker| format!("IS_USED_LOCK({})", literal(&marker)));
-        let sql = format!("SELECT {}", calls.collect::<Vec<_>>().join(", "));
-        let ids = rows(&mut self.wire.conn, &sql).await?.into_iter().flatten().flatten();
-        let mut peers = Vec::new();
-        for id in ids {
-            // The list leaves out other accounts' sessions, unless this one has PROCESS.
-            let sql = format!(
-                "SELECT db FROM information_schema.processlist WHERE id = {}",
-                session_number(&id)?
-            );
-            let database = self.on_primary(&sql).await?.concat().pop().flatten();
-            peers.push(Peer::new(Some(id), None, false).in_database(database));
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        let mut all = Vec::new();
+        for tags in tags.chunks(TAGS_PER_QUERY) {
+            let markers = tags.iter().flat_map(|tag| tag_markers(tag));
+            let calls =
+                Vec::from_iter(markers.map(|marker| format!("IS_USED_LOCK({})", literal(&marker))));
+            let ids =
+                rows(&mut self.wire.conn, &format!("SELECT {}", calls.join(", "))).await?.concat();
+            for ids in ids.chunks(calls.len() / tags.len()) {
+                all.push(self.peers(ids).await?);
+            }
         }
-        Ok(peers)
+        Ok(all)
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -236,7 +219,7 @@ impl Session for MySqlSession {
         self.on_primary(&inline(statement)).await
     }
 
-    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
+    async fn advice(&mut self) -> Result<Advice, Fault> {
         let grants = rows(&mut self.wire.conn, "SHOW GRANTS").await?.concat();
         let has = |rights: &[&str]| {
             let global = grants.iter().flatten().filter_map(|grant| grant.split_once(" ON *.* "));
@@ -254,14 +237,14 @@ impl Session for MySqlSession {
                 "to count other accounts' waiters: GRANT PROCESS ON *.* TO {grantee}"
             ));
         }
-        Ok(missing)
+        Ok(Advice { missing_grants: missing, ..Advice::default() })
     }
 
     /// The server checks the rights for each of these before it finds that it cannot be done.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        let (schema, name) = (MySql.quote(&table.schema), MySql.qualify(table));
+        let (schema, name) = (DIALECT.quote(&table.schema), DIALECT.qualify(table));
         for sql in [
-            MySql.create_table(table, "n INT, n INT"),
+            format!("CREATE TABLE {name} (n INT, n INT)"),
             format!("INSERT INTO {name} SELECT 1 FROM {name} WHERE 1 = 0"),
             format!("UPDATE {name} SET n = 1 WHERE 1 = 0"),
             format!("DELETE FROM {name} WHERE 1 = 0"),
@@ -280,11 +263,13 @@ impl Session for MySqlSession {
         Ok(None)
     }
 
-    /// A session that waits for a semi-synchronous replica hears nothing else, and keeps its locks.
-    async fn cancel(self: Box<Self>, statement: &Statement) {
+    /// A session that waits for a semi-synchronous replica hears nothing but a `KILL`, and keeps its locks.
+    async fn close(self: Box<Self>, abandoned: Option<&Statement>) {
+        let Some(statement) = abandoned else { return self.wire.close().await };
         let Self { wire, probe, target, .. } = *self;
         drop(wire);
-        let Some(id) = session_number(&probe.id).ok().filter(|_| probe.no_kill_because.is_none())
+        let Some(id) =
+            session_number(&probe.server.session).ok().filter(|_| probe.no_kill_because.is_none())
         else {
             return;
         };
@@ -301,9 +286,5 @@ impl Session for MySqlSession {
             let _ = other.conn.query_drop(format!("KILL CONNECTION {id}")).await;
         }
         other.close().await;
-    }
-
-    async fn close(self: Box<Self>) {
-        self.wire.close().await;
     }
 }

@@ -6,15 +6,17 @@ use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock, Rows};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 
-use crate::dialect::{MAX_KEY_CHARS, literal};
 use crate::fault::fault;
+use crate::sql::literal;
 
 pub(crate) const READ_ONLY: &str =
     "it is read-only, as a replica is, whose locks the primary does not see";
 
+/// MySQL's limit on the name of a lock.
+pub(crate) const MAX_KEY_CHARS: usize = 64;
 const KEYS_PER_QUERY: usize = 1000;
 
-fn is_name(key: &Key) -> bool {
+pub(crate) fn is_name(key: &Key) -> bool {
     let text = key.as_str();
     (1..=MAX_KEY_CHARS).contains(&text.chars().count())
         && text.chars().all(|c| c != '\0' && c.len_utf8() <= 3)
@@ -43,28 +45,10 @@ impl UserLocks {
     pub async fn lock(
         self,
         conn: &mut Conn,
-        lock: &NativeLock,
+        locks: &[NativeLock],
         wait: Duration,
-    ) -> Result<bool, Fault> {
-        if lock.shared {
-            return Err(Fault::new(
-                FaultKind::Unsupported,
-                "MySQL and MariaDB have no shared locks",
-            ));
-        }
-        let call = format!("{} {:.3})", get_lock_call(&lock.key)?, wait.as_secs_f64());
-        verdict(self.ask(conn, &call).await?.first().and_then(Option::as_deref))
-    }
-
-    /// `CASE` stops at the first that is not granted.
-    pub async fn try_locks(self, conn: &mut Conn, locks: &[NativeLock]) -> Result<usize, Fault> {
-        let mut select = "SELECT CASE".to_owned();
-        for (taken, lock) in locks.iter().enumerate() {
-            select += &format!(" WHEN (GET_LOCK({}, 0) <=> 1) = 0 THEN {taken}", name(&lock.key)?);
-        }
-        let answers = self.ask(conn, &format!("{select} ELSE {} END", locks.len())).await?;
-        let taken = answers.first().and_then(|taken| taken.as_ref()?.parse().ok());
-        taken.ok_or_else(|| Fault::unexpected("GET_LOCK", answers))
+    ) -> Result<usize, Fault> {
+        count_granted(&self.ask(conn, &lock_all(locks, wait)?).await?)
     }
 
     pub async fn unlock(self, conn: &mut Conn, locks: &[NativeLock]) -> Result<(), Fault> {
@@ -126,6 +110,32 @@ pub(crate) fn unless_read_only(
         Some(_) => Err(Fault::unsafe_server(READ_ONLY)),
         None => Err(Fault::unexpected("a lock function", answers)),
     }
+}
+
+/// The first lock has a column of its own, so that a wait for it shows in the process list. The `CASE`
+/// counts the others, and stops at the first that is not granted.
+pub(crate) fn lock_all(locks: &[NativeLock], wait: Duration) -> Result<String, Fault> {
+    if locks.iter().any(|lock| lock.shared) {
+        return Err(Fault::new(FaultKind::Unsupported, "MySQL and MariaDB have no shared locks"));
+    }
+    let first = format!("{} {:.3})", get_lock_call(&locks[0].key)?, wait.as_secs_f64());
+    if locks.len() == 1 {
+        return Ok(format!("{first}, 0"));
+    }
+    let mut rest =
+        format!("WHEN (IS_USED_LOCK({}) <=> CONNECTION_ID()) = 0 THEN 0", name(&locks[0].key)?);
+    for (taken, lock) in locks[1..].iter().enumerate() {
+        rest += &format!(" WHEN (GET_LOCK({}, 0) <=> 1) = 0 THEN {taken}", name(&lock.key)?);
+    }
+    Ok(format!("{first}, CASE {rest} ELSE {} END", locks.len() - 1))
+}
+
+pub(crate) fn count_granted(answers: &[Option<String>]) -> Result<usize, Fault> {
+    if !verdict(answers.first().and_then(Option::as_deref))? {
+        return Ok(0);
+    }
+    let others = answers.get(1).and_then(|count| count.as_ref()?.parse::<usize>().ok());
+    others.map(|others| 1 + others).ok_or_else(|| Fault::unexpected("GET_LOCK", answers))
 }
 
 pub(crate) fn unlock_all(locks: &[NativeLock]) -> Result<String, Fault> {

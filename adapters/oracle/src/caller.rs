@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dblock_core::adapter::{Dialect, Driver, Fault, NativeLock, Server, Worker};
 
-use crate::dialect::Oracle;
+use crate::dialect::DIALECT;
 use crate::fault::fault;
 use crate::probe::Probe;
 use crate::user_lock::{RENEW_AFTER, UserLocks};
@@ -42,8 +42,8 @@ pub struct Blocking<C>(PhantomData<C>);
 impl<C: Wire + Send + 'static> Driver for Blocking<C> {
     type Connection = Arc<Mutex<C>>;
 
-    fn dialect() -> &'static dyn Dialect {
-        &Oracle
+    fn dialect() -> &'static Dialect {
+        &DIALECT
     }
 
     async fn describe(connection: &mut Self::Connection) -> Result<Server, Fault> {

@@ -2,33 +2,55 @@
 //!
 //! Nor is an address: the server lists the machine's name as each driver spells it.
 
-use dblock_core::adapter::{Dialect, Sessions, Statement};
+use dblock_core::adapter::{Sessions, Statement};
 
-use crate::dialect::Oracle;
+use crate::sql::{NOW_MILLIS, placeholders};
 
-impl Sessions for Oracle {
-    /// The server's start takes a grant to see, so only a failover shows.
-    fn find_own(&self) -> Statement {
-        let sql = format!(
-            "SELECT SYS_CONTEXT('USERENV', 'SESSION_USER'), NULL, \
+/// It is a number, or `UNLIMITED`.
+const CONNECTION_LIMIT: &str =
+    "SELECT limit FROM user_resource_limits WHERE resource_name = 'SESSIONS_PER_USER'";
+
+pub(crate) const SESSIONS: Sessions = Sessions {
+    find_own,
+    list,
+    activity,
+    find_in_routine: None,
+    find_leftovers: None,
+    connection_limit: Some(CONNECTION_LIMIT),
+};
+
+/// The server's start takes a grant to see, so only a failover shows.
+fn find_own() -> Statement {
+    let sql = format!(
+        "SELECT SYS_CONTEXT('USERENV', 'SESSION_USER'), NULL, \
              SYS_CONTEXT('USERENV', 'DB_UNIQUE_NAME'), NULL, {} FROM dual",
-            self.now_millis()
-        );
-        Statement::new(sql, &[])
-    }
+        NOW_MILLIS
+    );
+    Statement::inquiry(sql, &[])
+}
 
-    /// Its times are whole seconds, and `last_call_et` can lag by three.
-    fn list(&self) -> Statement {
-        let now = self.now_millis();
-        let began = format!("{now} - last_call_et * 1000");
-        let sql = format!(
-            "SELECT sid || '.' || inst_id, audsid, username, NULL, NULL, \
+/// Its times are whole seconds, and `last_call_et` can lag by three.
+fn list() -> Statement {
+    let now = NOW_MILLIS;
+    let began = format!("{now} - last_call_et * 1000");
+    let sql = format!(
+        "SELECT sid || '.' || inst_id, audsid, username, NULL, NULL, \
              {now} - ROUND((SYSDATE - logon_time) * 86400) * 1000 + 1000, \
              CASE WHEN status = 'ACTIVE' AND event <> 'enq: UL - contention' \
              AND audsid <> SYS_CONTEXT('USERENV', 'SESSIONID') THEN {began} - 4000 END, \
              {began} + 1000, {began} - 4000, {now} FROM gv$session \
              WHERE type = 'USER' AND con_id = SYS_CONTEXT('USERENV', 'CON_ID')"
-        );
-        Statement::new(sql, &[])
-    }
+    );
+    Statement::inquiry(sql, &[])
+}
+
+/// The server lists the client's machine, and not its address.
+fn activity(sessions: &[&str]) -> Statement {
+    let sql = format!(
+        "SELECT s.sid || '.' || s.inst_id, s.machine, (SELECT MAX(q.sql_text) FROM gv$sql q \
+             WHERE s.status = 'ACTIVE' AND q.inst_id = s.inst_id AND q.sql_id = s.sql_id), s.username \
+             FROM gv$session s WHERE s.sid || '.' || s.inst_id IN ({})",
+        placeholders(sessions.len())
+    );
+    Statement::inquiry(sql, sessions)
 }

@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Fault, FaultKind};
+use dblock_core::adapter::{Fault, FaultKind, Kind};
 
 use crate::wire::WireError;
 
@@ -50,12 +50,12 @@ pub(crate) fn fault_or_grant(error: WireError, grant: String) -> Fault {
 }
 
 /// For one of the core's statements.
-pub(crate) fn statement_fault(error: WireError, sql: &str, grantee: &str) -> Fault {
+pub(crate) fn statement_fault(error: WireError, kind: &Kind, grantee: &str) -> Fault {
     let help = if error.has("ORA", &[1536, 1950]) {
         format!(
             "ALTER USER {grantee} QUOTA 10M ON that tablespace, or the same for the table's owner"
         )
-    } else if error.has("ORA", &[1031]) && sql.starts_with("CREATE TABLE") {
+    } else if error.has("ORA", &[1031]) && matches!(kind, Kind::Create(_)) {
         format!("GRANT CREATE TABLE TO {grantee}; in another's schema, its owner must create it")
     } else {
         return fault(error);

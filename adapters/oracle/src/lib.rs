@@ -15,6 +15,7 @@ mod parts;
 mod peers;
 mod probe;
 mod session;
+mod sql;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -66,8 +67,8 @@ impl OracleAdapter {
 
 #[async_trait]
 impl Adapter for OracleAdapter {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::Oracle
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
     }
 
     fn connect_timeout(&self) -> Duration {

@@ -13,11 +13,9 @@ const ON_LOCK: &str = "SELECT s.sid || '.' || s.inst_id, s.audsid, l.lmode \
     WHERE l.type = 'UL' AND l.id1 = TO_NUMBER(:1) AND s.con_id = SYS_CONTEXT('USERENV', 'CON_ID')";
 
 /// A killed session can stay listed long after its transaction has been rolled back.
-const TAGGED: &str = "SELECT sid || '.' || inst_id, audsid FROM gv$session \
-    WHERE INSTR(program || ' ' || client_identifier, :1) > 0 AND con_id = SYS_CONTEXT('USERENV', 'CON_ID') \
+const TAGGED: &str = "SELECT program || ' ' || client_identifier, sid || '.' || inst_id, audsid FROM gv$session \
+    WHERE INSTR(program || ' ' || client_identifier, 'dblock-') > 0 AND con_id = SYS_CONTEXT('USERENV', 'CON_ID') \
     AND (status <> 'KILLED' OR taddr IS NOT NULL)";
-
-const LABELS: &str = "SELECT DISTINCT program || ' ' || client_identifier FROM gv$session";
 
 const SERIAL: &str =
     "SELECT serial# FROM gv$session WHERE sid || '.' || inst_id = :1 AND audsid = TO_NUMBER(:2)";
@@ -25,15 +23,13 @@ const SERIAL: &str =
 const MAY_KILL: &str = "SELECT 1 FROM session_privs WHERE privilege = 'ALTER SYSTEM'";
 
 pub(crate) struct Peers {
-    own: Peer,
     grantee: String,
     sees_locks: bool,
 }
 
 impl Peers {
     pub fn new(probe: &Probe) -> Self {
-        let own = Peer::new(Some(probe.id.clone()), probe.incarnation.clone(), false);
-        Self { own, grantee: probe.server.grantee.clone(), sees_locks: true }
+        Self { grantee: probe.server.grantee.clone(), sees_locks: true }
     }
 
     pub fn holders(
@@ -50,31 +46,21 @@ impl Peers {
             }
         }
         let keys = std::slice::from_ref(key);
-        let peer = match locks.holds(key) {
-            Some(shared) => Peer::new(self.own.id.clone(), self.own.incarnation.clone(), shared),
-            None if locks.refuse(wire, keys, Mode::SubExclusive)? == [false] => {
-                return Ok(Holders::default());
-            }
-            None => Peer::new(None, None, locks.refuse(wire, keys, Mode::SubShared)? == [false]),
-        };
+        if locks.holds(key).is_some() || locks.refuse(wire, keys, Mode::SubExclusive)? == [false] {
+            return Ok(Holders::default());
+        }
+        let peer = Peer::new(None, None, locks.refuse(wire, keys, Mode::SubShared)? == [false]);
         Ok(Holders::new(vec![peer], None))
     }
 
-    pub fn tagged(&self, wire: &dyn Wire, tag: &str) -> Result<Vec<Peer>, Fault> {
-        let to_peer = |row: Vec<_>| match <[_; 2]>::try_from(row) {
-            Ok([id, audsid]) => Ok(Peer::new(id, audsid, false)),
-            Err(row) => Err(Fault::unexpected("GV$SESSION", row)),
-        };
-        self.view(wire, "SESSION", TAGGED, &[tag])?.into_iter().map(to_peer).collect()
-    }
-
-    /// Where the account cannot tell, any may be.
-    pub fn tags_in_use(&self, wire: &dyn Wire, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        let labels = match self.view(wire, "SESSION", LABELS, &[]) {
-            Err(fault) if fault.kind() == FaultKind::Denied => return Ok(vec![true; tags.len()]),
-            rows => rows?.into_iter().flatten().flatten().collect::<Vec<_>>().join("\n"),
-        };
-        Ok(tags.iter().map(|tag| labels.contains(tag)).collect())
+    pub fn tagged(&self, wire: &dyn Wire, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        let mut labelled = Vec::new();
+        for row in self.view(wire, "SESSION", TAGGED, &[])? {
+            let [label, id, audsid] =
+                row.try_into().map_err(|row| Fault::unexpected("GV$SESSION", row))?;
+            labelled.push((label.unwrap_or_default(), Peer::new(id, audsid, false)));
+        }
+        Ok(Peer::by_tag(tags, &labelled))
     }
 
     pub fn end(&self, wire: &dyn Wire, peer: &Peer) -> Result<(), Fault> {

@@ -1,6 +1,6 @@
 //! What a new connection finds out about its server.
 
-use dblock_core::adapter::{Fault, Server};
+use dblock_core::adapter::{Capabilities, Fault, Server};
 
 use crate::fault::fault;
 use crate::wire::Wire;
@@ -25,10 +25,6 @@ const WITHOUT_IDLE_LIMIT: &str = "a frozen one keeps it until its session is end
 #[derive(Clone)]
 pub(crate) struct Probe {
     pub server: Server,
-    /// `SID.INSTANCE`.
-    pub id: String,
-    /// `AUDSID`, which the server counts up at each login.
-    pub incarnation: Option<String>,
     pub identity: String,
     /// The account's name, which is that of its own schema.
     pub user: String,
@@ -52,29 +48,40 @@ impl Probe {
         else {
             return Err(Fault::unexpected("the query for the session's facts", row));
         };
-        let mut server = Server::default();
-        server.product = format!("Oracle Database {}", wire.version().map_err(fault)?);
-        (server.database, server.schema) = (database.clone(), schema.clone());
-        server.grantee = grantee(user);
-        // Oracle Net may encrypt plain TCP by its own means, which only a privileged view shows.
-        server.tls =
-            protocol.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("tcps")).then_some(true);
-        server.unsafe_because = (role != "PRIMARY").then(|| {
-            format!("it is a {}, whose locks the primary does not see", role.to_lowercase())
-        });
-        server.without_idle_limit = WITHOUT_IDLE_LIMIT;
-        let capabilities = &mut server.capabilities;
-        (capabilities.shared, capabilities.end_sessions) = (true, true);
+        let mut capabilities = Capabilities::default();
+        capabilities.shared = true;
+        capabilities.end_sessions = true;
         capabilities.whole_second_waits = true;
         // With `SQLNET.EXPIRE_TIME` at its least, an unplugged holder's locks go after a minute or two.
         capabilities.longest_silence = Some(std::time::Duration::from_secs(60));
-        Ok(Self {
-            server,
-            id: format!("{sid}.{instance}"),
+        let server = Server {
+            session: format!("{sid}.{instance}"),
+            // `AUDSID`, which the server counts up at each login.
             incarnation: identity.rsplit_once('.').map(|(_, audsid)| audsid.to_owned()),
-            identity: identity.clone(),
-            user: user.clone(),
-        })
+            product: format!("Oracle Database {}", wire.version().map_err(fault)?),
+            database: database.clone(),
+            schema: schema.clone(),
+            lacks_schema: false,
+            creates_schema: false,
+            search_path: Vec::new(),
+            path_of_role: None,
+            key_space: None,
+            grantee: grantee(user),
+            // Oracle Net may encrypt plain TCP by its own means, which only a privileged view shows.
+            tls: protocol
+                .as_ref()
+                .is_some_and(|name| name.eq_ignore_ascii_case("tcps"))
+                .then_some(true),
+            pooled: false,
+            proxy_limits: Vec::new(),
+            unsafe_because: (role != "PRIMARY").then(|| {
+                format!("it is a {}, whose locks the primary does not see", role.to_lowercase())
+            }),
+            volatile_because: None,
+            without_idle_limit: WITHOUT_IDLE_LIMIT,
+            capabilities,
+        };
+        Ok(Self { server, identity: identity.clone(), user: user.clone() })
     }
 }
 

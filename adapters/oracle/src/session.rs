@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{
-    Fault, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement, Table, Worker,
-    whole_seconds,
+    Advice, Fault, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session, Statement, Table,
+    Worker, whole_seconds,
 };
 
 use crate::fault::{connect_fault, fault, statement_fault};
@@ -104,7 +104,7 @@ impl OracleSession {
         self.call(limit, move |c| {
             let parameters = statement.parameters.iter().map(String::as_str).collect::<Vec<_>>();
             send(&*c.wire, &statement.sql, &parameters)
-                .map_err(|error| statement_fault(error, &statement.sql, &c.probe.server.grantee))
+                .map_err(|error| statement_fault(error, &statement.kind, &c.probe.server.grantee))
         })
         .await
     }
@@ -116,17 +116,11 @@ impl Session for OracleSession {
         &self.probe.server
     }
 
-    fn id(&self) -> String {
-        self.probe.id.clone()
-    }
-
-    fn incarnation(&self) -> Option<String> {
-        self.probe.incarnation.clone()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let lock = lock.clone();
-        self.call(wait + self.limits.idle, move |c| c.locks.lock(&*c.wire, &lock, wait)).await
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let lock = locks[0].clone();
+        let granted =
+            self.call(wait + self.limits.idle, move |c| c.locks.lock(&*c.wire, &lock, wait));
+        granted.await.map(usize::from)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
@@ -137,7 +131,12 @@ impl Session for OracleSession {
         .await
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
+    /// It checks the lock whose name is most in need of renewal.
+    async fn ping(&mut self, _: Option<&NativeLock>) -> Result<(), Fault> {
         self.call(self.limits.idle, |c| c.locks.ping(&*c.wire)).await
     }
 
@@ -152,22 +151,9 @@ impl Session for OracleSession {
             .await
     }
 
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
         let tags = tags.to_vec();
-        self.call(self.limits.idle, move |c| c.peers.tags_in_use(&*c.wire, &tags)).await
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        self.lock(&NativeLock::exclusive(seat.clone()), wait).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        self.unlock(&[NativeLock::exclusive(seat.clone())]).await
-    }
-
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
-        let tag = tag.to_owned();
-        self.call(self.limits.idle, move |c| c.peers.tagged(&*c.wire, &tag)).await
+        self.call(self.limits.idle, move |c| c.peers.tagged(&*c.wire, &tags)).await
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -176,8 +162,7 @@ impl Session for OracleSession {
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        let Statement { sql, parameters, .. } = statement;
-        let Some(block) = write::bounded(sql, parameters.len(), self.statement_seconds()) else {
+        let Some(block) = write::bounded(statement, self.statement_seconds()) else {
             return self
                 .run(statement, |wire, sql, parameters| wire.execute(sql, parameters))
                 .await;
@@ -192,12 +177,14 @@ impl Session for OracleSession {
         self.run(statement, |wire, sql, parameters| wire.query(sql, parameters)).await
     }
 
-    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        self.call(self.limits.idle, |c| c.peers.missing_grants(&*c.wire, &mut c.locks)).await
-    }
-
-    async fn limits_on_silence(&mut self) -> Result<Vec<String>, Fault> {
-        self.call(self.limits.idle, |c| account::limits_on_silence(&*c.wire, &c.probe)).await
+    async fn advice(&mut self) -> Result<Advice, Fault> {
+        let ask = |c: &mut Connection| {
+            Ok(Advice {
+                missing_grants: c.peers.missing_grants(&*c.wire, &mut c.locks)?,
+                limits_on_silence: account::limits_on_silence(&*c.wire, &c.probe)?,
+            })
+        };
+        self.call(self.limits.idle, ask).await
     }
 
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
@@ -206,7 +193,10 @@ impl Session for OracleSession {
             .await
     }
 
-    async fn close(self: Box<Self>) {
-        let _ = self.call(self.limits.idle, |c| c.wire.close().map_err(fault)).await;
+    /// A write gives up by itself, and the thread that waits for it then drops the connection.
+    async fn close(self: Box<Self>, abandoned: Option<&Statement>) {
+        if abandoned.is_none() {
+            let _ = self.call(self.limits.idle, |c| c.wire.close().map_err(fault)).await;
+        }
     }
 }

@@ -5,10 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock, whole_seconds};
 
-use crate::dialect::MAX_KEY_BYTES;
 use crate::fault::fault_or_grant;
 use crate::probe::IDENTITY;
 use crate::wire::Wire;
+
+/// Oracle's limit on the name of a lock.
+pub(crate) const MAX_KEY_BYTES: usize = 128;
 
 /// Ten days after a name was last allocated, the server may forget it and then give it a new lock.
 pub(crate) const RENEW_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -248,7 +250,7 @@ impl UserLocks {
     }
 }
 
-fn name(key: &Key) -> Result<&str, Fault> {
+pub(crate) fn name(key: &Key) -> Result<&str, Fault> {
     let text = key.as_str();
     let is_name = (1..=MAX_KEY_BYTES).contains(&text.len())
         && !text.contains(char::is_control)

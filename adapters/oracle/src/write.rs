@@ -1,6 +1,10 @@
 //! Bounds a write in the server. The client's call timeout only sends a break, which a session that
 //! waits for a row may not see: it would keep its locks meanwhile, and commit long after.
 
+use dblock_core::adapter::{Kind, Statement};
+
+use crate::dialect::DIALECT;
+
 /// A waiter stays for three seconds past its limit, to take back what it has written. A write that
 /// committed later than that could leave a row for good.
 const MOST_SECONDS: u64 = 2;
@@ -12,27 +16,22 @@ const MOST_SECONDS: u64 = 2;
 /// for a key that another has not committed, and is then rolled back if it is late. The write comes
 /// first in the text, since a block's parameters are numbered as they first appear. The commit waits for
 /// the disk, whatever the instance's `COMMIT_WAIT`, since the row may be a fencing token.
-pub(crate) fn bounded(sql: &str, parameters: usize, seconds: u64) -> Option<String> {
-    // No name in Oracle has a double quote, and every other text is a parameter.
-    let [verb, schema, ".", name, rest] = sql.splitn(5, '"').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let seconds = seconds.min(MOST_SECONDS);
-    let table = format!("\"{schema}\".\"{name}\"");
-    let lock_rows = match verb {
-        "INSERT INTO " => String::new(),
-        "UPDATE " | "DELETE FROM " => {
-            let (_, condition) = rest.split_once(" WHERE ")?;
-            format!(
-                "\n  FOR wanted IN (SELECT 1 FROM {table} WHERE {condition} FOR UPDATE WAIT {seconds}) \
-                 LOOP NULL; END LOOP;"
-            )
-        }
+pub(crate) fn bounded(statement: &Statement, seconds: u64) -> Option<String> {
+    let (sql, seconds) = (&statement.sql, seconds.min(MOST_SECONDS));
+    let (table, filter) = match &statement.kind {
+        Kind::Insert(table) => (DIALECT.qualify(table), None),
+        Kind::Change { table, filter } => (DIALECT.qualify(table), Some(filter)),
         _ => return None,
     };
+    let lock_rows = filter.map_or(String::new(), |filter| {
+        format!(
+            "\n  FOR wanted IN (SELECT 1 FROM {table} WHERE {filter} FOR UPDATE WAIT {seconds}) \
+             LOOP NULL; END LOOP;"
+        )
+    });
     // The right to write any table is not one to lock it, and the block must compile without that.
     let in_quotes = table.replace('\'', "''");
-    let answer = parameters + 1;
+    let answer = statement.parameters.len() + 1;
     Some(format!(
         "DECLARE
   deadline TIMESTAMP WITH TIME ZONE := SYSTIMESTAMP + NUMTODSINTERVAL({seconds}, 'SECOND');

@@ -2,6 +2,8 @@
 
 use dblock_core::adapter::{Sessions, Statement};
 
+use crate::sql::placeholders;
+
 /// A session's incarnation.
 pub(crate) const STARTED: &str = "extract(epoch FROM backend_start)::text";
 
@@ -13,43 +15,63 @@ const TIMELINE: &str = "CASE WHEN pg_is_in_recovery() OR to_regproc('aurora_vers
 const IS_WAIT: &str =
     "query LIKE '%PERFORM pg_catalog.pg_advisory_xact_lock%EXCEPTION WHEN lock_not_available%'";
 
-pub(crate) struct Backends;
+/// The lower of the role's and the database's. Neither binds a superuser.
+const CONNECTION_LIMIT: &str = "SELECT least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) \
+    FROM pg_catalog.pg_roles, pg_catalog.pg_database \
+    WHERE rolname = session_user AND datname = current_database() AND NOT rolsuper";
 
-impl Sessions for Backends {
-    fn find_own(&self) -> Statement {
-        let [started, now] = ["pg_postmaster_start_time()", "clock_timestamp()"].map(millis);
-        let sql = format!(
-            "SELECT session_user::text, coalesce(host(inet_client_addr()), 'localhost'), {TIMELINE}, \
+pub(crate) const SESSIONS: Sessions = Sessions {
+    find_own,
+    list,
+    activity,
+    find_in_routine: None,
+    find_leftovers: Some(find_leftovers),
+    connection_limit: Some(CONNECTION_LIMIT),
+};
+
+fn find_own() -> Statement {
+    let [started, now] = ["pg_postmaster_start_time()", "clock_timestamp()"].map(millis);
+    let sql = format!(
+        "SELECT session_user::text, coalesce(host(inet_client_addr()), 'localhost'), {TIMELINE}, \
              {started}, {now}"
-        );
-        Statement::new(sql, &[])
-    }
+    );
+    Statement::inquiry(sql, &[])
+}
 
-    /// Of another role's session it may show only the id and the account. Its incarnation then matches
-    /// none, so that it is not ended on trust. Nothing shows that a statement was sent ahead, in a pipeline.
-    fn list(&self) -> Statement {
-        let began = format!(
-            "CASE WHEN state IN ('active', 'fastpath function call') AND pid <> pg_backend_pid() \
+/// Of another role's session it may show only the id and the account. Its incarnation then matches
+/// none, so that it is not ended on trust. Nothing shows that a statement was sent ahead, in a pipeline.
+fn list() -> Statement {
+    let began = format!(
+        "CASE WHEN state IN ('active', 'fastpath function call') AND pid <> pg_backend_pid() \
              AND NOT {IS_WAIT} THEN {} END",
-            millis("query_start")
-        );
-        let [login, now] = ["backend_start", "clock_timestamp()"].map(millis);
-        let sql = format!(
-            "SELECT pid, coalesce({STARTED}, 'hidden'), usename::text, \
+        millis("query_start")
+    );
+    let [login, now] = ["backend_start", "clock_timestamp()"].map(millis);
+    let sql = format!(
+        "SELECT pid, coalesce({STARTED}, 'hidden'), usename::text, \
              CASE WHEN client_port = -1 THEN 'localhost' ELSE host(client_addr) END, client_port, \
              {login}, {began}, {began}, 0, {now} FROM pg_catalog.pg_stat_activity \
              WHERE datid IS NOT NULL AND usename IS NOT NULL \
              AND (client_port IS NOT NULL OR backend_start IS NULL)"
-        );
-        Statement::new(sql, &[])
-    }
+    );
+    Statement::inquiry(sql, &[])
+}
 
-    /// Those with any run's tag.
-    fn find_leftovers(&self, _schema: &str) -> Option<Statement> {
-        let sql = "SELECT pid FROM pg_catalog.pg_stat_activity WHERE datname = current_database() \
+/// Those with any run's tag.
+fn find_leftovers(_schema: &str) -> Statement {
+    let sql = "SELECT pid FROM pg_catalog.pg_stat_activity WHERE datname = current_database() \
                    AND application_name ~ 'dblock-[0-9a-f]{16}' AND pid <> pg_backend_pid()";
-        Some(Statement::new(sql, &[]))
-    }
+    Statement::inquiry(sql, &[])
+}
+
+fn activity(sessions: &[&str]) -> Statement {
+    let sql = format!(
+        "SELECT pid, CASE WHEN client_port = -1 THEN 'local' ELSE host(client_addr) END, \
+             CASE WHEN state = 'active' THEN query END, usename::text \
+             FROM pg_catalog.pg_stat_activity WHERE pid::text IN ({})",
+        placeholders(sessions.len())
+    );
+    Statement::inquiry(sql, sessions)
 }
 
 fn millis(time: &str) -> String {

@@ -4,9 +4,10 @@ use async_trait::async_trait;
 use dblock_core::adapter::{Dialect, Driver, Fault, NativeLock, Server};
 use tokio_postgres::Client;
 
-use crate::dialect::Postgres;
-use crate::direct::Direct;
-use crate::probe::{Locks, Probe, STUBS};
+use crate::dialect::DIALECT;
+use crate::direct;
+use crate::probe::{Probe, STUBS};
+use crate::target::Locks;
 use crate::wire::{last_row, verdict};
 
 /// A lock on the caller's own [`Client`]. See [`dblock_core::CallerLock`] for what it promises.
@@ -30,8 +31,8 @@ pub struct TokioPostgres;
 impl Driver for TokioPostgres {
     type Connection = Client;
 
-    fn dialect() -> &'static dyn Dialect {
-        &Postgres
+    fn dialect() -> &'static Dialect {
+        &DIALECT
     }
 
     async fn describe(client: &mut Client) -> Result<Server, Fault> {
@@ -54,10 +55,10 @@ impl Driver for TokioPostgres {
         lock: &NativeLock,
         wait: Duration,
     ) -> Result<bool, Fault> {
-        Direct::default().lock(client, lock, wait).await
+        Ok(direct::lock(client, std::slice::from_ref(lock), wait).await? > 0)
     }
 
     async fn unlock(client: &mut Client, locks: &[NativeLock]) -> Result<(), Fault> {
-        Direct::default().unlock(client, locks).await
+        direct::unlock(client, locks).await
     }
 }

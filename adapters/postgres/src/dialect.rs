@@ -1,113 +1,61 @@
-use dblock_core::adapter::{Dialect, Key, Schemas, Scope, Sessions, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Scope, Table, digest};
 
-use crate::backends::Backends;
-use crate::schemas;
+use crate::backends::SESSIONS;
+use crate::key::Advisory;
+use crate::schemas::{self, SCHEMAS, find_schema, find_table};
+use crate::sql::{MAX_NAME_BYTES, placeholder};
 
-pub(crate) const MAX_NAME_BYTES: usize = 63;
+pub(crate) static DIALECT: Dialect = Dialect {
+    changelog_key,
+    named_key,
+    is_key: |key| Advisory::parse(key).is_ok(),
+    schemas_are_databases: false,
+    schema_beside: None,
+    quotes: ['"', '"'],
+    longest_name: Some(MAX_NAME_BYTES),
+    fold_schema,
+    fold_table: str::to_lowercase,
+    is_temporary: |table| table.schema.starts_with("pg_temp"),
+    placeholder,
+    booleans: ["FALSE", "TRUE"],
+    now: "NOW()",
+    seconds_since_granted: "FLOOR(EXTRACT(EPOCH FROM NOW() - LOCKGRANTED) + 0.5)::int8",
+    now_millis: "FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::int8",
+    changelog_columns,
+    ascii_type: |length| format!("VARCHAR({length})"),
+    unicode_type: |length| format!("VARCHAR({length})"),
+    bigint_type: "BIGINT",
+    as_text: str::to_owned,
+    rows_per_statement: 250,
+    skip_duplicates: " ON CONFLICT DO NOTHING",
+    first_rows: |count| format!("OFFSET 0 ROWS FETCH NEXT {count} ROWS ONLY"),
+    find_table,
+    hides_tables: false,
+    find_other_table: schemas::other_table,
+    list_tables: schemas::lock_tables,
+    find_schema: Some(find_schema),
+    schemas: Some(SCHEMAS),
+    sessions: Some(SESSIONS),
+};
 
-pub(crate) struct Postgres;
+fn changelog_key(scope: &Scope) -> Key {
+    Key::new(format!("{},{}", java_hash(&scope.table.name), java_hash(&scope.schema)))
+}
 
-impl Dialect for Postgres {
-    fn changelog_key(&self, scope: &Scope) -> Key {
-        Key::new(format!("{},{}", java_hash(&scope.table.name), java_hash(&scope.schema)))
-    }
+fn named_key(_: &Scope, text: &str) -> Key {
+    let [a, b, c, d, e, f, g, h, ..] = digest(text);
+    Key::new(i64::from_be_bytes([a, b, c, d, e, f, g, h]).to_string())
+}
 
-    fn named_key(&self, _: &Scope, text: &str) -> Key {
-        let [a, b, c, d, e, f, g, h, ..] = digest(text);
-        Key::new(i64::from_be_bytes([a, b, c, d, e, f, g, h]).to_string())
-    }
+fn fold_schema(schema: &str) -> String {
+    if schema.contains(char::is_lowercase) { schema.to_owned() } else { schema.to_lowercase() }
+}
 
-    fn is_temporary(&self, table: &Table) -> bool {
-        table.schema.starts_with("pg_temp")
-    }
-
-    fn cut_short<'a>(&self, name: &'a str) -> &'a str {
-        &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
-    }
-
-    fn fold_schema(&self, schema: &str) -> String {
-        if schema.contains(char::is_lowercase) { schema.to_owned() } else { schema.to_lowercase() }
-    }
-
-    fn fold_table(&self, table: &str) -> String {
-        table.to_lowercase()
-    }
-
-    fn placeholder(&self, position: usize) -> String {
-        format!("${position}")
-    }
-
-    fn boolean(&self, value: bool) -> &'static str {
-        if value { "TRUE" } else { "FALSE" }
-    }
-
-    fn now(&self) -> &'static str {
-        "NOW()"
-    }
-
-    fn now_millis(&self) -> &'static str {
-        "FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::int8"
-    }
-
-    /// The server names the key `<table>_pkey`, as Liquibase does.
-    fn changelog_columns(&self, _: &Table) -> String {
-        "ID INTEGER NOT NULL, LOCKED BOOLEAN NOT NULL, LOCKGRANTED TIMESTAMP WITHOUT TIME ZONE, \
+/// The server names the key `<table>_pkey`, as Liquibase does.
+fn changelog_columns(_: &Table) -> String {
+    "ID INTEGER NOT NULL, LOCKED BOOLEAN NOT NULL, LOCKGRANTED TIMESTAMP WITHOUT TIME ZONE, \
          LOCKEDBY VARCHAR(255), PRIMARY KEY (ID)"
-            .to_owned()
-    }
-
-    fn rows_per_statement(&self) -> usize {
-        250
-    }
-
-    fn skip_duplicates(&self) -> &'static str {
-        " ON CONFLICT DO NOTHING"
-    }
-
-    fn seconds_since_granted(&self) -> Option<&'static str> {
-        Some("FLOOR(EXTRACT(EPOCH FROM NOW() - LOCKGRANTED) + 0.5)::int8")
-    }
-
-    fn activity(&self, sessions: &[&str]) -> Option<Statement> {
-        let sql = format!(
-            "SELECT pid, CASE WHEN client_port = -1 THEN 'local' ELSE host(client_addr) END, \
-             CASE WHEN state = 'active' THEN query END, usename::text \
-             FROM pg_catalog.pg_stat_activity WHERE pid::text IN ({})",
-            self.placeholders(sessions.len())
-        );
-        Some(Statement::new(sql, sessions))
-    }
-
-    fn sessions(&self) -> Option<&dyn Sessions> {
-        Some(&Backends)
-    }
-
-    fn find_table(&self, table: &Table) -> Statement {
-        Statement::new(
-            "SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
-             WHERE n.nspname = $1::name AND c.relname = $2::name",
-            &[&table.schema, &table.name],
-        )
-    }
-
-    fn find_schema(&self, schema: &str) -> Option<Statement> {
-        Some(Statement::new(
-            "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = $1::name",
-            &[schema],
-        ))
-    }
-
-    fn find_other_table(&self, schema: &str, names: &[&str]) -> Option<Statement> {
-        Some(schemas::other_table(schema, names))
-    }
-
-    fn list_tables(&self, names: &[&str]) -> Option<Statement> {
-        Some(schemas::lock_tables(names))
-    }
-
-    fn schemas(&self) -> Option<&dyn Schemas> {
-        Some(self)
-    }
+        .to_owned()
 }
 
 /// Java's `String.hashCode`, which liquibase-sessionlock makes its key from.
@@ -115,18 +63,13 @@ fn java_hash(text: &str) -> i32 {
     text.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
 }
 
-/// A string literal that reads the same under every `standard_conforming_strings`.
-pub(crate) fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn scope(schema: &str, table: &str) -> Scope {
-        let schema = Postgres.fold_schema(schema);
-        Scope::new("shop", &schema, Table::new("meta", &Postgres.fold_table(table)))
+        let schema = (DIALECT.fold_schema)(schema);
+        Scope::new("shop", &schema, Table::new("meta", &(DIALECT.fold_table)(table)))
     }
 
     #[test]
@@ -136,14 +79,14 @@ mod tests {
             ("APP", "DATABASECHANGELOGLOCK", "-1497367772,96801"),
             ("app", "My_Lock", "1508842462,96801"),
         ] {
-            assert_eq!(Postgres.changelog_key(&scope(schema, table)).as_str(), key);
+            assert_eq!((DIALECT.changelog_key)(&scope(schema, table)).as_str(), key);
         }
-        assert_eq!(Postgres.fold_schema("MyApp"), "MyApp");
+        assert_eq!((DIALECT.fold_schema)("MyApp"), "MyApp");
     }
 
     #[test]
     fn a_named_key_is_the_start_of_the_digest() {
         let expected = 0xba78_16bf_8f01_cfea_u64.cast_signed().to_string();
-        assert_eq!(Postgres.named_key(&scope("public", "t"), "abc").as_str(), expected);
+        assert_eq!((DIALECT.named_key)(&scope("public", "t"), "abc").as_str(), expected);
     }
 }

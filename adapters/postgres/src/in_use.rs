@@ -1,4 +1,4 @@
-//! Which of many keys or tags are in use, from one query.
+//! Which of many keys are in use, from one query.
 
 use std::collections::HashSet;
 
@@ -17,13 +17,7 @@ pub(crate) async fn keys(client: &Client, keys: &[Key]) -> Result<Vec<bool>, Fau
          AND objid = ANY ('{{{}}}'::oid[]) AND pid IS DISTINCT FROM pg_backend_pid()",
         objects.collect::<Vec<_>>().join(",")
     );
-    let held = HashSet::<Vec<_>>::from_iter(query(client, &Statement::new(sql, &[])).await?);
+    let held = HashSet::<Vec<_>>::from_iter(query(client, &Statement::inquiry(sql, &[])).await?);
     let is_in_use = |key: [String; 3]| held.contains(&key.map(Some)[..]);
     Ok(wanted.into_iter().map(|key| key.is_none_or(is_in_use)).collect())
-}
-
-pub(crate) async fn tags(client: &Client, tags: &[String]) -> Result<Vec<bool>, Fault> {
-    let sql = "SELECT DISTINCT application_name FROM pg_catalog.pg_stat_activity";
-    let names = query(client, &Statement::new(sql, &[])).await?.concat();
-    Ok(tags.iter().map(|tag| names.iter().flatten().any(|name| name.contains(tag))).collect())
 }

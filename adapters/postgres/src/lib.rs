@@ -19,6 +19,7 @@ mod probe;
 mod schemas;
 mod search_path;
 mod session;
+mod sql;
 mod synonyms;
 mod target;
 mod tls;
@@ -50,8 +51,8 @@ impl PostgresAdapter {
 
 #[async_trait]
 impl Adapter for PostgresAdapter {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::Postgres
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
     }
 
     fn connect_timeout(&self) -> Duration {

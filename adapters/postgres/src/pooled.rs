@@ -18,8 +18,8 @@ use tokio_postgres::Client;
 use crate::fault::of_statement;
 use crate::key::{call, wait_slice};
 use crate::limits;
-use crate::probe::{Locks, STANDBY};
-use crate::target::Target;
+use crate::probe::STANDBY;
+use crate::target::{Locks, Target};
 use crate::wire::{Wire, ask_until_answered, last_row, run, verdict};
 
 pub(crate) const POOL_HELP: &str = "a lock takes two server connections from the pool, and its \

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{Dialect, Fault, FaultKind, Key, NativeLock, Server};
+use dblock_core::adapter::{Capabilities, Fault, FaultKind, Key, NativeLock, Server};
 use tokio_postgres::Client;
 
-use crate::dialect::{Postgres, literal};
+use crate::dialect::DIALECT;
 use crate::key::{Advisory, call};
 use crate::pooler::announced_pid;
 use crate::search_path;
-use crate::target::Wanted;
+use crate::sql::literal;
+use crate::target::{Locks, Wanted};
 use crate::wire::{last_row, run};
 
 /// Servers that speak the protocol, and whose advisory locks are missing or stubs.
@@ -25,6 +26,9 @@ pub(crate) const STUBS: &str = "its advisory lock functions take no lock";
 const YUGABYTE: &str = "it is YugabyteDB, whose pg_locks hides young locks, so dblock cannot see \
                         whether it still holds one";
 
+const WITHOUT_IDLE_LIMIT: &str = "an unplugged one soon after the heartbeat timeout; a frozen one \
+                                  never, since this version has no idle_session_timeout";
+
 const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
     current_setting('fsync'), current_setting('search_path')";
 
@@ -37,20 +41,10 @@ const ORIGINS: &str = "SELECT source NOT IN ('client', 'session'), \
 /// Neon's servers run without fsync, since a quorum of other machines keeps each commit.
 const IS_NEON: &str = "SELECT coalesce(current_setting('neon.tenant_id', true), '') <> ''";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Locks {
-    Real,
-    Stubs,
-    /// The account may not read `pg_locks`, so it learns nothing either way.
-    Hidden,
-}
-
 pub(crate) struct Probe {
     pub server: Server,
-    pub pid: String,
     pub is_look_alike: bool,
-    is_standby: bool,
-    is_read_only: bool,
+    state: State,
 }
 
 impl Probe {
@@ -89,54 +83,53 @@ impl Probe {
         let pooled =
             announced_pid(client).await.is_none_or(|announced| announced.to_string() != pid);
         let state = match look_alike {
-            Some(_) => Vec::new(),
-            None => state_of_primary(client, state?, pooled).await?,
+            Some(_) => State::default(),
+            None => State::of_primary(client, State::from(state?), pooled).await?,
         };
-        let is =
-            |index: usize, value: &str| state.get(index).and_then(Option::as_deref) == Some(value);
-
-        let mut server = Server::default();
-        server.product = version.split(' ').take(2).collect::<Vec<_>>().join(" ");
-        (server.database, server.schema, server.grantee) =
-            (database, schema, Postgres.quote(&user));
-        let servers_path = state.get(3).and_then(Option::as_deref);
-        server.search_path =
-            search_path::parse(own_path.or(servers_path).unwrap_or_default(), &user);
-        search_path::cut_long_names(client, &mut server.search_path).await?;
-        if let Ok([is_servers, key_space]) = <[_; 2]>::try_from(origins.unwrap_or_default()) {
-            let is_servers = own_path.is_none() && is_servers.as_deref() == Some("t");
-            server.path_of_role = is_servers.then(|| user.clone());
-            server.key_space = key_space;
-        }
-        server.lacks_schema = server.schema.is_none();
-        if server.lacks_schema {
-            server.schema = search_path::schema_to_be(&server.search_path, &user);
-        }
-        server.pooled = pooled;
-        server.unsafe_because = match look_alike {
-            Some(name) => Some(format!("it is {name}, whose advisory locks exclude nobody")),
-            None if version.contains("-YB-") => Some(YUGABYTE.into()),
-            None => is(0, "t").then(|| STANDBY.into()),
-        };
-        if is(2, "off") && last_row(client, IS_NEON).await? != [Some("t".to_owned())] {
-            server.volatile_because = Some("fsync is off".into());
-        }
-        server.without_idle_limit = "an unplugged one soon after the heartbeat timeout; a frozen one \
-                                     never, since this version has no idle_session_timeout";
-        let capabilities = &mut server.capabilities;
-        (capabilities.shared, capabilities.end_sessions, capabilities.reports_end) =
-            (true, true, true);
+        let mut search_path = search_path::parse(own_path.unwrap_or(&state.search_path), &user);
+        search_path::cut_long_names(client, &mut search_path).await?;
+        let [is_servers, key_space] = origins.unwrap_or_default().try_into().unwrap_or_default();
+        let is_servers_path = own_path.is_none() && is_servers.as_deref() == Some("t");
+        let is_volatile =
+            state.lacks_fsync && last_row(client, IS_NEON).await? != [Some("t".to_owned())];
+        let mut capabilities = Capabilities::default();
+        capabilities.shared = true;
+        capabilities.end_sessions = true;
+        capabilities.reports_end = true;
         capabilities.longest_wait = Some(LONGEST_WAIT);
-        let (is_standby, is_read_only) = (is(0, "t"), is(1, "on"));
-        Ok(Self { server, pid, is_look_alike: look_alike.is_some(), is_standby, is_read_only })
+        let server = Server {
+            session: pid,
+            incarnation: None,
+            product: version.split(' ').take(2).collect::<Vec<_>>().join(" "),
+            database,
+            lacks_schema: schema.is_none(),
+            schema: schema.or_else(|| search_path::schema_to_be(&search_path, &user)),
+            creates_schema: false,
+            search_path,
+            path_of_role: is_servers_path.then(|| user.clone()),
+            key_space,
+            grantee: DIALECT.quote(&user),
+            tls: None,
+            pooled,
+            proxy_limits: Vec::new(),
+            unsafe_because: match look_alike {
+                Some(name) => Some(format!("it is {name}, whose advisory locks exclude nobody")),
+                None if version.contains("-YB-") => Some(YUGABYTE.into()),
+                None => state.is_standby.then(|| STANDBY.into()),
+            },
+            volatile_because: is_volatile.then(|| "fsync is off".into()),
+            without_idle_limit: WITHOUT_IDLE_LIMIT,
+            capabilities,
+        };
+        Ok(Self { server, is_look_alike: look_alike.is_some(), state })
     }
 
     pub fn check(&self, wanted: Wanted) -> Result<(), Fault> {
         let problem = match wanted {
-            Wanted::Writable if self.is_read_only => "it is read-only",
-            Wanted::Primary if self.is_standby => "it is a standby",
-            Wanted::ReadOnly if !self.is_read_only => "it is not read-only",
-            Wanted::Standby if !self.is_standby => "it is not a standby",
+            Wanted::Writable if self.state.is_read_only => "it is read-only",
+            Wanted::Primary if self.state.is_standby => "it is a standby",
+            Wanted::ReadOnly if !self.state.is_read_only => "it is not read-only",
+            Wanted::Standby if !self.state.is_standby => "it is not a standby",
             _ => return Ok(()),
         };
         Err(Fault::new(
@@ -148,7 +141,7 @@ impl Probe {
     /// Takes a scratch lock of the kind that this connection would use, and looks for it. That finds
     /// stubs on a server of any name.
     pub async fn try_locks(&self, client: &Client) -> Result<Locks, Fault> {
-        let key = (0x6462_6c6b << 32) | self.pid.parse::<u32>().map_or(0, i64::from);
+        let key = (0x6462_6c6b << 32) | self.server.session.parse::<u32>().map_or(0, i64::from);
         let look = |take| {
             let filter = Advisory::One(key).filter();
             format!("SELECT {take}; SELECT count(*) > 0 FROM pg_catalog.pg_locks WHERE {filter}")
@@ -177,20 +170,38 @@ impl Probe {
     }
 }
 
-async fn state_of_primary(
-    client: &Client,
-    state: Vec<Option<String>>,
-    pooled: bool,
-) -> Result<Vec<Option<String>>, Fault> {
-    if !pooled || state.first() != Some(&Some("t".to_owned())) {
-        return Ok(state);
+/// The answer to [`STATE`].
+#[derive(Default)]
+struct State {
+    is_standby: bool,
+    is_read_only: bool,
+    lacks_fsync: bool,
+    search_path: String,
+}
+
+impl State {
+    fn from(row: Vec<Option<String>>) -> Self {
+        let row: [_; 4] = row.try_into().unwrap_or_default();
+        let [in_recovery, read_only, fsync, search_path] = row.map(Option::unwrap_or_default);
+        Self {
+            is_standby: in_recovery == "t",
+            is_read_only: read_only == "on",
+            lacks_fsync: fsync == "off",
+            search_path,
+        }
     }
-    // A pooler that sends lone queries to a standby may still send a transaction to the primary.
-    let (begun, state, ended) = tokio::join!(
-        biased;
-        run(client, "BEGIN"),
-        last_row(client, STATE),
-        run(client, "ROLLBACK"),
-    );
-    begun.and(ended).and(state)
+
+    /// A pooler that sends lone queries to a standby may still send a transaction to the primary.
+    async fn of_primary(client: &Client, seen: Self, pooled: bool) -> Result<Self, Fault> {
+        if !pooled || !seen.is_standby {
+            return Ok(seen);
+        }
+        let (begun, state, ended) = tokio::join!(
+            biased;
+            run(client, "BEGIN"),
+            last_row(client, STATE),
+            run(client, "ROLLBACK"),
+        );
+        begun.and(ended).and(state).map(Self::from)
+    }
 }

@@ -3,7 +3,7 @@
 use dblock_core::adapter::Fault;
 use tokio_postgres::Client;
 
-use crate::dialect::{MAX_NAME_BYTES, literal};
+use crate::sql::{MAX_NAME_BYTES, literal};
 use crate::wire::last_row;
 
 pub(crate) const FIRST_LASTING_SCHEMA: &str = "SELECT name FROM unnest(current_schemas(false)) \

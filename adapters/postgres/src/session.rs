@@ -4,36 +4,28 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dblock_core::Remedy;
 use dblock_core::adapter::{
-    Answer, Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer,
-    Rows, Server, Session, Statement, Table,
+    Advice, Call, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer, Peer, Rows, Server,
+    Session, Statement, Table,
 };
 use tokio::time::timeout_at;
 use tokio_postgres::Client;
 
 use crate::backends::STARTED;
-use crate::dialect::{Postgres, literal};
-use crate::direct::{Direct, ping_question};
-use crate::in_use;
+use crate::dialect::DIALECT;
 use crate::key::Advisory;
-use crate::limits;
 use crate::pooled::{POOL_HELP, Pooled};
-use crate::probe::{Locks, Probe, STUBS};
-use crate::target::Target;
+use crate::probe::{Probe, STUBS};
+use crate::sql::literal;
+use crate::target::{Locks, Target};
 use crate::wire::{self, Wire};
+use crate::{direct, in_use, limits};
 
 pub(crate) struct PostgresSession {
     wire: Wire,
-    way: Way,
+    /// `None` if the connection is the server's own.
+    pooled: Option<Box<Pooled>>,
     server: Server,
-    pid: String,
     target: Arc<Target>,
-    /// Oldest first.
-    held: Vec<NativeLock>,
-}
-
-enum Way {
-    Direct(Direct),
-    Pooled(Box<Pooled>),
 }
 
 impl PostgresSession {
@@ -95,31 +87,18 @@ impl PostgresSession {
         server.tls = Some(wire.tls);
         server.capabilities.idle_limit =
             server.pooled || wire.version >= limits::IDLE_LIMIT_VERSION;
-        let way = if server.pooled && !probe.is_look_alike {
-            Way::Pooled(Box::new(Pooled::new(target.clone(), endpoint, limits)))
-        } else {
-            Way::Direct(Direct::default())
-        };
-        Ok(Self { wire, way, server, pid: probe.pid, target: target.clone(), held: Vec::new() })
-    }
-
-    async fn peers(&mut self, sql: String, parameters: &[&str]) -> Result<Vec<Peer>, Fault> {
-        let to_peer = |row: Vec<Option<String>>| match <[_; 4]>::try_from(row) {
-            Ok([id, started, shared, database]) => {
-                Ok(Peer::new(id, started, shared.as_deref() == Some("1")).in_database(database))
-            }
-            Err(row) => Err(Fault::unexpected("a query of sessions", row)),
-        };
-        self.query(&Statement::new(sql, parameters)).await?.into_iter().map(to_peer).collect()
+        let pooled = (server.pooled && !probe.is_look_alike)
+            .then(|| Box::new(Pooled::new(target.clone(), endpoint, limits)));
+        Ok(Self { wire, pooled, server, target: target.clone() })
     }
 
     async fn run<T>(
         &mut self,
         job: impl AsyncFnOnce(&Client) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let outcome = match &mut self.way {
-            Way::Direct(_) => job(&self.wire.client).await,
-            Way::Pooled(pooled) => pooled.in_transaction(&self.wire, job).await,
+        let outcome = match &mut self.pooled {
+            None => job(&self.wire.client).await,
+            Some(pooled) => pooled.in_transaction(&self.wire, job).await,
         };
         outcome.map_err(|fault| self.suggest_tools_schema(fault))
     }
@@ -142,15 +121,6 @@ impl PostgresSession {
         self.server.unsafe_because.is_none() && self.target.locks.get() == Some(&Locks::Real)
     }
 
-    /// Whether it is a session of its own on a real PostgreSQL, which takes several calls at once.
-    fn is_plain(&self) -> bool {
-        matches!(self.way, Way::Direct(_)) && self.server.unsafe_because.is_none()
-    }
-
-    fn ping_question(&self) -> Result<String, Fault> {
-        ping_question(&self.pid, self.held.first().filter(|_| self.shows_locks()))
-    }
-
     fn signal_grant(&self) -> String {
         format!("GRANT pg_signal_backend TO {}", self.server.grantee)
     }
@@ -162,69 +132,61 @@ impl Session for PostgresSession {
         &self.server
     }
 
-    fn id(&self) -> String {
-        self.pid.clone()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let is_granted = match &mut self.way {
-            Way::Direct(direct) => direct.lock(&self.wire.client, lock, wait).await?,
-            Way::Pooled(pooled) => {
-                let pid = pooled.lock(&self.wire, lock, wait).await?;
-                pid.map(|pid| self.pid = pid).is_some()
-            }
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let Some(pooled) = &mut self.pooled else {
+            return direct::lock(&self.wire.client, locks, wait).await;
         };
-        self.held.extend(is_granted.then(|| lock.clone()));
-        Ok(is_granted)
+        if locks[0].is_seat {
+            pooled.seat = Some(locks[0].clone());
+        } else if let Some(pid) = pooled.lock(&self.wire, &locks[0], wait).await? {
+            self.server.session = pid;
+        } else {
+            return Ok(0);
+        }
+        Ok(1)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
-        self.held.truncate(self.held.len().saturating_sub(locks.len()));
-        match &mut self.way {
-            Way::Direct(direct) => direct.unlock(&self.wire.client, locks).await,
-            Way::Pooled(pooled) => pooled.unlock(&self.wire, locks.len()).await,
+        match &mut self.pooled {
+            None => direct::unlock(&self.wire.client, locks).await,
+            Some(pooled) if locks[0].is_seat => {
+                pooled.seat.take_if(|own| *own == locks[0]);
+                Ok(())
+            }
+            Some(pooled) => pooled.unlock(&self.wire, locks.len()).await,
         }
     }
 
     /// A backend never turns from a primary into a standby, so that needs no asking again.
-    async fn ping(&mut self) -> Result<(), Fault> {
-        match &mut self.way {
-            Way::Pooled(pooled) => pooled.ping(&self.wire).await,
+    async fn ping(&mut self, oldest: Option<&NativeLock>) -> Result<(), Fault> {
+        let visible = oldest.filter(|_| self.shows_locks());
+        match &mut self.pooled {
+            Some(pooled) => pooled.ping(&self.wire).await,
             // Its locks do not show, and it may not know the functions that would look.
-            Way::Direct(_) if self.server.unsafe_because.is_some() => {
-                wire::run(&self.wire.client, "").await
-            }
-            Way::Direct(_) => Direct::ping(&self.wire.client, &self.ping_question()?).await,
+            None if self.server.unsafe_because.is_some() => wire::run(&self.wire.client, "").await,
+            None => direct::ping(&self.wire.client, &self.server.session, visible).await,
         }
     }
 
-    fn commit_with_release(&mut self) -> bool {
-        match &mut self.way {
-            Way::Direct(_) => false,
-            Way::Pooled(pooled) => pooled.begin_release(),
-        }
+    fn begin_release(&mut self) -> bool {
+        self.pooled.as_mut().is_some_and(|pooled| pooled.begin_release())
     }
 
-    async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
-        if !self.is_plain() {
-            return Ok(0);
+    /// Only a session of its own on a real PostgreSQL is known to take several calls at once.
+    async fn pipeline(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+        if self.pooled.is_some() || self.server.unsafe_because.is_some() {
+            return;
         }
-        let taken = Direct::try_locks(&self.wire.client, locks).await?;
-        self.held.extend(locks.iter().take(taken).cloned());
-        Ok(taken)
-    }
-
-    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
-        let Some(ping) = self.ping_question().ok().filter(|_| self.is_plain()) else { return };
-        let (mut answered, mut freed) = (calls.iter(), 0);
-        let mut pass_on = |answer: Result<Answer, Fault>| {
-            if let Some(Call::Unlock(locks)) = answered.next() {
-                freed += locks.len();
-            }
-            on_answer(answer);
-        };
-        Direct::send_together(&self.wire.client, calls, &ping, &mut pass_on).await;
-        self.held.truncate(self.held.len().saturating_sub(freed));
+        let mut pass_on =
+            |answer: Result<_, _>| on_answer(answer.map_err(|it| self.suggest_tools_schema(it)));
+        direct::pipeline(
+            &self.wire.client,
+            &self.server.session,
+            self.shows_locks(),
+            calls,
+            &mut pass_on,
+        )
+        .await;
     }
 
     async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
@@ -234,32 +196,6 @@ impl Session for PostgresSession {
         self.run(async |client: &Client| in_use::keys(client, keys).await).await
     }
 
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        self.run(async |client: &Client| in_use::tags(client, tags).await).await
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        let seat = NativeLock::exclusive(seat.clone());
-        match &mut self.way {
-            Way::Direct(direct) => direct.lock(&self.wire.client, &seat, wait).await,
-            Way::Pooled(pooled) => {
-                pooled.seat = Some(seat);
-                Ok(true)
-            }
-        }
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        let seat = NativeLock::exclusive(seat.clone());
-        match &mut self.way {
-            Way::Direct(direct) => direct.unlock(&self.wire.client, &[seat]).await,
-            Way::Pooled(pooled) => {
-                pooled.seat.take_if(|own| *own == seat);
-                Ok(())
-            }
-        }
-    }
-
     async fn ended(&mut self) -> Fault {
         self.wire.ended().await
     }
@@ -267,21 +203,36 @@ impl Session for PostgresSession {
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         // One look at pg_locks serves for both; a waiter is a row without an id.
         let sql = format!(
-            "SELECT CASE WHEN granted THEN coalesce(l.pid, 0) END, {STARTED}, mode = 'ShareLock', NULL::text \
+            "SELECT CASE WHEN granted THEN coalesce(l.pid, 0) END, {STARTED}, mode = 'ShareLock' \
              FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid WHERE {}",
             Advisory::parse(key)?.filter()
         );
-        let (sessions, waiters): (Vec<_>, Vec<_>) =
-            self.peers(sql, &[]).await?.into_iter().partition(|peer| peer.id.is_some());
-        Ok(Holders::new(sessions, waiters.len().try_into().ok()).complete())
+        let (mut sessions, mut waiters) = (Vec::new(), 0);
+        for row in self.query(&Statement::inquiry(sql, &[])).await? {
+            match columns::<3>(row)? {
+                [None, ..] => waiters += 1,
+                [id, started, shared] => {
+                    sessions.push(Peer::new(id, started, shared.as_deref() == Some("1")))
+                }
+            }
+        }
+        Ok(Holders::new(sessions, Some(waiters)).complete())
     }
 
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
         let sql = format!(
-            "SELECT pid, {STARTED}, false, datname::text FROM pg_catalog.pg_stat_activity \
-             WHERE strpos(application_name, $1) > 0 AND pid <> pg_backend_pid()"
+            "SELECT application_name, pid, {STARTED}, datname::text FROM pg_catalog.pg_stat_activity \
+             WHERE strpos(application_name, 'dblock-') > 0 AND pid <> pg_backend_pid()"
         );
-        self.peers(sql, &[tag]).await
+        let mut labelled = Vec::new();
+        for row in self.query(&Statement::inquiry(sql, &[])).await? {
+            let [label, id, started, database] = columns(row)?;
+            labelled.push((
+                label.unwrap_or_default(),
+                Peer::new(id, started, false).in_database(database),
+            ));
+        }
+        Ok(Peer::by_tag(tags, &labelled))
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -304,7 +255,7 @@ impl Session for PostgresSession {
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        if let Way::Pooled(pooled) = &mut self.way {
+        if let Some(pooled) = &mut self.pooled {
             pooled.note_write(statement);
         }
         self.run(async |client: &Client| wire::execute(client, statement).await).await
@@ -314,16 +265,19 @@ impl Session for PostgresSession {
         self.run(async |client: &Client| wire::query(client, statement).await).await
     }
 
-    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
+    async fn advice(&mut self) -> Result<Advice, Fault> {
         let sql = "SELECT 1 WHERE NOT pg_has_role('pg_signal_backend', 'USAGE')";
-        let rows = self.query(&Statement::new(sql, &[])).await?;
+        let rows = self.query(&Statement::inquiry(sql, &[])).await?;
         let grant = format!("to end the sessions of other roles: {}", self.signal_grant());
-        Ok(rows.first().map(|_| grant).into_iter().collect())
+        Ok(Advice {
+            missing_grants: Vec::from_iter(rows.first().map(|_| grant)),
+            ..Advice::default()
+        })
     }
 
     /// It does it all, and takes it back. Only so does it meet event triggers and default privileges.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        let (name, schema) = (Postgres.qualify(table), Postgres.quote(&table.schema));
+        let (name, schema) = (DIALECT.qualify(table), DIALECT.quote(&table.schema));
         let block = format!(
             "BEGIN IF pg_catalog.to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF; \
              CREATE TABLE {name} (n int); INSERT INTO {name} SELECT n FROM {name}; \
@@ -337,7 +291,7 @@ impl Session for PostgresSession {
             Err(fault) if fault.kind() == FaultKind::Denied => {
                 let (database, grantee) = (self.server.database.as_deref(), &self.server.grantee);
                 let right = if fault.to_string().contains("for database") {
-                    format!("CREATE ON DATABASE {}", Postgres.quote(database.unwrap_or_default()))
+                    format!("CREATE ON DATABASE {}", DIALECT.quote(database.unwrap_or_default()))
                 } else {
                     format!("USAGE, CREATE ON SCHEMA {schema}")
                 };
@@ -347,19 +301,22 @@ impl Session for PostgresSession {
         }
     }
 
-    /// A backend that waits for a synchronous standby hears nothing else, and keeps its locks.
-    async fn cancel(self: Box<Self>, _: &Statement) {
+    /// A backend that waits for a synchronous standby hears nothing but a cancel, and keeps its locks.
+    async fn close(self: Box<Self>, abandoned: Option<&Statement>) {
+        if abandoned.is_none() {
+            if let Some(pooled) = self.pooled {
+                pooled.close().await;
+            }
+            return self.wire.close().await;
+        }
         // The driver hangs up right after its request, which can crash PgBouncer 1.18. Behind a pooler
         // the locks have a connection of their own, which is idle and so is seen to close.
         if !self.server.pooled {
             self.wire.cancel(&self.target).await;
         }
     }
+}
 
-    async fn close(self: Box<Self>) {
-        if let Way::Pooled(pooled) = self.way {
-            pooled.close().await;
-        }
-        self.wire.close().await;
-    }
+fn columns<const N: usize>(row: Vec<Option<String>>) -> Result<[Option<String>; N], Fault> {
+    row.try_into().map_err(|row| Fault::unexpected("a query of sessions", row))
 }

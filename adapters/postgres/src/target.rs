@@ -11,7 +11,6 @@ use tokio::task::spawn_blocking;
 
 use crate::endpoint::{self, Endpoint};
 use crate::libpq::{self, PassFile};
-use crate::probe::Locks;
 use crate::synonyms::{PGJDBC, SYNONYMS};
 use crate::tls::Tls;
 
@@ -34,6 +33,15 @@ pub(crate) struct Target {
     pub origins: String,
     /// Set once the server's lock functions have been seen to work.
     pub locks: OnceLock<Locks>,
+}
+
+/// What the server's lock functions have been seen to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Locks {
+    Real,
+    Stubs,
+    /// The account may not read `pg_locks`, so it learns nothing either way.
+    Hidden,
 }
 
 /// Which of several servers to settle on.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dblock_core::adapter::{Fault, FaultKind, Rows, Statement};
+use dblock_core::adapter::{Fault, FaultKind, Kind, Rows, Statement};
 use secrecy::ExposeSecret;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -138,9 +138,13 @@ impl Wire {
 
 /// Pgpool-II may send a lone `SELECT` to a standby, unless it names a catalog. There a lock would
 /// exclude nobody, and a row could be out of date.
-pub(crate) fn on_primary(sql: &str) -> String {
-    const UNUSED: &str = "WITH on_primary AS (SELECT 1 FROM pg_catalog.pg_namespace) ";
-    if sql.starts_with("SELECT ") { format!("{UNUSED}{sql}") } else { sql.to_owned() }
+fn on_primary(query: &Statement) -> String {
+    match query.kind {
+        Kind::Inquire | Kind::Read(_) => {
+            format!("WITH on_primary AS (SELECT 1 FROM pg_catalog.pg_namespace) {}", query.sql)
+        }
+        _ => query.sql.clone(),
+    }
 }
 
 /// Runs statements in the simple protocol, and gives the last row that any of them returned.
@@ -196,7 +200,7 @@ pub(crate) async fn execute(client: &Client, statement: &Statement) -> Result<u6
 }
 
 pub(crate) async fn query(client: &Client, statement: &Statement) -> Result<Rows, Fault> {
-    let rows = client.query_typed(&on_primary(&statement.sql), &parameters(statement)).await;
+    let rows = client.query_typed(&on_primary(statement), &parameters(statement)).await;
     let to_text = |row: &Row| (0..row.len()).map(|index| cell(row, index)).collect();
     let rows = rows.map_err(of_statement)?.iter().map(to_text).collect::<Result<_, Error>>();
     rows.map_err(|error| Fault::unexpected("a query", error))

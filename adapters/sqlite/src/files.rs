@@ -7,9 +7,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dblock_core::adapter::{Fault, FaultKind};
+use dblock_core::adapter::{Fault, FaultKind, Statement};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use crate::fault::{of_file, of_sqlite};
@@ -17,9 +17,10 @@ use crate::fault::{of_file, of_sqlite};
 pub(crate) const LOCKS: &str = ".dblock";
 const REPORTS: &str = ".dblock-rows";
 
-/// The schema that stands for the file of reports, and how a statement names it.
+/// The schema that stands for the file of reports.
 pub(crate) const REPORTS_SCHEMA: &str = "dblock-rows";
-pub(crate) const IN_REPORTS: &str = "\"dblock-rows\".";
+
+const IN_MEMORY: &str = ":memory:";
 
 /// As Linux has it.
 const MOST_LINKS: usize = 40;
@@ -39,23 +40,23 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Runs `job` on the file that `sql` is about, with the SQL as that file knows it.
+    /// Runs `job` on the file that `statement` is about.
     pub fn run<T>(
         &self,
-        sql: &str,
+        statement: &Statement,
         access: Access,
-        job: impl Fn(&mut Connection, &str) -> rusqlite::Result<T>,
+        job: impl Fn(&mut Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Fault> {
-        let is_report = sql.contains(IN_REPORTS);
+        let is_report = statement.table().is_some_and(|table| table.schema == REPORTS_SCHEMA);
         let database = canonical(&self.given)?;
         let path = if is_report { beside(&database, REPORTS) } else { database.clone() };
-        let sql = &sql.replace(IN_REPORTS, "");
+        let run_on = |path: &Path, flags| job(&mut self.open(path, flags, is_report)?);
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         if !path.exists() {
             // A missing database is an empty one, and stays missing unless that would change.
-            let on_empty = Connection::open_in_memory().and_then(|mut it| job(&mut it, sql));
-            if access != Access::Write || on_empty.is_err() {
-                return on_empty.map_err(of_sqlite);
+            let on_empty = run_on(Path::new(IN_MEMORY), flags).map_err(of_sqlite)?;
+            if access != Access::Write {
+                return Ok(on_empty);
             }
             if is_report {
                 create_like(&path, &database).map_err(of_file)?;
@@ -63,19 +64,27 @@ impl Files {
             flags |= OpenFlags::SQLITE_OPEN_CREATE;
         }
         if access == Access::Glance && !is_report {
-            // The work may be halfway through a write.
-            let changing =
-                |error: rusqlite::Error| Fault::new(FaultKind::Contended, error.to_string());
-            return job(&mut glance_at(&path)?, sql).map_err(|error| {
-                match error.sqlite_error_code() {
-                    Some(rusqlite::ErrorCode::DatabaseCorrupt) => changing(error),
-                    _ => of_sqlite(error),
+            return job(&mut glance_at(&path)?).map_err(|error| match error.sqlite_error_code() {
+                // The work may be halfway through a write.
+                Some(ErrorCode::DatabaseCorrupt) => {
+                    Fault::new(FaultKind::Contended, error.to_string())
                 }
+                _ => of_sqlite(error),
             });
         }
-        let mut connection = Connection::open_with_flags(path, flags).map_err(of_sqlite)?;
-        connection.busy_timeout(self.busy_limit).map_err(of_sqlite)?;
-        job(&mut connection, sql).map_err(of_sqlite)
+        run_on(&path, flags).map_err(of_sqlite)
+    }
+
+    /// The file of reports is attached to an empty database, so that the real one stays closed.
+    fn open(&self, path: &Path, flags: OpenFlags, is_report: bool) -> rusqlite::Result<Connection> {
+        let main = if is_report { Path::new(IN_MEMORY) } else { path };
+        let connection = Connection::open_with_flags(main, flags)?;
+        connection.busy_timeout(self.busy_limit)?;
+        if is_report {
+            let attach = format!("ATTACH ?1 AS \"{REPORTS_SCHEMA}\"");
+            connection.execute(&attach, [path.as_os_str().as_encoded_bytes()])?;
+        }
+        Ok(connection)
     }
 
     /// Why others may come to the same database by a path that has another lock file.

@@ -33,8 +33,8 @@ impl SqliteAdapter {
 
 #[async_trait]
 impl Adapter for SqliteAdapter {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &dialect::Sqlite
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
     }
 
     /// The work of a lock's holder may have yet to create it.

@@ -2,12 +2,14 @@
 //! sessions of one process exclude each other, and they can be looked at without being taken.
 //!
 //! Each key has a region. Its first byte is the lock and its second is the head of the queue.
+//! Among the next, each waiter locks the byte of the present moment, which a frozen one no longer does.
 //! In its upper half each holder locks the byte of its process id, to say who it is.
 
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock, Peer};
 use nix::errno::Errno;
@@ -21,6 +23,8 @@ use crate::files;
 pub(crate) const KEY_BITS: u32 = 39;
 const REGION_BYTES: i64 = 1 << 24;
 const QUEUE: i64 = 1;
+const MOMENTS: i64 = 4096;
+const MILLIS_PER_MOMENT: u128 = 250;
 const PROCESSES: i64 = REGION_BYTES / 2;
 /// Linux has no process id as high as this.
 const MAX_PID: i64 = 1 << 22;
@@ -63,15 +67,21 @@ impl LockFile {
     /// Only the head of the queue may try the lock, so a holder that comes straight back for more
     /// cannot starve a waiter. The place is kept until [`leave_queue`](Self::leave_queue).
     pub fn join_queue(&self, key: &Key) -> Result<bool, Fault> {
+        self.set(F_RDLCK, moment(key, 0)?, 1)?;
         self.set(F_WRLCK, region(key)? + QUEUE, 1)
     }
 
     pub fn leave_queue(&self, key: &Key) -> Result<(), Fault> {
-        self.set(F_UNLCK, region(key)? + QUEUE, 1).map(drop)
+        self.set(F_UNLCK, region(key)? + QUEUE, 1 + MOMENTS).map(drop)
     }
 
     pub fn has_queue(&self, key: &Key) -> Result<bool, Fault> {
         Ok(self.conflict(region(key)? + QUEUE, 1)?.is_some())
+    }
+
+    /// Whether another session has looked for its turn within the last moments.
+    pub fn has_waiter(&self, key: &Key) -> Result<bool, Fault> {
+        Ok(self.conflict(moment(key, 0)?, 1)?.or(self.conflict(moment(key, 1)?, 1)?).is_some())
     }
 
     /// By another session.
@@ -151,10 +161,16 @@ impl Drop for LockFile {
     }
 }
 
-fn region(key: &Key) -> Result<i64, Fault> {
+pub(crate) fn region(key: &Key) -> Result<i64, Fault> {
     let number =
         key.as_str().parse::<i64>().ok().filter(|number| (0..1 << KEY_BITS).contains(number));
     number.map(|number| number * REGION_BYTES).ok_or_else(|| key.malformed())
+}
+
+/// The byte of the moment that was so many `ago`.
+fn moment(key: &Key, ago: i64) -> Result<i64, Fault> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / MILLIS_PER_MOMENT;
+    Ok(region(key)? + QUEUE + 1 + (now as i64 - ago).rem_euclid(MOMENTS))
 }
 
 fn range(kind: c_int, start: i64, length: i64) -> flock {

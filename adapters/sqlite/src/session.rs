@@ -3,14 +3,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock_core::adapter::{
-    Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
-    Statement, Table, Worker,
+    Capabilities, Fault, FaultKind, Holders, Key, Kind, Limits, NativeLock, Peer, Rows, Server,
+    Session, Statement, Table, Worker,
 };
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, params_from_iter};
 use tokio::time::{Instant, sleep};
 
-use crate::dialect::Sqlite;
+use crate::dialect::DIALECT;
 use crate::files::{self, Access, Files};
 use crate::lock_file::LockFile;
 
@@ -22,7 +22,6 @@ const RIGHT_OF_WAY: Duration = Duration::from_millis(100);
 pub(crate) struct SqliteSession {
     files: Worker<Files>,
     locks: LockFile,
-    held: Vec<NativeLock>,
     server: Server,
 }
 
@@ -30,26 +29,43 @@ impl SqliteSession {
     pub async fn open(path: &Path, limits: Limits) -> Result<Self, Fault> {
         let files = Files { given: path.to_owned(), busy_limit: limits.statement };
         let locks = LockFile::beside(path)?;
-        let mut server = Server::default();
-        server.product = format!("SQLite {}", rusqlite::version());
-        server.database = Some(files::canonical(path)?.display().to_string());
-        server.schema = Some("main".into());
-        server.key_space = Some(locks.identity()?);
-        server.is_file = true;
-        server.unsafe_because = files.other_paths();
-        server.without_idle_limit = "a frozen one keeps it until it resumes or is killed";
-        server.capabilities.shared = true;
+        let mut capabilities = Capabilities::default();
+        capabilities.shared = true;
+        let server = Server {
+            session: std::process::id().to_string(),
+            incarnation: None,
+            product: format!("SQLite {}", rusqlite::version()),
+            database: Some(files::canonical(path)?.display().to_string()),
+            schema: Some("main".into()),
+            lacks_schema: false,
+            creates_schema: false,
+            search_path: Vec::new(),
+            path_of_role: None,
+            key_space: Some(locks.identity()?),
+            grantee: String::new(),
+            tls: None,
+            pooled: false,
+            proxy_limits: Vec::new(),
+            unsafe_because: files.other_paths(),
+            volatile_because: None,
+            without_idle_limit: "a frozen one keeps it until it resumes or is killed",
+            capabilities,
+        };
         let files = Worker::start("dblock-sqlite", move || Ok(files)).await?;
-        Ok(Self { files, locks, held: Vec::new(), server })
+        Ok(Self { files, locks, server })
     }
 
-    async fn take(&self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        if wait.is_zero() {
-            return self.try_once(lock).await;
-        }
-        let granted = self.wait_for(lock, wait).await?;
-        self.locks.leave_queue(&lock.key)?;
-        Ok(granted)
+    /// The driver blocks, so it runs on the session's own thread.
+    async fn run<T: Send + 'static>(
+        &self,
+        statement: &Statement,
+        access: Access,
+        job: fn(&mut Connection, &Statement) -> rusqlite::Result<T>,
+    ) -> Result<T, Fault> {
+        let it = statement.clone();
+        self.files
+            .call(move |files| files.run(&it, access, |connection| job(connection, &it)))
+            .await
     }
 
     async fn wait_for(&self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
@@ -91,53 +107,42 @@ impl Session for SqliteSession {
         &self.server
     }
 
-    fn id(&self) -> String {
-        std::process::id().to_string()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let granted = self.take(lock, wait).await?;
-        self.held.extend(granted.then(|| lock.clone()));
-        Ok(granted)
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let lock = &locks[0];
+        if wait.is_zero() {
+            return self.try_once(lock).await.map(usize::from);
+        }
+        let is_granted = self.wait_for(lock, wait).await?;
+        self.locks.leave_queue(&lock.key)?;
+        Ok(is_granted.into())
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
-        self.held.truncate(self.held.len().saturating_sub(locks.len()));
         // Checked first: until the unlock, nobody else can have had these locks.
         self.locks.check()?;
         locks.iter().try_for_each(|lock| self.locks.unlock(&lock.key))
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
+    async fn ping(&mut self, _: Option<&NativeLock>) -> Result<(), Fault> {
         self.locks.check()
     }
 
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
     async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
-        let mut sessions = self.locks.holders(key)?;
-        let own = self.held.iter().find(|lock| lock.key == *key);
-        sessions.extend(own.map(|lock| Peer::new(Some(self.id()), None, lock.shared)));
-        Ok(Holders::new(sessions, None).complete())
+        let waiters = self.locks.has_waiter(key)?.into();
+        Ok(Holders::new(self.locks.holders(key)?, Some(waiters)).complete())
     }
 
     async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
         Ok(keys.iter().map(|key| self.locks.is_held(key).unwrap_or(true)).collect())
     }
 
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        Ok(vec![false; tags.len()])
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        self.take(&NativeLock::exclusive(seat.clone()), wait).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        self.locks.unlock(seat)
-    }
-
     /// There is no server for a statement to outlive its process in.
-    async fn tagged_sessions(&mut self, _: &str) -> Result<Vec<Peer>, Fault> {
-        Ok(Vec::new())
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        Ok(vec![Vec::new(); tags.len()])
     }
 
     async fn end_session(&mut self, _: &Peer) -> Result<(), Fault> {
@@ -145,32 +150,34 @@ impl Session for SqliteSession {
     }
 
     async fn execute(&mut self, statement: &Statement) -> Result<u64, Fault> {
-        let Statement { sql, parameters, .. } = statement.clone();
-        let job = move |connection: &mut Connection, sql: &str| {
-            connection.execute(sql, params_from_iter(&parameters))
+        let write = |connection: &mut Connection, it: &Statement| {
+            connection.execute(&it.sql, params_from_iter(&it.parameters))
         };
-        Ok(self.files.call(move |files| files.run(&sql, Access::Write, job)).await? as u64)
+        Ok(self.run(statement, Access::Write, write).await? as u64)
     }
 
     async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
-        let Statement { sql, parameters, is_glance, .. } = statement.clone();
-        let job = move |connection: &mut Connection, sql: &str| {
-            let mut prepared = connection.prepare(sql)?;
+        let read = |connection: &mut Connection, it: &Statement| {
+            let mut prepared = connection.prepare(&it.sql)?;
             let width = prepared.column_count();
             let to_text =
                 |row: &Row| (0..width).map(|index| row.get_ref(index).map(text)).collect();
-            prepared.query_map(params_from_iter(&parameters), to_text)?.collect()
+            prepared.query_map(params_from_iter(&it.parameters), to_text)?.collect()
         };
-        let access = if is_glance { Access::Glance } else { Access::Read };
-        self.files.call(move |files| files.run(&sql, access, job)).await
+        self.run(statement, if statement.is_glance { Access::Glance } else { Access::Read }, read)
+            .await
     }
+
+    async fn close(self: Box<Self>, _: Option<&Statement>) {}
 
     /// The transaction is dropped, and so rolled back.
     async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
-        let sql = Sqlite.create_table(table, "n INT");
-        let job =
-            |connection: &mut Connection, sql: &str| connection.transaction()?.execute(sql, []);
-        match self.files.call(move |files| files.run(&sql, Access::Read, job)).await {
+        let sql = format!("CREATE TABLE {} (n INT)", DIALECT.qualify(table));
+        let create = Statement::new(Kind::Create(table.clone()), sql, &[]);
+        let rehearse = |connection: &mut Connection, it: &Statement| {
+            connection.transaction()?.execute(&it.sql, [])
+        };
+        match self.run(&create, Access::Read, rehearse).await {
             Err(fault) if fault.kind() != FaultKind::Exists => Err(fault),
             _ => Ok(None),
         }

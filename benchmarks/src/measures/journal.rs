@@ -82,6 +82,6 @@ async fn fill(url: &str, size: usize) -> Result<()> {
         );
         session.execute(&Statement::new(insert, &[])).await?;
     }
-    session.close().await;
+    session.close(None).await;
     Ok(())
 }

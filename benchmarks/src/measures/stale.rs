@@ -42,7 +42,7 @@ async fn leave_rows(url: &str) -> Result<()> {
     let row = |number: usize| {
         let name = format!("stale {number}");
         let id = String::from_iter(digest(&name).map(|byte| format!("{byte:02x}")));
-        let key = adapter.dialect().named_key(&scope, &name);
+        let key = (adapter.dialect().named_key)(&scope, &name);
         format!(
             "('{id}', '1', '{name}', 'bench#dblock:1:{number:016x}:1700000000:1:t:session:x:1:{key}')"
         )
@@ -51,6 +51,6 @@ async fn leave_rows(url: &str) -> Result<()> {
     let table = tables::own(url, "dblock_locks");
     let insert = format!("INSERT INTO {table} (lock_id, slot, lock_name, lockedby) VALUES {rows}");
     session.execute(&Statement::new(insert, &[])).await?;
-    session.close().await;
+    session.close(None).await;
     Ok(())
 }

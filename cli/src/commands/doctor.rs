@@ -80,7 +80,7 @@ fn print_checks(checks: &[Check]) -> io::Result<()> {
 
 async fn diagnose(settings: &Settings) -> Result<Vec<Check>, Failure> {
     let locker = settings.locker()?;
-    let checks = settings.lock_with_options(&locker).diagnose().await;
+    let checks = settings.job(settings.lock_with_options(&locker)).diagnose().await;
     locker.close().await;
     checks.map_err(|error| settings.blame(&error))
 }

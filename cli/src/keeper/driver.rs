@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use dblock::{Error, ErrorKind, Guard, Held, Holder, Lock, Locker, Strategy, Turn};
+use dblock::{Error, ErrorKind, Guard, Held, Holder, Job, Locker, Strategy, Turn};
 use nix::sys::signal::Signal::SIGTERM;
 use nix::unistd::Pid;
 use tempfile::TempPath;
@@ -76,7 +76,7 @@ struct Keeper<'a> {
     /// `None` once the supervisor is gone.
     orders: Option<Lines<BufReader<tokio::net::UnixStream>>>,
     locker: Locker,
-    lock: Lock,
+    job: Job,
     call: Option<Call>,
     orders_to_acquire: u32,
     sightings: watch::Receiver<Vec<Holder>>,
@@ -116,7 +116,8 @@ impl<'a> Keeper<'a> {
         let lock = lock.on_wait(move |holders| {
             news.send_replace(holders.to_vec());
         });
-        lock.validate().map_err(|error| settings.blame(&error))?;
+        let job = settings.job(lock);
+        job.validate().map_err(|error| settings.blame(&error))?;
         Ok(Self {
             settings,
             machine: Machine::new(settings.heartbeat_timeout()),
@@ -126,7 +127,7 @@ impl<'a> Keeper<'a> {
             reapers,
             orders: Some(BufReader::new(orders).lines()),
             locker,
-            lock,
+            job,
             call: None,
             orders_to_acquire: 0,
             sightings,
@@ -256,9 +257,9 @@ impl<'a> Keeper<'a> {
                 self.send(Report::Skipped);
                 Event::WaitFailed
             }
-            Answer::Acquired(Ok(Turn::Passed(rest))) => {
-                self.lock = *rest;
-                self.send(Report::Passed(self.orders_to_acquire));
+            Answer::Acquired(Ok(Turn::CheckAgain(rest))) => {
+                self.job = *rest;
+                self.send(Report::CheckAgain(self.orders_to_acquire));
                 Event::Pause
             }
             Answer::Acquired(Ok(Turn::Granted(guard))) => {
@@ -298,8 +299,8 @@ impl<'a> Keeper<'a> {
     fn perform(&mut self, action: Action) {
         match action {
             Action::StartWait => {
-                let lock = self.lock.clone();
-                self.call = Some(Box::pin(async move { Answer::Acquired(lock.take_turn().await) }));
+                let job = self.job.clone();
+                self.call = Some(Box::pin(async move { Answer::Acquired(job.take_turn().await) }));
             }
             Action::StopWait => self.call = None,
             Action::Answer(safe_for) => {

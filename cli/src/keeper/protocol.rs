@@ -51,7 +51,7 @@ pub enum Report {
     Skipped,
     /// The lock came free and was given back, which ends the wait that this many
     /// [`Order::Acquire`] have led to.
-    Passed(u32),
+    CheckAgain(u32),
     /// How long the work may go on without another word, if there is a limit to that.
     SafeFor(Option<Duration>),
     Admitted,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 use dblock::connection::Login;
-use dblock::{Config, Error, ErrorKind, Lock, Locker, Strategy, Wait};
+use dblock::{Config, Error, ErrorKind, Job, Lock, Locker, Strategy, Wait};
 
 use super::layers::{self, Layers, Source};
 use super::liquibase::Liquibase;
@@ -163,18 +163,6 @@ impl Settings {
         if let Some(limit) = self.max_hold() {
             lock = lock.max_hold(limit);
         }
-        if self.unless.is_some() {
-            lock = lock.with_passes();
-        }
-        if self.history {
-            lock = lock.recorded().into_lock();
-        }
-        if let Some(id) = &self.once {
-            lock = lock.once(id).into_lock();
-        }
-        if let Some(interval) = self.min_interval {
-            lock = lock.min_interval(interval).into_lock();
-        }
         match &self.liquibase {
             Some(liquibase) if liquibase.makes_its_own_table(&self.command) => {
                 lock.for_liquibase().table_left_to_liquibase()
@@ -182,6 +170,18 @@ impl Settings {
             Some(_) => lock.for_liquibase(),
             None => lock,
         }
+    }
+
+    /// With the settings that record a run, or can skip it.
+    pub fn job(&self, lock: Lock) -> Job {
+        let mut job = if self.history { lock.recorded() } else { lock.into_job() };
+        if let Some(id) = &self.once {
+            job = job.once(id);
+        }
+        if let Some(interval) = self.min_interval {
+            job = job.min_interval(interval);
+        }
+        if self.unless.is_some() { job.with_checks() } else { job }
     }
 
     pub fn exit_code(&self, kind: ErrorKind) -> u8 {

@@ -208,7 +208,9 @@ impl<'a> Supervisor<'a> {
                         return Ok(Some(grant));
                     }
                     // One from before a Ctrl-Z says nothing of this wait.
-                    Report::Passed(count) if count == self.orders_to_acquire => return Ok(None),
+                    Report::CheckAgain(count) if count == self.orders_to_acquire => {
+                        return Ok(None);
+                    }
                     Report::Waiting(sighting) => {
                         self.waiting_since.get_or_insert(started);
                         if !self.settings.quiet

@@ -175,7 +175,7 @@ async fn a_full_line_keeps_nobody_out(cx: &Context) -> Result<()> {
     let (job, tally, mut squatter) = (cx.named("job"), Tally::default(), cx.sql().await?);
     for number in 0..54 {
         let seat = squatter.key(&format!("{}\0seat {number}", squatter.key("job")));
-        ensure!(squatter.session.lock(&NativeLock::exclusive(seat), Duration::ZERO).await?);
+        ensure!(squatter.session.lock(&[NativeLock::exclusive(seat)], Duration::ZERO).await? == 1);
     }
     let guard = job.acquire().await?;
     let waiter = job.hooked(tally.hook()).queue().await?;

@@ -107,7 +107,8 @@ async fn different_databases_do_not_block_each_other(cx: &Context) -> Result<()>
 async fn a_malformed_key_is_neither_granted_nor_busy(cx: &Context) -> Result<()> {
     for text in [String::new(), "x".repeat(5000)] {
         let lock = NativeLock::exclusive(Key::new(text));
-        let answer = cx.sql().await?.session.lock(&lock, Duration::ZERO).await;
+        let answer =
+            cx.sql().await?.session.lock(std::slice::from_ref(&lock), Duration::ZERO).await;
         ensure!(answer.is_err(), "a key of {} bytes gave {answer:?}", lock.key.as_str().len());
     }
     Ok(())

@@ -119,7 +119,15 @@ async fn a_table_with_liquibases_other_types_works(cx: &Context) -> Result<()> {
 async fn a_table_that_liquibase_left_without_row_1_is_mended(cx: &Context) -> Result<()> {
     let mut sql = cx.sql().await?;
     let (table, dialect) = (&sql.scope.table, sql.dialect);
-    sql.execute(&dialect.create_table(table, &dialect.changelog_columns(table)), &[]).await?;
+    sql.execute(
+        &format!(
+            "CREATE TABLE {} ({})",
+            dialect.qualify(table),
+            (dialect.changelog_columns)(table)
+        ),
+        &[],
+    )
+    .await?;
     cx.changelog().finds_it_free().await?;
     let rows = "SELECT ID, LOCKED, LOCKEDBY FROM {changelog} WHERE LOCKGRANTED IS NULL";
     ensure!(sql.values(rows).await? == ["1", "0", "NULL"]);
@@ -158,7 +166,8 @@ async fn a_named_row_has_the_documented_text(cx: &Context) -> Result<()> {
         let run = guard.tag().context("no tag")?.replace("dblock-", "");
         let writer = match way {
             Way::Session => {
-                let after_id = if sql.session.incarnation().is_some() { '+' } else { ':' };
+                let after_id =
+                    if sql.session.server().incarnation.clone().is_some() { '+' } else { ':' };
                 format!("session:x:{}{after_id}", guard.session().context("no session")?)
             }
             Way::Table => "table".to_owned(),

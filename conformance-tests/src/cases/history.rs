@@ -93,7 +93,7 @@ async fn a_run_that_cannot_be_recorded_does_not_start(cx: &Context) -> Result<()
         let job = stranger.lock()?.once("v1");
         let error = failure(ErrorKind::PermissionDenied, job.acquire().await)?;
         ensure!(error.to_string().to_lowercase().contains("dblock_runs"), "{error}");
-        let checks = job.into_lock().diagnose().await?;
+        let checks = job.diagnose().await?;
         ensure!(checks.iter().any(|check| check.verdict == Verdict::Failed), "{checks:?}");
         ensure!(runs(cx.named("job").lock()?.recorded()).await?);
     }

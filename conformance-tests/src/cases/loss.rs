@@ -87,10 +87,10 @@ async fn an_ended_session_is_reported_without_a_ping(cx: &Context) -> Result<()>
     require(cx.capabilities().await?.reports_end, "only a ping shows that a session has ended")?;
     let mut holder = cx.sql().await?;
     let lock = NativeLock::exclusive(holder.key("job"));
-    ensure!(holder.session.lock(&lock, Duration::ZERO).await?);
+    ensure!(holder.session.lock(std::slice::from_ref(&lock), Duration::ZERO).await? == 1);
     end_holder(cx, "job").await?;
     soon("the session to report its end", holder.session.ended()).await?;
-    ensure!(holder.session.ping().await.is_err(), "a session never reconnects");
+    ensure!(holder.session.ping(Some(&lock)).await.is_err(), "a session never reconnects");
     Ok(())
 }
 

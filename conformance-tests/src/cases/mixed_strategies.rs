@@ -90,7 +90,7 @@ async fn a_row_keeps_everyone_out_of_a_table_that_has_lost_its_primary_key(
     let (job, mut sql) = (cx.named("job"), cx.sql().await?);
     let columns = "lock_id VARCHAR(64), slot VARCHAR(32), lock_name VARCHAR(200), \
                    lockedby VARCHAR(255), heartbeat VARCHAR(255)";
-    let bigint = sql.dialect.bigint_type();
+    let bigint = sql.dialect.bigint_type;
     sql.execute(&format!("CREATE TABLE {{locks}} ({columns}, expires_ms {bigint})"), &[]).await?;
     for holder in Way::ALL {
         let guard = job.by(holder).acquire().await?;

@@ -110,7 +110,7 @@ async fn a_row_in_another_schema_is_named(cx: &Context) -> Result<()> {
     let attempt = job.timeout(Duration::from_secs(12)).lock()?.try_acquire().await;
     let blocked = failure(ErrorKind::Unavailable, attempt)?.to_string();
     ensure!(blocked.contains(r#""public"."dblock_locks" is blocked"#), "{blocked}");
-    blocker.session.close().await;
+    blocker.session.close(None).await;
 
     job.set("schema", "public").lock()?.force_clear().await?;
     job.finds_it_free().await

@@ -136,10 +136,10 @@ async fn in_new_schema(
     cx.database.admin_sql(&create).await?;
     let outcome = case(&schema, cx.admin_url()?).await;
     let clean_up = async {
-        let names = [admin.scope.table.name.clone(), admin.dialect.fold_table("dblock_locks")];
+        let names = [admin.scope.table.name.clone(), (admin.dialect.fold_table)("dblock_locks")];
         let mut missing = Vec::new();
         for table in names.map(|name| Table::new(&exact, &name)) {
-            if admin.session.query(&admin.dialect.find_table(&table)).await?.is_empty() {
+            if admin.session.query(&(admin.dialect.find_table)(&table)).await?.is_empty() {
                 missing.push(table);
                 continue;
             }

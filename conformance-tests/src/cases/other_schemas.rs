@@ -91,14 +91,15 @@ async fn a_long_name_takes_turns_with_the_cut_one(cx: &Context) -> Result<()> {
     require_search_path(cx)?;
     let (mut holder, mut rival) = (cx.direct().await?, cx.direct().await?);
     let cut = changelog_lock_in(&holder, &"s".repeat(63));
-    ensure!(holder.session.lock(&cut, Duration::ZERO).await?);
+    ensure!(holder.session.lock(std::slice::from_ref(&cut), Duration::ZERO).await? == 1);
     let long = cx.changelog().set("no-report", true).set("schema", "s".repeat(64));
     let mut waiter = std::pin::pin!(long.acquire());
     // It loses its place between two of its waits, so it may need another turn.
     for _ in 0..20 {
         let turn = async {
             until_queued(&mut holder, &cut, 1).await?;
-            let queue = async { Ok(rival.session.lock(&cut, SLOW).await?) };
+            let queue =
+                async { Ok(rival.session.lock(std::slice::from_ref(&cut), SLOW).await? == 1) };
             let release = async {
                 until_queued(&mut holder, &cut, 2).await?;
                 anyhow::Ok(holder.session.unlock(std::slice::from_ref(&cut)).await?)
@@ -117,7 +118,7 @@ async fn a_long_name_takes_turns_with_the_cut_one(cx: &Context) -> Result<()> {
 /// Made of the schema's name as it is given.
 fn changelog_lock_in(sql: &Sql, schema: &str) -> NativeLock {
     let scope = Scope::new(&sql.scope.database, schema, sql.scope.table.clone());
-    NativeLock::exclusive(sql.dialect.changelog_key(&scope))
+    NativeLock::exclusive((sql.dialect.changelog_key)(&scope))
 }
 
 async fn until_queued(sql: &mut Sql, lock: &NativeLock, count: u32) -> Result<()> {
@@ -130,10 +131,10 @@ async fn a_holder_that_does_not_cut_a_long_name_is_seen_and_ended(cx: &Context) 
     require_search_path(cx)?;
     let (schema, mut sql) = ("s".repeat(64), cx.direct().await?);
     let lock = changelog_lock_in(&sql, &schema);
-    ensure!(sql.session.lock(&lock, Duration::ZERO).await?);
+    ensure!(sql.session.lock(std::slice::from_ref(&lock), Duration::ZERO).await? == 1);
     let changelog = cx.changelog().set("no-report", true).set("schema", schema);
     changelog.finds_it_busy().await?;
-    ensure!(changelog.sole_holder().await?.session == Some(sql.session.id()));
+    ensure!(changelog.sole_holder().await?.session == Some(sql.session.server().session.clone()));
     ensure!(changelog.lock()?.force_clear().await?.removed.len() == 1);
     changelog.finds_it_free().await
 }

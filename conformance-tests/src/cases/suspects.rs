@@ -45,7 +45,7 @@ impl Busy {
     async fn repeating(cx: &Context, url: &str, statement: &str) -> Result<Self> {
         let mut watcher = cx.admin().await?;
         let (mut sql, statement) = (Sql::open(cx.adapter, url).await?, statement.to_owned());
-        let (mut id, mut statements) = (sql.session.id(), JoinSet::new());
+        let (mut id, mut statements) = (sql.session.server().session.clone(), JoinSet::new());
         let known = backends(cx, &mut watcher).await?;
         statements.spawn(async move {
             loop {
@@ -75,7 +75,7 @@ impl Busy {
     /// Fails if anyone else has ended it.
     async fn end(mut self) -> Result<()> {
         self.require_alive()?;
-        let list = self.watcher.dialect.sessions().ok_or(anyhow!("no sessions"))?.list();
+        let list = (self.watcher.dialect.sessions.as_ref().ok_or(anyhow!("no sessions"))?.list)();
         for row in self.watcher.session.query(&list).await? {
             if row[0].as_ref() == Some(&self.id) {
                 let peer = dblock::adapter::Peer::new(row[0].clone(), row[1].clone(), false);
@@ -97,7 +97,8 @@ async fn backends(cx: &Context, watcher: &mut Sql) -> Result<Vec<String>> {
 }
 
 async fn is_running(watcher: &mut Sql, id: &str) -> Result<bool> {
-    let activity = watcher.dialect.activity(&[id]).ok_or(anyhow!("no sessions"))?;
+    let activity =
+        (watcher.dialect.sessions.as_ref().ok_or(anyhow!("no sessions"))?.activity)(&[id]);
     let rows = watcher.session.query(&activity).await?;
     let naps =
         |text: &String| ["sleep", "waitfor"].iter().any(|it| text.to_lowercase().contains(it));

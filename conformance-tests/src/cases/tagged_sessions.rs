@@ -81,7 +81,13 @@ impl Work {
     }
 
     async fn is_running(&mut self) -> Result<bool> {
-        Ok(!self.watcher.session.tagged_sessions(&self.tag).await?.is_empty())
+        Ok(!self
+            .watcher
+            .session
+            .tagged_sessions(std::slice::from_ref(&self.tag))
+            .await?
+            .concat()
+            .is_empty())
     }
 
     async fn was_ended(mut self) -> Result<()> {
@@ -93,7 +99,9 @@ impl Work {
     }
 
     async fn end(mut self) -> Result<()> {
-        for peer in self.watcher.session.tagged_sessions(&self.tag).await? {
+        for peer in
+            self.watcher.session.tagged_sessions(std::slice::from_ref(&self.tag)).await?.concat()
+        {
             self.watcher.session.end_session(&peer).await?;
         }
         Ok(())

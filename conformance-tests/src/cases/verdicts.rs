@@ -77,8 +77,8 @@ async fn silence_is_unconfirmed(cx: &Context) -> Result<()> {
 async fn a_ping_notices_a_lock_that_its_session_no_longer_has(cx: &Context) -> Result<()> {
     let mut sql = cx.direct().await?;
     let lock = NativeLock::exclusive(sql.key("job"));
-    ensure!(sql.session.lock(&lock, Duration::ZERO).await?);
-    sql.session.ping().await?;
+    ensure!(sql.session.lock(std::slice::from_ref(&lock), Duration::ZERO).await? == 1);
+    sql.session.ping(Some(&lock)).await?;
     let free_it = match cx.family() {
         Family::Postgres => "SELECT pg_advisory_unlock_all()".to_owned(),
         Family::MySql | Family::MariaDb => "SELECT RELEASE_ALL_LOCKS()".to_owned(),
@@ -87,7 +87,7 @@ async fn a_ping_notices_a_lock_that_its_session_no_longer_has(cx: &Context) -> R
         Family::Other => return unsupported(UNKNOWN_FAMILY),
     };
     sql.query(&free_it).await?;
-    ensure!(sql.session.ping().await.is_err(), "the ping passed without the lock");
+    ensure!(sql.session.ping(Some(&lock)).await.is_err(), "the ping passed without the lock");
     Ok(())
 }
 

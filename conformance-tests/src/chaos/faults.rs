@@ -178,7 +178,7 @@ impl Crew {
                     target = Some(id.map_or(Target::Everyone, Target::Session));
                     sql.session.end_session(peer).await?;
                 }
-                sql.session.close().await;
+                sql.session.close(None).await;
                 anyhow::Ok(())
             };
             // A call that failed may still have ended its session.

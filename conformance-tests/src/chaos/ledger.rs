@@ -36,7 +36,7 @@ impl Ledger {
 
     pub async fn create(&mut self) -> Result<()> {
         self.with(async |sql, table| {
-            let number = sql.dialect.bigint_type();
+            let number = sql.dialect.bigint_type;
             let create = format!("CREATE TABLE {table} (fence {number}, total {number})");
             sql.execute(&create, &[]).await?;
             sql.execute(&format!("INSERT INTO {table} VALUES (0, 0)"), &[]).await.map(drop)
@@ -78,7 +78,7 @@ impl Ledger {
 
     pub async fn close(self) {
         if let Some(sql) = self.sql {
-            sql.session.close().await;
+            sql.session.close(None).await;
         }
     }
 }

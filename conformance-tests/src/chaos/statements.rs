@@ -85,7 +85,7 @@ impl Statements {
 
     pub async fn close(self) {
         for sql in self.sessions.into_iter().flat_map(<[_; 2]>::from) {
-            sql.session.close().await;
+            sql.session.close(None).await;
         }
     }
 }
@@ -111,7 +111,7 @@ pub async fn stand_by(cx: &Context, recorder: &Recorder, is_over: impl Fn() -> b
             }
             sleep(STEP).await;
         }
-        sql.session.close().await;
+        sql.session.close(None).await;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dblock::adapter::{
-    Adapter, Dialect, Fault, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
+    Adapter, Advice, Dialect, Fault, Holders, Key, Limits, NativeLock, Peer, Rows, Server, Session,
     Statement,
 };
 use futures_util::FutureExt;
@@ -116,7 +116,7 @@ impl Meddled {
 
 #[async_trait]
 impl Adapter for Meddled {
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn dialect(&self) -> &'static Dialect {
         self.adapter.dialect()
     }
 
@@ -143,28 +143,24 @@ impl Session for MeddledSession {
         self.session.server()
     }
 
-    fn id(&self) -> String {
-        self.session.id()
-    }
-
-    fn incarnation(&self) -> Option<String> {
-        self.session.incarnation()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let granted = self.by.hook.around(Call::Lock, self.session.lock(lock, wait)).await?;
-        Ok(granted || self.by.flaw == Some(Flaw::AlwaysGrants))
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let call = if locks[0].is_seat { Call::Seat } else { Call::Lock };
+        let granted = self.by.hook.around(call, self.session.lock(&locks[..1], wait)).await?;
+        Ok(if self.by.flaw == Some(Flaw::AlwaysGrants) { 1 } else { granted })
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
+        if locks[0].is_seat {
+            return self.by.hook.around(Call::Seat, self.session.unlock(locks)).await;
+        }
         if self.by.flaw == Some(Flaw::NeverUnlocks) {
             return Ok(());
         }
         self.by.hook.around(Call::Unlock, self.session.unlock(locks)).await
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
-        let answer = self.by.hook.around(Call::Ping, self.session.ping()).await;
+    async fn ping(&mut self, oldest: Option<&NativeLock>) -> Result<(), Fault> {
+        let answer = self.by.hook.around(Call::Ping, self.session.ping(oldest)).await;
         if answer.is_err() && self.by.flaw == Some(Flaw::ReconnectsSilently) {
             self.session = self.by.adapter.connect(self.limits).await?;
             return Ok(());
@@ -172,8 +168,8 @@ impl Session for MeddledSession {
         answer
     }
 
-    fn commit_with_release(&mut self) -> bool {
-        self.session.commit_with_release()
+    fn begin_release(&mut self) -> bool {
+        self.session.begin_release()
     }
 
     async fn ended(&mut self) -> Fault {
@@ -191,20 +187,8 @@ impl Session for MeddledSession {
         self.by.hook.around(Call::Sessions, self.session.keys_in_use(keys)).await
     }
 
-    async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        self.by.hook.around(Call::Sessions, self.session.tags_in_use(tags)).await
-    }
-
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        self.by.hook.around(Call::Seat, self.session.take_seat(seat, wait)).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        self.by.hook.around(Call::Seat, self.session.leave_seat(seat)).await
-    }
-
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
-        self.by.hook.around(Call::Sessions, self.session.tagged_sessions(tag)).await
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
+        self.by.hook.around(Call::Sessions, self.session.tagged_sessions(tags)).await
     }
 
     async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -219,19 +203,11 @@ impl Session for MeddledSession {
         self.by.hook.around(Call::Query, self.session.query(statement)).await
     }
 
-    async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        self.session.missing_grants().await
+    async fn advice(&mut self) -> Result<Advice, Fault> {
+        self.session.advice().await
     }
 
-    async fn limits_on_silence(&mut self) -> Result<Vec<String>, Fault> {
-        self.session.limits_on_silence().await
-    }
-
-    async fn close(self: Box<Self>) {
-        self.session.close().await;
-    }
-
-    async fn cancel(self: Box<Self>, statement: &Statement) {
-        self.session.cancel(statement).await;
+    async fn close(self: Box<Self>, abandoned: Option<&Statement>) {
+        self.session.close(abandoned).await;
     }
 }

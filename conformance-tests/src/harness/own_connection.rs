@@ -141,7 +141,7 @@ pub(super) async fn open_oracle(url: &str) -> Result<Oci> {
 /// Counts the rows that the statement matched.
 pub(super) async fn on_oracle(connection: &Oci, sql: &str, parameters: &[&str]) -> Result<u64> {
     let (connection, statement) =
-        (connection.clone(), dblock::adapter::Statement::new(sql, parameters));
+        (connection.clone(), dblock::adapter::Statement::inquiry(sql, parameters));
     let execute = move || {
         let parameters = Vec::from_iter(statement.parameters.iter().map(|it| it as &dyn ToSql));
         let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
 use dblock::Config;
-use dblock::adapter::{Dialect, FaultKind, Key, Limits, Rows, Scope, Session, Statement, Table};
+use dblock::adapter::{
+    Dialect, FaultKind, Key, Kind, Limits, Rows, Scope, Session, Statement, Table,
+};
 
 use super::until;
 use super::wait::SLOW;
@@ -21,7 +23,7 @@ pub(super) fn allows_unsafe() -> bool {
 
 pub struct Sql {
     pub session: Box<dyn Session>,
-    pub dialect: &'static dyn Dialect,
+    pub dialect: &'static Dialect,
     /// Where a locker with the default settings keeps its keys and tables.
     pub scope: Scope,
     /// The schemas in which dblock's own tables were last found.
@@ -37,14 +39,14 @@ impl Sql {
         wait_in_ddl(&mut *session, url).await?;
         let (dialect, server) = (adapter.dialect(), session.server());
         let schema = server.schema.as_deref().context("the session has no default schema")?;
-        let table = Table::new(schema, &dialect.fold_table("DATABASECHANGELOGLOCK"));
+        let table = Table::new(schema, &(dialect.fold_table)("DATABASECHANGELOGLOCK"));
         let scope = Scope::new(server.database.as_deref().unwrap_or(schema), schema, table);
         Ok(Self { session, dialect, scope, homes: HashMap::new() })
     }
 
     fn locate(&self, table: &str) -> Table {
         let schema = self.homes.get(table).unwrap_or(&self.scope.schema);
-        Table::new(schema, &self.dialect.fold_table(table))
+        Table::new(schema, &(self.dialect.fold_table)(table))
     }
 
     /// Finds those of dblock's own tables that `sql` names.
@@ -64,8 +66,8 @@ impl Sql {
 
     pub fn key(&self, name: &str) -> Key {
         match name {
-            "changelog" => self.dialect.changelog_key(&self.scope),
-            _ => self.dialect.named_key(&self.scope, name),
+            "changelog" => (self.dialect.changelog_key)(&self.scope),
+            _ => (self.dialect.named_key)(&self.scope, name),
         }
     }
 
@@ -79,11 +81,11 @@ impl Sql {
 
     /// In the default schema, and in dblock's own.
     async fn tables_called(&mut self, name: &str) -> Result<Vec<Table>> {
-        let spare = self.dialect.schemas().map(|_| "dblock").or(self.dialect.schema_beside());
+        let spare = self.dialect.schemas.as_ref().map(|_| "dblock").or(self.dialect.schema_beside);
         let mut found = Vec::new();
         for schema in [&*self.scope.schema].into_iter().chain(spare) {
-            let table = Table::new(schema, &self.dialect.fold_table(name));
-            if !self.session.query(&self.dialect.find_table(&table)).await?.is_empty() {
+            let table = Table::new(schema, &(self.dialect.fold_table)(name));
+            if !self.session.query(&(self.dialect.find_table)(&table)).await?.is_empty() {
                 found.push(table);
             }
         }
@@ -106,9 +108,14 @@ impl Sql {
             .replace("{tokens}", &self.table("dblock_tokens"))
             .replace("{true}", self.dialect.boolean(true))
             .replace("{false}", self.dialect.boolean(false))
-            .replace("{now}", self.dialect.now())
-            .replace("{1}", &self.dialect.placeholder(1));
-        Statement::new(sql, parameters)
+            .replace("{now}", self.dialect.now)
+            .replace("{1}", &(self.dialect.placeholder)(1));
+        // A test's own SQL goes to the server as it is. SQLite has to be told which file it is about.
+        let beside =
+            self.dialect.schema_beside.filter(|schema| sql.contains(&self.dialect.quote(schema)));
+        let table = Table::new(beside.unwrap_or_default(), "");
+        let kind = if sql.starts_with("CREATE SCHEMA") { Kind::Other } else { Kind::Alter(table) };
+        Statement::new(kind, sql, parameters)
     }
 
     pub async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {

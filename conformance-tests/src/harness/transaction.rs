@@ -90,6 +90,6 @@ impl Transaction {
 
     /// Ends its session, which rolls it back.
     pub async fn end(self) {
-        self.sql.session.close().await;
+        self.sql.session.close(None).await;
     }
 }

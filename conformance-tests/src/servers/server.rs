@@ -75,7 +75,7 @@ impl Server {
             family => family,
         };
         let is_pooled = session.server().pooled;
-        session.close().await;
+        session.close(None).await;
         Ok(Self { client, is_pooled, ..Self::new(name, family, Place::Outside(outside)) })
     }
 

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use dblock::Config;
-use dblock::adapter::{Adapter, Fault, Limits, Rows, Session, Statement};
+use dblock::adapter::{Adapter, Fault, Kind, Limits, Rows, Session, Statement};
 
 use super::Family;
 use crate::AdapterFor;
@@ -40,7 +40,7 @@ impl Client {
         loop {
             let error = match self.connect(url).await {
                 Ok(session) => {
-                    session.close().await;
+                    session.close(None).await;
                     return Ok(());
                 }
                 Err(error) => error,
@@ -62,12 +62,15 @@ impl Client {
         let mut rows = Ok(Rows::new());
         for sql in statements {
             let sql = sql.as_ref();
-            rows = session.query(&Statement::new(sql, &[])).await.with_context(|| sql.to_owned());
+            rows = session
+                .query(&Statement::new(Kind::Other, sql, &[]))
+                .await
+                .with_context(|| sql.to_owned());
             if rows.is_err() {
                 break;
             }
         }
-        session.close().await;
+        session.close(None).await;
         rows
     }
 }
@@ -75,7 +78,9 @@ impl Client {
 /// On Oracle, a `DROP TABLE` would otherwise fail at once if a holder were just writing its row.
 pub(crate) async fn wait_in_ddl(session: &mut dyn Session, url: &str) -> Result<()> {
     if Family::of(url) == Family::Oracle {
-        session.execute(&Statement::new("ALTER SESSION SET DDL_LOCK_TIMEOUT = 60", &[])).await?;
+        session
+            .execute(&Statement::new(Kind::Other, "ALTER SESSION SET DDL_LOCK_TIMEOUT = 60", &[]))
+            .await?;
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ async fn more_may_wait_than_the_pool_has_connections() -> Result<()> {
         // Each keeps its server connection, so all of these are free at once.
         let work = try_join_all((0..POOL_SIZE - 4).map(async |_| {
             let mut session = Observer::at(database.url()).await?;
-            session.0.execute(&dblock::adapter::Statement::new("SELECT 1", &[])).await?;
+            session.0.execute(&dblock::adapter::Statement::inquiry("SELECT 1", &[])).await?;
             anyhow::Ok(session)
         }));
         let work = timeout(PATIENCE, work).await.context("the work hangs")??;

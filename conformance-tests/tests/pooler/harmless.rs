@@ -217,7 +217,7 @@ async fn a_pooler_is_sent_no_cancel_request() -> Result<()> {
         let database = server.empty_database().await?;
         let relay = Relay::start(database.address().context("no address")?)?;
         let url = database.url_through(relay.port());
-        Observer::at(&url).await?.0.cancel(&Statement::new("SELECT 1", &[])).await;
+        Observer::at(&url).await?.0.close(Some(&Statement::inquiry("SELECT 1", &[]))).await;
         // Connections are accepted in order, so a request has been counted by now.
         Observer::at(&url).await?;
         assert_eq!(relay.connections(), 2 + requests, "{name}");

@@ -32,7 +32,8 @@ impl Observer {
 
     /// Polls a query of one boolean until it is true.
     async fn until(&mut self, condition: &str) -> Result<()> {
-        let (query, start) = (Statement::new(format!("SELECT {condition}"), &[]), Instant::now());
+        let (query, start) =
+            (Statement::inquiry(format!("SELECT {condition}"), &[]), Instant::now());
         while self.0.query(&query).await?[0][0].as_deref() != Some("1") {
             ensure!(start.elapsed() < PATIENCE, "never true: {condition}");
             tokio::time::sleep(Duration::from_millis(2)).await;

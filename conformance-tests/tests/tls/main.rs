@@ -104,8 +104,8 @@ impl Site {
         let minute = Duration::from_secs(60);
         let adapter = dblock::adapter_for(&Config::new(url))?;
         let mut session = adapter.connect(Limits::new(minute, minute)).await?;
-        let rows = session.query(&Statement::new(cipher, &[])).await?;
-        session.close().await;
+        let rows = session.query(&Statement::inquiry(cipher, &[])).await?;
+        session.close(None).await;
         let cipher = rows[0][1].clone().unwrap_or_default();
         let (outcome, word) =
             if cipher.is_empty() { (Outcome::Plain, "off") } else { (Outcome::Encrypted, "on") };

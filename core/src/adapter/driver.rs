@@ -15,7 +15,7 @@ pub trait Driver: 'static {
     type Connection: Send + 'static;
 
     /// The server's key forms, which must be those of the [`Adapter`](super::Adapter).
-    fn dialect() -> &'static dyn Dialect;
+    fn dialect() -> &'static Dialect;
 
     /// Looks at the server behind the connection.
     async fn describe(connection: &mut Self::Connection) -> Result<Server, Fault>;

@@ -42,17 +42,25 @@ pub struct NativeLock {
     pub key: Key,
     /// Whether other shared holders are let in.
     pub shared: bool,
+    /// It only marks a waiter's place in line. It stands apart from the session's locks, and may be
+    /// freed while later ones are kept. Nothing rests on it, so a grant need not be real.
+    pub is_seat: bool,
 }
 
 impl NativeLock {
     /// `key`, for one holder.
     pub fn exclusive(key: Key) -> Self {
-        Self { key, shared: false }
+        Self { key, shared: false, is_seat: false }
     }
 
     /// `key`, for any number of shared holders.
     pub fn shared(key: Key) -> Self {
-        Self { key, shared: true }
+        Self { key, shared: true, is_seat: false }
+    }
+
+    /// `key`, as a place in line.
+    pub fn seat(key: Key) -> Self {
+        Self { key, shared: false, is_seat: true }
     }
 }
 
@@ -108,6 +116,15 @@ impl Peer {
     /// Whether it may be that holder. One that the server does not name may be any.
     pub(crate) fn may_be(&self, holder: &Holder) -> bool {
         self.session_id().is_none_or(|id| holder.may_be(&id))
+    }
+
+    /// For [`tagged_sessions`](super::Session::tagged_sessions): those whose label has each tag in it.
+    pub fn by_tag(tags: &[String], labelled: &[(String, Self)]) -> Vec<Vec<Self>> {
+        let with = |tag: &String| {
+            let found = labelled.iter().filter(|(label, _)| label.contains(tag));
+            found.map(|(_, peer)| peer.clone()).collect()
+        };
+        tags.iter().map(with).collect()
     }
 
     /// Says which database it is in.

@@ -6,20 +6,22 @@ mod driver;
 mod fault;
 mod lock;
 pub mod log;
+mod pipeline;
 mod server;
 mod session;
-mod together;
+mod statement;
 mod worker;
 
 pub use async_trait::async_trait;
 
-pub use self::dialect::{Dialect, Schemas, Scope, Sessions, Statement, Table};
+pub use self::dialect::{Dialect, Schemas, Scope, Sessions};
 pub use self::driver::Driver;
 pub use self::fault::{Fault, FaultKind};
 pub use self::lock::{Holders, Key, NativeLock, Peer, tag_markers};
-pub use self::server::{Capabilities, Limits, Server, whole_seconds};
+pub use self::pipeline::{Answer, Call, OnAnswer};
+pub use self::server::{Advice, Capabilities, Limits, Server, whole_seconds};
 pub use self::session::{Adapter, DEFAULT_CONNECT_TIMEOUT, Session};
-pub use self::together::{Answer, Call, OnAnswer, Rows};
+pub use self::statement::{Kind, Rows, Statement, Table};
 pub use self::worker::Worker;
 pub use crate::model::name::digest;
 pub use crate::model::settings::system_user;

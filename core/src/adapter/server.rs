@@ -24,10 +24,14 @@ pub fn whole_seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }
 
-/// Facts about the server behind a session.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+/// Facts about a session and its server. Safety rests on several, so none has a default.
+#[derive(Clone, Debug)]
 pub struct Server {
+    /// The id of the session that has or will have the locks, as [`holders`](super::Session::holders) gives it.
+    pub session: String,
+    /// On a server that gives a freed id to the next login: that session's
+    /// [incarnation](super::Peer::incarnation). It goes into rows, so keep it to 20 bytes.
+    pub incarnation: Option<String>,
     /// Product and version, for people.
     pub product: String,
     /// The database that the session is in.
@@ -45,9 +49,6 @@ pub struct Server {
     pub path_of_role: Option<String>,
     /// What tells this session's space of keys from any other, where `database` does not.
     pub key_space: Option<String>,
-    /// Whether the database is a file, which the work may copy or replace. A session lock then leaves
-    /// it alone while the work runs.
-    pub is_file: bool,
     /// The account, as a `GRANT` statement names it.
     pub grantee: String,
     /// Whether the connection is encrypted, where the adapter can tell.
@@ -64,6 +65,15 @@ pub struct Server {
     pub without_idle_limit: &'static str,
     /// What the server can do.
     pub capabilities: Capabilities,
+}
+
+/// What `doctor` says beside its own findings, each in a sentence for people.
+#[derive(Clone, Debug, Default)]
+pub struct Advice {
+    /// The optional rights that this account lacks, each with the statement that gives it.
+    pub missing_grants: Vec<String>,
+    /// Where there is no idle limit: the server's settings that end a frozen or unplugged session.
+    pub limits_on_silence: Vec<String>,
 }
 
 /// What a server can do, as data.

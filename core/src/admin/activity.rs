@@ -53,12 +53,9 @@ async fn sessions_of_work(
     if !session.server().capabilities.end_sessions {
         return Ok(found);
     }
-    let in_use = if tags.is_empty() { Vec::new() } else { session.tags_in_use(&tags).await? };
-    for (is_in_use, tag) in in_use.into_iter().zip(tags) {
-        if is_in_use {
-            let ids = orphans::ids_of(session.tagged_sessions(&tag).await?);
-            found.entry(tag).or_default().extend(ids);
-        }
+    let tagged = if tags.is_empty() { Vec::new() } else { session.tagged_sessions(&tags).await? };
+    for (tag, peers) in tags.into_iter().zip(tagged) {
+        found.entry(tag).or_default().extend(orphans::ids_of(peers));
     }
     let noted = holders.iter().filter_map(|it| it.tag.as_ref().zip(it.notes.as_ref()));
     let noted = Vec::from_iter(noted.filter(|(_, notes)| notes.seen().is_some()));
@@ -81,8 +78,8 @@ async fn look_at(
 ) -> Result<HashMap<String, (Activity, Option<String>)>, Fault> {
     let mut seen = HashMap::new();
     for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(SESSIONS_PER_QUERY) {
-        let Some(query) = session.dialect.activity(ids) else { break };
-        for row in session.query(&query).await? {
+        let Some(queries) = &session.dialect.sessions else { break };
+        for row in session.query(&(queries.activity)(ids)).await? {
             if let Ok([Some(id), address, statement, account]) = <[_; 4]>::try_from(row) {
                 let start =
                     statement.map(|text| literals::hidden(&text, &session.dialect.quote("")));

@@ -1,7 +1,5 @@
 //! What a diagnosis reports.
 
-use std::fmt;
-
 use crate::adapter::Fault;
 use crate::model::error::{Error, ErrorKind};
 
@@ -21,7 +19,8 @@ pub struct Check {
 }
 
 /// How a [`Check`] turned out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
     /// Nothing to do.
@@ -32,17 +31,6 @@ pub enum Verdict {
     Unsafe,
     /// With these settings, the lock cannot be taken.
     Failed,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Unsafe => "unsafe",
-            Self::Failed => "failed",
-        })
-    }
 }
 
 pub(crate) fn check(subject: &'static str, verdict: Verdict, detail: impl Into<String>) -> Check {

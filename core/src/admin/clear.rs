@@ -1,6 +1,6 @@
 //! Removing stale rows and, when forced, live holders.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,22 +8,19 @@ use tokio::time::{Instant, sleep};
 
 use super::search::{self, Gaps};
 use crate::adapter::{Fault, FaultKind, Key, log};
-use crate::model::holder::{Holder, Mode, State};
+use crate::model::holder::{Holder, State};
 use crate::model::name::Name;
 use crate::model::settings::Settings;
 use crate::model::strategy::Strategy;
 use crate::rows::holders;
 use crate::rows::layout::{Expect, Row};
 use crate::rows::orphans::{self, Orphans, Reach};
-use crate::rows::rule::{Beats, Outcome, RowRule};
+use crate::rows::rule::{Beats, Found, RowRule, Ruling};
 use crate::rows::stamp::Stamp;
-use crate::rows::store::{self, Store};
+use crate::rows::store;
 use crate::session::bounded::BoundedSession;
-use crate::session::home::LOCKS;
 
 const TIME_TO_END: Duration = Duration::from_secs(10);
-/// Up to this many are removed one by one.
-const FEW_ROWS: usize = 4;
 const POLL: Duration = Duration::from_millis(5);
 
 /// What a clear did.
@@ -61,157 +58,119 @@ pub(crate) async fn clear(
         stores.retain(|store| store.foreign_schema(session).is_none());
     }
     let names = &search::names_in(&stores, names);
-    let mut sweep = Sweep {
-        rule: RowRule::new(settings.clone(), Beats::default()),
-        stores,
-        force: force != Force::Nobody,
-        only: if let Force::Holder(id) = force { Some(id) } else { None },
-        cleared: Cleared::default(),
-        refusals: Vec::from_iter(gap),
-    };
-    let outcome = sweep.clear_all(session, names).await;
-    let place = HashMap::<_, _>::from_iter(names.iter().map(Name::as_str).zip(0..));
-    for holders in [&mut sweep.cleared.removed, &mut sweep.cleared.remaining] {
-        holders.sort_by_key(|holder| place.get(&*holder.lock).copied());
+    let (names, stores) = (&Vec::from_iter(names)[..], &stores[..]);
+    let mut before = holders::of_locks(session, names, stores).await?;
+    let mut rows = store::peek_all(session, stores).await?;
+    if let Force::Holder(id) = &force {
+        before.iter_mut().for_each(|holders| holders.retain(|holder| holder.goes_by(id)));
+        for (store, rows) in stores.iter().zip(&mut rows) {
+            rows.retain(|row| holders::describe(&store.name, row).goes_by(id));
+        }
     }
-    let mut faults = outcome.err().into_iter().chain(sweep.refusals);
-    let Some(fault) = faults.next() else { return Ok(sweep.cleared) };
+    let found =
+        stores.iter().zip(&rows).flat_map(|(store, rows)| rows.iter().map(move |row| (store, row)));
+    let is_forced = force != Force::Nobody;
+    let mut sweep = Sweep {
+        rule: RowRule::new(settings, Beats::default()),
+        is_forced,
+        before: names.iter().copied().zip(&before).collect(),
+        refusals: BTreeMap::new(),
+    };
+    let outcome = sweep.run(session, &Vec::from_iter(found)).await;
+    let refusals = sweep.refusals.into_iter();
+    let refusals =
+        refusals.map(|(name, fault)| fault.context(format!("cannot finish clearing lock {name}")));
+    let mut faults = outcome.err().into_iter().chain(gap).chain(Vec::from_iter(refusals));
+
+    let after = holders::of_locks(session, names, stores).await;
+    let mut cleared = Cleared::default();
+    for (before, after) in
+        before.into_iter().zip(after.map_err(|fault| faults.next().unwrap_or(fault))?)
+    {
+        // Unforced, a live holder that is gone has left by itself.
+        let is_removed =
+            |old: &Holder| is_gone(old, &after) && (is_forced || old.state != State::Held);
+        cleared.removed.extend(before.into_iter().filter(is_removed));
+        cleared.remaining.extend(after);
+    }
+    let Some(fault) = faults.next() else { return Ok(cleared) };
     // The caller gets one error, and nothing else would tell of the rest.
-    for holder in sweep.cleared.removed {
+    for holder in cleared.removed {
         log::warn(format!("cleared lock {:?}, {holder}", holder.lock));
     }
     faults.for_each(|other| log::warn(other.to_string()));
     Err(fault)
 }
 
-struct Sweep {
+struct Sweep<'a> {
     rule: RowRule,
-    stores: Vec<Store>,
-    force: bool,
-    only: Option<String>,
-    cleared: Cleared,
-    /// What the account may not do, at most one for each lock.
-    refusals: Vec<Fault>,
+    is_forced: bool,
+    before: BTreeMap<&'a Name, &'a Vec<Holder>>,
+    /// What the account may not do. That is no reason to leave the other locks.
+    refusals: BTreeMap<Name, Fault>,
 }
 
-impl Sweep {
-    async fn clear_all(
-        &mut self,
-        session: &mut BoundedSession,
-        names: &[Name],
-    ) -> Result<(), Fault> {
-        for name in self.clear_deserted(session, names).await? {
-            let mut refusal = None;
-            let outcome = self.clear_lock(session, name, &mut refusal).await;
-            let outcome = set_refusal_aside(outcome, session, &mut refusal);
-            self.refusals.extend(
-                refusal.map(|fault| fault.context(format!("cannot finish clearing lock {name}"))),
-            );
-            outcome?;
-        }
-        Ok(())
-    }
-
-    /// Deals with many dead rows at once, and gives the locks that need a closer look.
-    async fn clear_deserted<'a>(
-        &mut self,
-        session: &mut BoundedSession,
-        names: &'a [Name],
-    ) -> Result<Vec<&'a Name>, Fault> {
-        let (mut unfinished, named): (Vec<_>, Vec<_>) =
-            names.iter().partition(|n| n.is_changelog());
-        let before = match self.remove_deserted(session, &named).await {
-            Ok(Some(before)) => before,
-            Err(fault) if fault.is_retryable() => return Err(fault),
-            // Any other fault is met again for one lock, and is then told with its name.
-            Ok(None) | Err(_) => return Ok(Vec::from_iter(names)),
-        };
-        let after = holders::of_locks(session, &named, &self.stores).await?;
-        for ((name, before), after) in named.into_iter().zip(before).zip(after) {
-            let is_removed = |old: &Holder| old.state == State::Stale && is_gone(old, &after);
-            self.cleared.removed.extend(before.into_iter().filter(is_removed));
-            let is_live = |holder: &Holder| holder.state == State::Held;
-            if after.is_empty() || (!self.force && after.iter().all(is_live)) {
-                self.cleared.remaining.extend(after);
-            } else {
-                unfinished.push(name);
-            }
-        }
-        Ok(unfinished)
-    }
-
-    /// Gives each lock's holders as they were before, or `None` if there are too few rows to bother.
-    async fn remove_deserted(
-        &mut self,
-        session: &mut BoundedSession,
-        names: &[&Name],
-    ) -> Result<Option<Vec<Vec<Holder>>>, Fault> {
-        if self.only.is_some() || !session.works_in_bulk() {
-            return Ok(None);
-        }
-        let mut rows = Vec::new();
-        for (store, found) in self.stores.iter().zip(store::peek_all(session, &self.stores).await?)
-        {
-            if store.has_slots() && store.table == session.own_table(LOCKS) {
-                rows.extend(found.into_iter().map(|row| (store.clone(), row)));
-            }
-        }
-        if rows.len() <= FEW_ROWS {
-            return Ok(None);
-        }
-        let before = holders::of_locks(session, names, &self.stores).await?;
-        match self.rule.remove_deserted(session, &rows).await {
-            Err(fault) if fault.is_retryable() => Err(fault),
-            _ => Ok(Some(before)),
-        }
-    }
-
-    async fn clear_lock(
-        &mut self,
-        session: &mut BoundedSession,
-        name: &Name,
-        refusal: &mut Option<Fault>,
-    ) -> Result<(), Fault> {
-        let stores = Vec::from_iter(self.stores.iter().filter(|it| it.name == *name).cloned());
-        let mut before = holders::of_lock(session, name, &stores).await?;
-        let mut rows = store::peek_all(session, &stores).await?;
-        if let Some(id) = &self.only {
-            before.retain(|holder| holder.goes_by(id));
-            for rows in &mut rows {
-                rows.retain(|row| holders::describe(name, row).goes_by(id));
-            }
-        }
-        if self.force {
-            *refusal = end_holders(session, name, &rows.concat(), &before).await?;
+impl Sweep<'_> {
+    async fn run(&mut self, session: &mut BoundedSession, rows: &[Found<'_>]) -> Result<(), Fault> {
+        for (&name, before) in self.before.iter().filter(|_| self.is_forced) {
+            let own = rows.iter().filter(|(store, _)| store.name == *name).map(|(_, row)| *row);
+            let refusal = end_holders(session, name, &Vec::from_iter(own), before).await?;
+            self.refusals.extend(refusal.map(|fault| (name.clone(), fault)));
         }
         // A holder that could not be ended keeps its row.
-        let force_rows = self.force && refusal.is_none();
-        let may_be_dead = |old: &Holder| self.force || old.state == State::Stale;
-        let has_dead_reader = before.iter().any(|old| old.mode == Mode::Shared && may_be_dead(old));
-        for (store, rows) in stores.iter().zip(&rows) {
-            for row in rows {
-                let tag = row.stamp().map(|stamp| stamp.run.tag());
-                let was_held = before.iter().any(|old| old.tag == tag && old.state == State::Held);
-                let removed =
-                    remove(session, &mut self.rule, store, row, force_rows, was_held).await;
-                set_refusal_aside(removed, session, refusal)?;
-            }
-            if has_dead_reader {
-                let left = self.rule.remove_dead_readers(session, store, rows).await;
-                let removed = left.and_then(|reason| reason.map_or(Ok(()), Err));
-                set_refusal_aside(removed, session, refusal)?;
+        let spared = BTreeSet::from_iter(self.refusals.keys().cloned());
+        for (&found, ruling) in rows.iter().zip(self.rule.remove_dead(session, rows).await?) {
+            let name = &found.0.name;
+            let is_forced = self.is_forced && !spared.contains(name);
+            match self.follow(session, found, ruling, is_forced).await {
+                Err(fault) if fault.kind == FaultKind::Denied && !session.in_doubt() => {
+                    self.refusals.entry(name.clone()).or_insert(fault);
+                }
+                outcome => outcome?,
             }
         }
-
-        let after = holders::of_lock(session, name, &stores).await?;
-        // Unforced, a live holder that is gone has left by itself.
-        self.cleared.removed.extend(
-            before
-                .into_iter()
-                .filter(|old| is_gone(old, &after) && (self.force || old.state != State::Held)),
-        );
-        self.cleared.remaining.extend(after);
         Ok(())
+    }
+
+    /// Does what the row rule has not, if that is forced.
+    async fn follow(
+        &mut self,
+        session: &mut BoundedSession,
+        (store, row): Found<'_>,
+        ruling: Ruling,
+        is_forced: bool,
+    ) -> Result<(), Fault> {
+        let stamp = row.stamp();
+        let tag = stamp.as_ref().map(|stamp| stamp.run.tag());
+        let is_it = |old: &Holder| old.tag == tag && old.state == State::Held;
+        let was_held = self.before.get(&store.name).is_some_and(|all| all.iter().any(is_it));
+        let orphans = match ruling {
+            Ruling::Removed | Ruling::Changed => return Ok(()),
+            Ruling::Refused(refusal) => return Err(refusal),
+            Ruling::Orphans(reason) if !is_forced => return Err(reason),
+            Ruling::Orphans(reason) => Orphans::Left(reason),
+            Ruling::Live | Ruling::Foreign if !is_forced => return Ok(()),
+            // Whoever forces out a live holder has not yet seen what it leaves running.
+            Ruling::Doubt(reason) if !is_forced || was_held => {
+                self.rule.tell_of_doubt(&store.name, &reason);
+                return Ok(());
+            }
+            // A successor has the key and will replace the row, or readers still share it.
+            Ruling::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
+            Ruling::Live | Ruling::Foreign | Ruling::Doubt(_) => match &stamp {
+                Some(stamp) => orphans::end(session, stamp, Reach::ThisDatabase).await?,
+                None => Orphans::Gone(Vec::new()),
+            },
+        };
+        if let Orphans::Left(reason) = orphans {
+            if session.tagged_sessions(tag.as_slice()).await.is_ok() {
+                return Err(reason);
+            }
+            // Where the account may not even look for the run's sessions, the operator's word is all there is.
+            log::warn(reason.to_string());
+        }
+        let expect = stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), Expect::Stamp);
+        store::vacate(session, &[(store, &row.slot, expect)]).await.map(drop)
     }
 }
 
@@ -223,27 +182,12 @@ fn is_gone(old: &Holder, after: &[Holder]) -> bool {
     })
 }
 
-/// What the account may not do to one holder is no reason to leave the others.
-fn set_refusal_aside(
-    outcome: Result<(), Fault>,
-    session: &BoundedSession,
-    refusal: &mut Option<Fault>,
-) -> Result<(), Fault> {
-    match outcome {
-        Err(fault) if fault.kind == FaultKind::Denied && !session.in_doubt() => {
-            refusal.get_or_insert(fault);
-            Ok(())
-        }
-        outcome => outcome,
-    }
-}
-
 /// Ends the sessions seen in `before`, and no waiter that has taken their place since. Gives the
 /// server's refusal, if the account may not end one of them.
 async fn end_holders(
     session: &mut BoundedSession,
     name: &Name,
-    rows: &[Row],
+    rows: &[&Row],
     before: &[Holder],
 ) -> Result<Option<Fault>, Fault> {
     let may_be_there =
@@ -282,50 +226,18 @@ async fn end_holders(
                 if asked.contains(&peer) {
                     continue;
                 }
-                let ended = session.end_session(&peer).await;
-                if ended.is_ok() {
-                    asked.push(peer);
-                } else {
-                    spared.push(peer);
+                match session.end_session(&peer).await {
+                    Ok(()) => asked.push(peer),
+                    // What the account may not do to one holder is no reason to leave the others.
+                    Err(fault) if fault.kind == FaultKind::Denied && !session.in_doubt() => {
+                        refusal.get_or_insert(fault);
+                        spared.push(peer);
+                    }
+                    Err(fault) => return Err(fault),
                 }
-                set_refusal_aside(ended, session, &mut refusal)?;
             }
             sleep(POLL).await;
         }
     }
     Ok(refusal)
-}
-
-async fn remove(
-    session: &mut BoundedSession,
-    rule: &mut RowRule,
-    store: &Store,
-    row: &Row,
-    force: bool,
-    was_held: bool,
-) -> Result<(), Fault> {
-    let stamp = row.stamp();
-    let orphans = match rule.remove_if_dead(session, store, row).await? {
-        Outcome::Removed | Outcome::Changed => return Ok(()),
-        Outcome::Orphans(reason) if !force => return Err(reason),
-        Outcome::Orphans(reason) => Orphans::Left(reason),
-        Outcome::Live | Outcome::Foreign if !force => return Ok(()),
-        // Whoever forces out a live holder has not yet seen what it leaves running.
-        Outcome::Doubt(_) if !force || was_held => return Ok(()),
-        // A successor has the key and will replace the row, or readers still share it.
-        Outcome::Live if stamp.as_ref().is_some_and(Stamp::is_report) => return Ok(()),
-        Outcome::Live | Outcome::Foreign | Outcome::Doubt(_) => match &stamp {
-            Some(stamp) => orphans::end(session, stamp, Reach::ThisDatabase).await?,
-            None => Orphans::Gone(Vec::new()),
-        },
-    };
-    if let (Orphans::Left(reason), Some(stamp)) = (orphans, &stamp) {
-        if session.tagged_sessions(&stamp.run.tag()).await.is_ok() {
-            return Err(reason);
-        }
-        // Where the account may not even look for the run's sessions, the operator's word is all there is.
-        log::warn(reason.to_string());
-    }
-    let expect = stamp.as_ref().map_or(Expect::Text(row.text.as_deref()), Expect::Stamp);
-    store.vacate(session, &row.slot, expect).await.map(drop)
 }

@@ -26,11 +26,12 @@ pub(crate) async fn diagnose(
     strategy: &dyn Strategy,
     session: &mut BoundedSession,
     plan: &Plan,
+    is_recorded: bool,
 ) -> Result<Vec<Check>, Fault> {
     let server = session.server().clone();
     // A row lock does not rest on the native one.
     let if_native_fails =
-        if strategy.rests_on_native_lock() { Verdict::Unsafe } else { Verdict::Warning };
+        if strategy.policy().ends_with_session { Verdict::Unsafe } else { Verdict::Warning };
     let tls = server.tls.map_or("not known", |on| if on { "on" } else { "off" });
     let pooler = if server.pooled {
         "found; a lock is held by one open transaction"
@@ -82,27 +83,28 @@ pub(crate) async fn diagnose(
     };
     // A run writes its row with the key in hand, which behind a pooler takes a second connection.
     let mut spare = None;
-    if exclusion.verdict != Verdict::Ok || !strategy.rests_on_native_lock() {
+    if exclusion.verdict != Verdict::Ok || !strategy.policy().ends_with_session {
         let _ = session.unlock_to(0).await;
     }
     if session.in_doubt() {
         spare = Some(pool.open().await?);
     }
     let session = spare.as_mut().unwrap_or(session);
-    checks.extend(tables::check_all(session, &pool.settings, strategy, plan).await?);
+    checks.extend(tables::check_all(session, &pool.settings, strategy, plan, is_recorded).await?);
     checks.push(exclusion);
     session.unlock_to(0).await?;
     checks.extend(find_holders(session, &pool.settings).await?);
     checks.extend(find_journals(session, &pool.settings).await?);
-    for grant in session.missing_grants().await? {
+    let advice = session.advice().await?;
+    for grant in advice.missing_grants {
         checks.push(check("grant", Verdict::Warning, grant));
     }
     checks.push(match strategy.recovery(&server) {
         Recovery::Bounded(detail) => check("recovery", Verdict::Ok, detail),
         Recovery::Unbounded(detail) => check("recovery", Verdict::Warning, detail),
     });
-    if strategy.rests_on_native_lock() {
-        for limit in session.limits_on_silence().await? {
+    if strategy.policy().ends_with_session {
+        for limit in advice.limits_on_silence {
             checks.push(check("server limit", Verdict::Ok, limit));
         }
     }
@@ -163,9 +165,7 @@ async fn prove_exclusion(
     pool: &Pool,
     second: &mut BoundedSession,
 ) -> Result<Option<&'static str>, Fault> {
-    let scratch = NativeLock::exclusive(
-        second.dialect.named_key(&second.scope, &format!("\0doctor {}", RunId::new()?)),
-    );
+    let scratch = NativeLock::exclusive(second.named_key(&format!("\0doctor {}", RunId::new()?)));
     let mut first = pool.open().await?;
     if !first.lock(scratch.clone(), Duration::ZERO).await? {
         return Ok(Some("a key that nobody holds was refused"));

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 
 use super::search::{self, Gaps};
 use super::status;
-use crate::adapter::{Fault, FaultKind, Table};
+use crate::adapter::{Fault, FaultKind, Statement, Table};
+use crate::job::runs::{self, Entry};
+use crate::job::series::Series;
 use crate::model::holder::{Holder, State};
 use crate::model::name::{Name, escaped};
 use crate::model::run::{Outcome, Run};
 use crate::model::settings::Settings;
-use crate::rows::page::Page;
-use crate::rows::runs::{self, Entry};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::{RUNS, Subject};
 
@@ -36,7 +36,7 @@ pub(crate) async fn newest(
     for mut entry in entries {
         if has_left(session, settings, &entry).await? {
             // It may have ended between the two looks.
-            let again = Page::of(&entry).entry(session, entry.number).await?;
+            let again = Series::of(&entry).entry(session, entry.number).await?;
             let Some(again) = again.filter(|it| it.run.tag == entry.run.tag) else { continue };
             entry.run = Run { schema: entry.run.schema, ..again.run };
             if entry.run.outcome == Outcome::Running {
@@ -57,7 +57,7 @@ pub(super) async fn find(
     session.find_home(Subject::Named).await?;
     let own = session.own_table(RUNS);
     let found = match names {
-        Some(names) => on_pages(session, names, limit).await,
+        Some(names) => of_locks(session, names, limit).await,
         None => in_own_journal(session, &own, None, limit).await,
     };
     let mut entries = gaps.note(session, &own, true, found)?;
@@ -76,15 +76,15 @@ pub(super) async fn find(
     Ok(entries)
 }
 
-async fn on_pages(
+async fn of_locks(
     session: &mut BoundedSession,
     names: &[Name],
     limit: usize,
 ) -> Result<Vec<Entry>, Fault> {
     let mut entries = Vec::new();
     for name in names {
-        for page in Page::all(session, name).await? {
-            entries.extend(page.newest(session, limit).await?);
+        for series in Series::all(session, name).await? {
+            entries.extend(series.newest(session, limit).await?);
         }
     }
     Ok(entries)
@@ -110,7 +110,7 @@ async fn in_journal(
     names: Option<&[Name]>,
     limit: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let is_abroad = session.dialect.schemas_are_databases() && *table != session.own_table(RUNS);
+    let is_abroad = session.dialect.schemas_are_databases && *table != session.own_table(RUNS);
     if names.is_none() && !is_abroad {
         return runs::newest(session, table, None, limit).await;
     }
@@ -133,8 +133,15 @@ fn is_of(session: &BoundedSession, table: &Table, schema: &str, lock: &str, id: 
 
 async fn name_schemas(session: &mut BoundedSession, entries: &mut [Entry]) -> Result<(), Fault> {
     let mut defaults = vec![runs::schema_of_ids(session).to_owned()];
-    if let Some(server) = session.dialect.schemas().filter(|_| !entries.is_empty()) {
-        defaults.extend(session.query(&server.list()).await?.into_iter().flatten().flatten());
+    if let Some(server) = session.dialect.schemas.as_ref().filter(|_| !entries.is_empty()) {
+        defaults.extend(
+            session
+                .query(&Statement::inquiry(server.list, &[]))
+                .await?
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
     }
     let (own, mut known) = (session.own_table(RUNS), HashMap::new());
     for Entry { table, lock_id, run, .. } in entries {
@@ -164,7 +171,7 @@ async fn has_left(
     let is_in_sight = if name.is_changelog() {
         is_this_lock && (entry.session.is_some() || run.schema.is_none())
     } else {
-        is_this_lock || !session.dialect.schemas_are_databases()
+        is_this_lock || !session.dialect.schemas_are_databases
     };
     if !is_in_sight {
         return Ok(false);

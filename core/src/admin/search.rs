@@ -135,7 +135,7 @@ async fn stores_in(
         };
         stores = stores.into_iter().filter_map(as_asked).collect();
     }
-    if is_own || !session.dialect.schemas_are_databases() || stores.is_empty() {
+    if is_own || !session.dialect.schemas_are_databases || stores.is_empty() {
         return Ok(stores);
     }
     of_this_database(session, table, stores).await
@@ -148,10 +148,8 @@ async fn of_this_database(
     table: &Table,
     stores: Vec<Store>,
 ) -> Result<Vec<Store>, Fault> {
-    let is_dblocks = match session.dialect.find_other_table(&table.schema, &OWN_TABLES) {
-        Some(find) => session.query(&find).await?.is_empty(),
-        None => false,
-    };
+    let find = (session.dialect.find_other_table)(&table.schema, &OWN_TABLES);
+    let is_dblocks = session.query(&find).await?.is_empty();
     let mut ours = Vec::new();
     for store in stores {
         let rows = store.read(session).await?;
@@ -181,15 +179,13 @@ async fn listed(
     name: &str,
 ) -> Result<Vec<Table>, Fault> {
     let dialect = session.dialect;
-    let Some(list) = dialect.list_tables(&[&dialect.fold_table(name)]) else {
-        return Ok(Vec::new());
-    };
+    let list = (dialect.list_tables)(&[&(dialect.fold_table)(name)]);
     let mut tables = tables_in(session.query(&list).await?);
     // The catalog's spelling may not be that of the settings.
     let plain = |table: &Table| {
         let (schema, name) = (dialect.cut_short(&table.schema), dialect.cut_short(&table.name));
         let spelled = dialect.qualify(&Table::new(schema, name));
-        if dialect.schemas().is_some() { spelled } else { spelled.to_lowercase() }
+        if dialect.schemas.is_some() { spelled } else { spelled.to_lowercase() }
     };
     let known = Vec::from_iter(known.iter().map(plain));
     tables.retain(|table| !known.contains(&plain(table)));

@@ -1,16 +1,16 @@
 //! Finds out whether a claim could create and write its tables, without changing them.
 
 use super::check::{Check, Verdict, check, failed};
-use crate::adapter::{Fault, FaultKind, Statement, Table};
+use crate::adapter::{Fault, FaultKind, Table};
+use crate::job::runs;
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
+use crate::rows::sql::{self, Sql};
 use crate::rows::store::Store;
-use crate::rows::{creation, runs, sql};
+use crate::rows::{creation, named};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::{LOCKS, RUNS, Subject, TOKENS};
 use crate::strategy::contract::Strategy;
-
-const NAMED_COLUMNS: &str = "lock_id, slot, lock_name, lockedby, heartbeat, expires_ms";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -41,6 +41,7 @@ pub(super) async fn check_all(
     settings: &Settings,
     strategy: &dyn Strategy,
     plan: &Plan,
+    is_recorded: bool,
 ) -> Result<Vec<Check>, Fault> {
     let subject = Subject::of(plan);
     session.find_home(if subject == Subject::Named { Subject::Changelog } else { subject }).await?;
@@ -51,7 +52,7 @@ pub(super) async fn check_all(
     if session.home.uses_liquibases_table {
         tables.insert(0, (Kind::Changelog, session.scope.table.clone()));
     }
-    if plan.journal.is_some() {
+    if is_recorded {
         tables.push((Kind::Runs, session.own_table(RUNS)));
     }
     let mut checks = Vec::new();
@@ -65,7 +66,8 @@ pub(super) async fn check_all(
         } else {
             Role::Unused
         };
-        let is_refreshed = is_own && !strategy.rests_on_native_lock() && settings.config.heartbeat;
+        let is_refreshed =
+            is_own && !strategy.policy().ends_with_session && settings.config.heartbeat;
         checks.push(Usage { kind, table, role, is_refreshed }.check(session).await?);
     }
     Ok(checks)
@@ -121,25 +123,26 @@ impl Usage {
 
     /// The server checks the rights and columns for each statement, though none matches a row.
     async fn rehearse(&self, session: &mut BoundedSession, name: &str) -> Result<(), Fault> {
+        let on_table = Sql::on(session, &self.table);
         let insert = |columns: &str| {
-            format!("INSERT INTO {name} ({columns}) SELECT {columns} FROM {name} WHERE 1 = 0")
+            on_table.clone().insert(columns, &format!("SELECT {columns} FROM {name} WHERE 1 = 0"))
         };
         let update = |columns: &str| {
             let assignments = columns.split(", ").map(|column| format!("{column} = {column}"));
-            format!("UPDATE {name} SET {} WHERE 1 = 0", assignments.collect::<Vec<_>>().join(", "))
+            on_table.clone().update(&assignments.collect::<Vec<_>>().join(", "), "1 = 0")
         };
-        let delete = format!("DELETE FROM {name} WHERE 1 = 0");
+        let delete = on_table.clone().delete("1 = 0");
         let mut writes = Vec::new();
         match self.kind {
             Kind::Changelog => {
-                let row_one = Statement::new(format!("SELECT ID FROM {name} WHERE ID = 1"), &[]);
+                let row_one = on_table.clone().select("ID", "WHERE ID = 1");
                 if session.query(&row_one).await?.is_empty() {
                     writes.push(insert("ID, LOCKED"));
                 }
                 writes.push(update("LOCKED, LOCKGRANTED, LOCKEDBY"));
             }
             Kind::Named => {
-                writes.extend([insert(NAMED_COLUMNS), delete]);
+                writes.extend([insert(named::COLUMNS), delete]);
             }
             Kind::Tokens => writes.extend([insert("lock_id, token"), update("token")]),
             Kind::Runs => writes.extend([
@@ -149,14 +152,14 @@ impl Usage {
             ]),
         }
         for write in writes {
-            session.execute(&Statement::new(write, &[])).await?;
+            session.execute(&write).await?;
         }
         if !self.is_refreshed {
             return Ok(());
         }
-        match session.execute(&Statement::new(update("heartbeat"), &[])).await {
+        match session.execute(&update("heartbeat")).await {
             Err(fault) if fault.kind == FaultKind::MissingColumn => {
-                try_to_alter(session, name).await
+                try_to_alter(session, &self.table).await
             }
             outcome => outcome.map(drop),
         }
@@ -164,13 +167,13 @@ impl Usage {
 }
 
 /// The server checks the right to add a column before it finds that this one is there already.
-async fn try_to_alter(session: &mut BoundedSession, name: &str) -> Result<(), Fault> {
-    let text = session.dialect.ascii_type(255);
-    let add_twice = Statement::new(format!("ALTER TABLE {name} ADD LOCKEDBY {text}"), &[]);
+async fn try_to_alter(session: &mut BoundedSession, table: &Table) -> Result<(), Fault> {
+    let [add_twice, needed] =
+        ["LOCKEDBY", "heartbeat"].map(|column| Sql::on(session, table).add_text_column(column));
     match session.execute(&add_twice).await {
         Err(fault) if fault.kind != FaultKind::Exists => Err(fault
             .context("the heartbeat column cannot be added")
-            .with_remedy(format!("have its owner run ALTER TABLE {name} ADD heartbeat {text}"))),
+            .with_remedy(format!("have its owner run {}", needed.sql))),
         _ => Ok(()),
     }
 }

@@ -8,15 +8,13 @@ use tokio::sync::oneshot;
 
 use crate::adapter::Fault;
 use crate::engine::deadline::Deadline;
-use crate::engine::queue::Queues;
+use crate::engine::request::Engine;
 use crate::model::config::Wait;
 use crate::model::error::Result;
 use crate::model::settings::Settings;
-use crate::session::arrival::Arrival;
 use crate::session::bounded::BoundedSession;
 use crate::session::loan::Loan;
-use crate::session::pool::Pool;
-use crate::strategy::contract::Strategy;
+use crate::session::startup::ServerWait;
 
 type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
@@ -24,14 +22,7 @@ type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 pub(super) struct Database {
     pub settings: Arc<Settings>,
     /// `None` for strategy `none`.
-    pub access: Option<Access>,
-}
-
-#[derive(Clone)]
-pub(super) struct Access {
-    pub pool: Arc<Pool>,
-    pub strategy: Arc<dyn Strategy>,
-    pub queues: Arc<Queues>,
+    pub engine: Option<Engine>,
 }
 
 impl Database {
@@ -40,8 +31,8 @@ impl Database {
         &self,
         job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
     ) -> Result<T> {
-        if let Some(access) = &self.access {
-            access.pool.require_database()?;
+        if let Some(engine) = &self.engine {
+            engine.pool.require_database()?;
         }
         self.lend(Duration::ZERO.into(), job).await
     }
@@ -53,17 +44,17 @@ impl Database {
         patience: Wait,
         job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
     ) -> Result<T> {
-        let Some(Access { pool, .. }) = &self.access else { return Ok(T::default()) };
+        let Some(Engine { pool, .. }) = &self.engine else { return Ok(T::default()) };
         let mut loan = Loan::new(pool.clone());
         let (caller, _is_waiting) = oneshot::channel::<()>();
         let connect_and_work = async move {
             let deadline = Deadline::after(patience, Duration::ZERO);
-            let mut arrival = Arrival::new(&loan.pool.settings.config);
+            let mut server_wait = ServerWait::new(&loan.pool.settings.config);
             while let Err(fault) = loan.proven().await {
                 if caller.is_closed() {
                     return Err(fault.into());
                 }
-                arrival.pause_after(fault, deadline.time_left()).await?;
+                server_wait.pause_after(fault, deadline.time_left()).await?;
             }
             Ok(job(loan.current()?).await?)
         };

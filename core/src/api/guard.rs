@@ -1,14 +1,17 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::held::Held;
-use crate::engine::hold::{Handle, not_a_lease};
-use crate::engine::journal::Closing;
+use crate::engine::handle::Handle;
+use crate::engine::holder::not_a_lease;
 use crate::engine::verdict::Verdict;
+use crate::job::journal::Journal;
+use crate::job::writer::Closing;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::notes::Route;
 use crate::model::run::Outcome;
-use crate::session::pool::LockTask;
 use crate::session::thread::task_died;
 use crate::strategy::contract::Work;
 
@@ -18,18 +21,25 @@ use crate::strategy::contract::Work;
 pub struct Guard {
     held: Held,
     /// `None` for strategy `none`.
-    hold: Option<(Handle, LockTask)>,
+    hold: Option<Handle>,
+    /// `None` unless the run is recorded.
+    journal: Option<Journal>,
 }
 
 impl Guard {
-    pub(super) fn new(hold: Option<(Handle, LockTask)>) -> Self {
-        Self { held: Held::of(hold.as_ref().map(|(handle, _)| handle)), hold }
-            .closing(Closing::End(None))
+    pub(super) fn new(mut hold: Option<Handle>) -> Self {
+        hold.iter_mut().for_each(|handle| handle.if_dropped = Work::Dropped);
+        Self { held: Held::of(hold.as_ref(), None), hold, journal: None }
+    }
+
+    pub(super) fn recorded(self, journal: Option<Journal>, previous: Option<Outcome>) -> Self {
+        let held = Held::of(self.hold.as_ref(), previous);
+        Self { held, journal, ..self }.closing(Closing::End(None))
     }
 
     fn closing(mut self, closing: Closing) -> Self {
-        if let Some((handle, _)) = &mut self.hold {
-            handle.closing = closing;
+        if let Some((journal, handle)) = self.journal.as_ref().zip(self.hold.as_mut()) {
+            journal.close_with(handle, closing);
         }
         self
     }
@@ -121,11 +131,13 @@ impl Guard {
     ///
     /// Cancel safe: the lease may or may not have been extended, and the guard knows which.
     pub async fn extend(&self) -> Result<()> {
-        let Some((handle, _)) = &self.hold else { return Err(not_a_lease()) };
+        let Some(handle) = &self.hold else { return Err(not_a_lease()) };
         tokio::select! {
             biased;
             loss = self.lost() => Err(loss),
-            outcome = handle.extend() => outcome.unwrap_or_else(|_| Err(task_died())),
+            outcome = handle.call(|holder| holder.extend().boxed()) => {
+                outcome.unwrap_or_else(|| Err(task_died()))
+            }
         }
     }
 
@@ -144,7 +156,7 @@ impl Guard {
     }
 
     async fn release_after(self, work: Work) -> Result<()> {
-        let tenure = self.hold.as_ref().map(|(handle, _)| handle.tenure.clone());
+        let tenure = self.hold.as_ref().map(|handle| handle.tenure.clone());
         match self.let_go(work).await {
             Err(loss) if loss.kind() == ErrorKind::Lost => Err(loss),
             outcome => tenure.and_then(|tenure| tenure.overdue()).map_or(outcome, Err),
@@ -157,7 +169,7 @@ impl Guard {
         work: impl FnOnce(Held) -> W,
         judge: fn(&W::Output) -> Work,
     ) -> Result<W::Output> {
-        if let Some((handle, _)) = &mut self.hold {
+        if let Some(handle) = &mut self.hold {
             handle.if_dropped = Work::Failed;
         }
         let output = tokio::select! {
@@ -195,7 +207,7 @@ impl Guard {
     }
 
     async fn let_go(mut self, work: Work) -> Result<()> {
-        let Some((handle, _)) = &mut self.hold else { return Ok(()) };
+        let Some(handle) = &mut self.hold else { return Ok(()) };
         let Ok(verdict) = handle.release(work).await else {
             return Err(handle.tenure.loss().unwrap_or_else(task_died));
         };

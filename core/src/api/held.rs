@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::hold::Handle;
+use crate::engine::handle::Handle;
 use crate::engine::tenure::Tenure;
 use crate::model::error::{Error, Result};
 use crate::model::run::Outcome;
@@ -31,13 +31,13 @@ struct Granted {
 
 impl Held {
     /// Strategy `none` has no handle.
-    pub(super) fn of(handle: Option<&Handle>) -> Self {
-        Self(handle.map(|Handle { tenure, stamp, token, previous, .. }| {
+    pub(super) fn of(handle: Option<&Handle>, previous: Option<Outcome>) -> Self {
+        Self(handle.map(|Handle { tenure, stamp, token, .. }| {
             Arc::new(Granted {
                 tenure: tenure.clone(),
                 stamp: stamp.clone(),
                 token: *token,
-                previous: *previous,
+                previous,
             })
         }))
     }

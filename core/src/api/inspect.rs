@@ -1,10 +1,10 @@
 //! What can be done with a lock without taking it.
 
-use super::database::Access;
 use super::lock::Lock;
 use crate::admin::check::{Check, Verdict, check};
 use crate::admin::clear::{self, Cleared, Force};
 use crate::admin::{doctor, history, status};
+use crate::engine::request::Engine;
 use crate::model::error::Result;
 use crate::model::holder::Holder;
 use crate::model::run::Run;
@@ -70,12 +70,18 @@ impl Lock {
     ///
     /// Cancel safe.
     pub async fn diagnose(&self) -> Result<Vec<Check>> {
+        self.diagnose_for(false).await
+    }
+
+    pub(super) async fn diagnose_for(&self, is_recorded: bool) -> Result<Vec<Check>> {
         let plan = self.options.plan(&self.database.settings)?;
-        let Some(Access { pool, strategy, .. }) = self.database.access.clone() else {
+        let Some(Engine { pool, strategy, .. }) = self.database.engine.clone() else {
             return Ok(vec![check("exclusion", Verdict::Unsafe, "strategy none keeps nobody out")]);
         };
         let checks = self.database.inspect(move |session| {
-            Box::pin(async move { doctor::diagnose(&pool, &*strategy, session, &plan).await })
+            Box::pin(async move {
+                doctor::diagnose(&pool, &*strategy, session, &plan, is_recorded).await
+            })
         });
         checks.await
     }

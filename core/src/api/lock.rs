@@ -2,37 +2,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
-
-use super::database::{Access, Database};
-use super::guard::{Guard, by_result};
+use super::database::Database;
+use super::guard::Guard;
 use super::held::Held;
+use crate::engine::attempts::Attempts;
 use crate::engine::deadline::Deadline;
-use crate::engine::waiter::{Waited, Waiter};
-use crate::model::clock::Moment;
+use crate::engine::request::{OnWait, Request};
 use crate::model::config::Wait;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{ErrorKind, Result};
 use crate::model::holder::Holder;
 use crate::model::plan::LockOptions;
 use crate::model::sockets::{Sampler, Sockets};
-use crate::session::pool::LockTask;
-use crate::session::thread::task_died;
-use crate::strategy::contract::{Acquisition, Work};
-
-type Observer = Arc<dyn Fn(&[Holder]) + Send + Sync>;
-
-/// Each pass gives up a place in line, so a waiter must soon keep the lock.
-const MOST_PASSES: u8 = 3;
-
-/// What [`Lock::take_turn`] has come to.
-#[doc(hidden)]
-pub enum Turn {
-    Granted(Guard),
-    /// The journal says that there is nothing to do.
-    Skipped,
-    /// The lock came free after a wait, and was given back. Go on with this, if there is still work.
-    Passed(Box<Lock>),
-}
+use crate::strategy::contract::Work;
 
 /// A lock that can be taken, with the options for taking it. Locks are not re-entrant: two tasks
 /// of one process exclude each other. Tasks that share a locker get a lock in the order of asking,
@@ -42,16 +23,14 @@ pub enum Turn {
 pub struct Lock {
     pub(super) database: Database,
     pub(super) options: LockOptions,
-    wait: Wait,
-    /// How much of that has gone in earlier turns.
-    waited: Duration,
-    observer: Option<Observer>,
+    pub(super) wait: Wait,
+    observer: Option<OnWait>,
 }
 
 impl Lock {
     pub(super) fn new(database: Database, options: LockOptions) -> Self {
         let wait = database.settings.config.wait;
-        Self { database, options, wait, waited: Duration::ZERO, observer: None }
+        Self { database, options, wait, observer: None }
     }
 
     /// Waits this long, in place of the locker's limit.
@@ -99,13 +78,6 @@ impl Lock {
     /// Names the work in the lock's status and in the journal. It is cut to 64 characters.
     pub fn program(mut self, name: impl Into<String>) -> Self {
         self.options.program = Some(name.into());
-        self
-    }
-
-    /// Lets [`take_turn`](Self::take_turn) pass, for a caller that can check for work without the lock.
-    #[doc(hidden)]
-    pub fn with_passes(mut self) -> Self {
-        self.options.passes = MOST_PASSES;
         self
     }
 
@@ -161,87 +133,20 @@ impl Lock {
     ///
     /// Cancel safe: whatever had been taken is given back in the background.
     pub async fn acquire(&self) -> Result<Guard> {
-        match self.take_turn().await? {
-            Turn::Granted(guard) => Ok(guard),
-            Turn::Skipped | Turn::Passed(_) => {
-                Err(Error::new(ErrorKind::Unsupported, "this lock is taken with `take_turn`"))
-            }
-        }
+        let Some(mut request) = self.request(Duration::ZERO)? else { return Ok(Guard::new(None)) };
+        Ok(Guard::new(Some(request.acquire().await?)))
     }
 
-    /// As [`acquire`](Self::acquire), for a wait that can end without the lock.
-    #[doc(hidden)]
-    pub async fn take_turn(&self) -> Result<Turn> {
-        let started = Moment::now();
-        let waited = || self.waited + started.elapsed();
-        loop {
-            let guard = match self.await_grant(waited()).await? {
-                Waited::Granted(guard) => guard,
-                Waited::Skipped => return Ok(Turn::Skipped),
-                Waited::Passed(time_left) => {
-                    return Ok(Turn::Passed(Box::new(self.after_pass(time_left))));
-                }
-            };
-            // The caller may have been frozen, or the session ended, since the grant. No work has
-            // begun, so it is still a waiter.
-            match guard.check() {
-                Err(loss) if loss.kind() == ErrorKind::Lost => {
-                    if Deadline::after(self.wait, waited()).has_passed() {
-                        return Err(loss);
-                    }
-                }
-                _ => return Ok(Turn::Granted(guard)),
-            }
-        }
-    }
-
-    fn after_pass(&self, time_left: Duration) -> Self {
-        let mut rest = self.clone();
-        if let Wait::For(limit) = self.wait {
-            rest.waited = limit.saturating_sub(time_left);
-        }
-        rest.options.passes -= 1;
-        rest.options.has_passed = true;
-        rest
-    }
-
-    async fn await_grant(&self, waited: Duration) -> Result<Waited<Guard>> {
-        let plan = self.options.plan(&self.database.settings)?;
-        let Some(Access { pool, strategy, queues }) = self.database.access.clone() else {
-            tracing::warn!(
-                "strategy none: {} is not taken, and nothing keeps others out",
-                plan.label()
-            );
-            return Ok(Waited::Granted(Guard::new(None)));
+    /// `None` for strategy `none`. `waited` is how much of the limit has gone already.
+    pub(super) fn request(&self, waited: Duration) -> Result<Option<Request>> {
+        let plan = Arc::new(self.options.plan(&self.database.settings)?);
+        let label = plan.label();
+        let Some(engine) = self.database.engine.clone() else {
+            tracing::warn!("strategy none: {label} is not taken, and nothing keeps others out");
+            return Ok(None);
         };
-        let span = tracing::info_span!("acquire", lock = plan.names[0].as_str(), strategy = %pool.settings.config.strategy);
-        let (news, mut holders) = watch::channel(Vec::new());
-        let (caller, mut outcome) = oneshot::channel();
-        let (limit, news) = (self.wait, self.observer.is_some().then_some(news));
-        let queue = queues.of(&plan);
-        let acquisition = Acquisition::new(pool.clone(), plan, queue.beats.clone())?;
-        let serve = async move {
-            Waiter::new(strategy, acquisition, queue, Deadline::after(limit, waited), news)
-                .serve(caller)
-                .await
-        };
-        let task = span.in_scope(|| LockTask::spawn(pool, serve));
-        loop {
-            tokio::select! {
-                biased;
-                outcome = &mut outcome => {
-                    return Ok(match outcome.unwrap_or_else(|_| Err(task_died()))? {
-                        Waited::Granted(handle) => Waited::Granted(Guard::new(Some((handle, task)))),
-                        Waited::Skipped => Waited::Skipped,
-                        Waited::Passed(time_left) => Waited::Passed(time_left),
-                    });
-                }
-                Ok(()) = holders.changed() => {
-                    let holders = holders.borrow_and_update().clone();
-                    self.observer.iter().for_each(|observer| observer(&holders));
-                }
-            }
-        }
+        let attempts = Attempts::new(Deadline::after(self.wait, waited), label);
+        Ok(Some(Request { engine, plan, on_wait: self.observer.clone(), attempts }))
     }
 
     /// Takes the lock if it is free now. For the holder's name, acquire with a wait of zero.
@@ -274,52 +179,6 @@ impl Lock {
     /// ```
     pub async fn run_with<W: Future>(&self, work: impl FnOnce(Held) -> W) -> Result<W::Output> {
         self.acquire().await?.run(work, |_| Work::Returned).await
-    }
-
-    /// Double-checked locking: runs `work` under the lock unless `is_done` says that there is nothing
-    /// to do. It is asked before locking, so that idle instances never queue; after a wait, without
-    /// the lock, so that waiters ask side by side; and under the lock before `work`. `None` means that `work` was skipped.
-    ///
-    /// Cancel safe, as [`run`](Self::run) is.
-    pub async fn run_unless<T, E, F>(
-        &self,
-        is_done: impl FnMut() -> F,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<Option<T>, E>
-    where
-        F: Future<Output = Result<bool, E>>,
-        E: From<Error>,
-    {
-        self.run_unless_with(is_done, |_| work).await
-    }
-
-    /// As [`run_unless`](Self::run_unless), for work that needs the lock's token, its tag or `check`.
-    pub async fn run_unless_with<T, E, F, W>(
-        &self,
-        mut is_done: impl FnMut() -> F,
-        work: impl FnOnce(Held) -> W,
-    ) -> Result<Option<T>, E>
-    where
-        F: Future<Output = Result<bool, E>>,
-        W: Future<Output = Result<T, E>>,
-        E: From<Error>,
-    {
-        self.validate()?;
-        let mut lock = self.clone().with_passes();
-        let guard = loop {
-            if is_done().await? {
-                return Ok(None);
-            }
-            match lock.take_turn().await? {
-                Turn::Granted(guard) => break guard,
-                Turn::Skipped => return Ok(None),
-                Turn::Passed(rest) => lock = *rest,
-            }
-        };
-        let check_and_work = |held| async move {
-            if is_done().await? { Ok(None) } else { work(held).await.map(Some) }
-        };
-        guard.run(check_and_work, by_result).await?
     }
 }
 

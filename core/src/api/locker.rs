@@ -1,11 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::database::{Access, Database};
+use super::database::Database;
 use super::lock::Lock;
 use crate::adapter::{Adapter, Capabilities};
 use crate::admin::clear::{self, Cleared, Force};
 use crate::admin::{history, status};
+use crate::engine::request::Engine;
 use crate::model::config::Config;
 use crate::model::error::Result;
 use crate::model::holder::Holder;
@@ -38,14 +39,14 @@ impl Locker {
         thread: impl FnOnce() -> Result<LockThread>,
     ) -> Result<Self> {
         let settings = Arc::new(Settings::new(config)?);
-        let access = match choose(settings.clone()) {
+        let engine = match choose(settings.clone()) {
             Some(strategy) => {
                 let pool = Pool::new(adapter()?, settings.clone(), thread()?);
-                Some(Access { pool, strategy, queues: Arc::default() })
+                Some(Engine { pool, strategy, queues: Arc::default() })
             }
             None => None,
         };
-        Ok(Self(Database { settings, access }))
+        Ok(Self(Database { settings, engine }))
     }
 
     /// The lock that guards migrations, which Liquibase knows as row 1 of its lock table.
@@ -121,7 +122,7 @@ impl Locker {
     ///
     /// Cancel safe: it goes on in the background.
     pub async fn close(&self) {
-        if let Some(Access { pool, .. }) = self.0.access.clone() {
+        if let Some(Engine { pool, .. }) = self.0.engine.clone() {
             let _ = pool.thread.clone().spawn(async move { pool.close().await }).await;
         }
     }

@@ -8,18 +8,23 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::{Fault, Key, NativeLock};
+use super::deadline::Deadline;
+use crate::adapter::{Fault, FaultKind, Key, NativeLock, log};
+use crate::model::backoff::Backoff;
 use crate::model::clock::jittered;
 use crate::model::name::Name;
+use crate::model::plan::Plan;
+use crate::rows::obstacle::Blocked;
 use crate::session::bounded::BoundedSession;
 use crate::session::seat::SEATS;
 
 /// How many waiters keep a connection.
 const LENGTH: usize = 3;
-/// The same behind a pooler, where each takes a server connection from the application.
-const POOLED_LENGTH: usize = 1;
 /// A wait this long earns a whole line of higher seats, and so does each doubling of it.
 const FIRST_PROMOTION: Duration = Duration::from_millis(250);
+const ROW_POLLS: Backoff = Backoff::from_millis(5, 50);
+/// How often a waiter with no seat tries the lock, in case all those ahead are frozen.
+const OUTSIDERS_TRY: Duration = Duration::from_secs(2);
 
 const SHORTEST_ABSENCE: Duration = Duration::from_millis(500);
 const LONGEST_ABSENCE: Duration = Duration::from_secs(5);
@@ -28,66 +33,137 @@ const LOGINS_PER_ABSENCE: u32 = 50;
 /// For waiters that can all leave as soon as the holder has finished.
 const EAGER_ABSENCE: Duration = Duration::from_millis(1500);
 const LOGINS_PER_EAGER_ABSENCE: u32 = 10;
+/// An account with no more connections than this is *cramped*: even a look may take the work's.
+const FEW_CONNECTIONS: u64 = 10;
+const CRAMPED_ABSENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
+    /// It waits for the lock itself.
     First,
-    /// With the number of the next seat ahead.
-    Behind(usize),
+    /// It may try the lock, with no wait.
+    Behind,
+    /// It is to close its session, and come back later.
     Outside,
 }
 
 pub(super) struct Line {
     arrived: Instant,
-    /// The lock's key, and its seats from the lowest.
-    seats: Option<(Key, Vec<Key>)>,
-    /// The server or the adapter cannot keep a line.
-    pub is_off: bool,
-    /// How long the last login took, with any look that found no seat.
-    pub login_time: Duration,
     is_eager: bool,
+    /// How long the last login took.
+    pub login_time: Duration,
+    /// `None` before its first attempt, and when the next must not be put off.
+    last_try: Option<Instant>,
+    row_polls: Backoff,
+    /// `None` until it has asked.
+    is_cramped: Option<bool>,
+    /// The server or the adapter cannot keep a line.
+    is_off: bool,
 }
 
 impl Line {
     pub fn new(is_eager: bool) -> Self {
         Self {
             arrived: Instant::now(),
-            seats: None,
-            is_off: false,
-            login_time: Duration::ZERO,
             is_eager,
+            login_time: Duration::ZERO,
+            last_try: None,
+            row_polls: ROW_POLLS,
+            is_cramped: None,
+            is_off: false,
         }
     }
 
-    pub fn works_on(&self, session: &BoundedSession) -> bool {
-        !self.is_off && session.server().unsafe_because.is_none()
-    }
-
-    fn seats(&mut self, session: &BoundedSession, name: &Name) -> &[Key] {
-        let key = session.key(name, 1);
-        self.seats.take_if(|(known, _)| *known != key);
-        &self.seats.get_or_insert_with(|| (key.clone(), session.seats_for(&key))).1
-    }
-
-    pub async fn is_empty(
+    /// All the waiting before an attempt, apart from the first in line's wait for a key. A lock that the
+    /// server does not hand over would always go to a holder that comes straight back, so there even
+    /// a first attempt looks for a line.
+    pub async fn line_up(
         &mut self,
         session: &mut BoundedSession,
-        name: &Name,
-    ) -> Result<bool, Fault> {
-        let seats = self.seats(session, name);
-        Ok(!session.keys_in_use(seats).await?.contains(&true))
-    }
-
-    /// Takes the best seat that is free, if few enough are ahead of it.
-    pub async fn move_up(
-        &mut self,
-        session: &mut BoundedSession,
-        name: &Name,
+        plan: &Plan,
+        blocked: Option<&Blocked>,
+        is_handed_over: bool,
+        deadline: Deadline,
     ) -> Result<Place, Fault> {
-        let length = if session.server().pooled { POOLED_LENGTH } else { LENGTH };
-        let best = best_seat(self.arrived.elapsed());
+        self.is_off |= session.server().unsafe_because.is_some();
+        let find_place = async {
+            let name = &plan.names[blocked.map_or(0, |blocked| blocked.index)];
+            let goes_ahead = deadline.has_passed()
+                || (blocked.is_none() && (is_handed_over || self.is_empty(session, name).await?));
+            if goes_ahead {
+                return Ok(Place::First);
+            }
+            let is_row = blocked.is_none_or(|blocked| blocked.row.is_some());
+            self.find_place(session, name, is_row, deadline).await
+        };
+        let place = match find_place.await {
+            Err(fault) if !fault.is_retryable() && !fault.is_of_a_replica() => {
+                self.do_without(session, fault).map(|()| Place::First)?
+            }
+            place => place?,
+        };
+        if place != Place::Outside {
+            self.last_try = Some(Instant::now());
+        }
+        Ok(place)
+    }
+
+    async fn is_empty(&self, session: &mut BoundedSession, name: &Name) -> Result<bool, Fault> {
+        let seats = session.seats_for(&session.key(name, 1));
+        Ok(self.is_off || !session.keys_in_use(&seats).await?.contains(&true))
+    }
+
+    async fn find_place(
+        &mut self,
+        session: &mut BoundedSession,
+        name: &Name,
+        is_row: bool,
+        deadline: Deadline,
+    ) -> Result<Place, Fault> {
+        if self.is_cramped.is_none() {
+            let limit = session.connection_limit().await?;
+            self.is_cramped = Some(limit.is_some_and(|limit| limit <= FEW_CONNECTIONS));
+        }
+        let seats = session.seats_for(&session.key(name, 1));
+        let ahead = match self.is_off {
+            true => (!is_row).then(Vec::new),
+            false => self.take_best_seat(session, &seats).await?,
+        };
+        // One that could not log in again by its deadline stays.
+        let must_stay = deadline.time_left() < 2 * self.login_time;
+        let pause = if self.is_off { SHORTEST_ABSENCE / 4 } else { OUTSIDERS_TRY };
+        match ahead.as_deref() {
+            Some([.., next]) if *next <= best_seat(self.waited()) => {
+                session.move_to_seat(&seats[*next], deadline.time_left()).await?;
+                Ok(Place::Behind)
+            }
+            Some([.., next]) => {
+                session.wait_behind(&seats[*next], deadline.time_left()).await?;
+                Ok(Place::Behind)
+            }
+            None if !must_stay && self.last_try.is_some_and(|last| last.elapsed() < pause) => {
+                Ok(Place::Outside)
+            }
+            None if !must_stay => Ok(Place::Behind),
+            _ if is_row => {
+                pause_in_seat(session, self.row_polls.next().min(deadline.time_left())).await?;
+                Ok(Place::First)
+            }
+            _ => Ok(Place::First),
+        }
+    }
+
+    /// Gives the seats that are taken ahead of it, from the highest. `None` if there are too many.
+    async fn take_best_seat(
+        &self,
+        session: &mut BoundedSession,
+        seats: &[Key],
+    ) -> Result<Option<Vec<usize>>, Fault> {
+        // Behind a pooler too, each waiter takes a connection from the application.
+        let is_short = session.server().pooled || self.is_cramped == Some(true);
+        let length = if is_short { 1 } else { LENGTH };
+        let best = best_seat(self.waited());
         let worst = best + 1 - length;
-        let seats = self.seats(session, name);
         let is_taken = session.keys_in_use(&seats[worst..]).await?;
         let mut ahead = Vec::new();
         for number in (worst..SEATS).rev() {
@@ -98,7 +174,7 @@ impl Line {
                 if session.seat() == Some(seat)
                     || session.move_to_seat(seat, Duration::ZERO).await?
                 {
-                    return Ok(ahead.pop().map_or(Place::First, Place::Behind));
+                    return Ok(Some(ahead));
                 }
                 ahead.push(number);
             }
@@ -106,48 +182,51 @@ impl Line {
                 break;
             }
         }
-        Ok(Place::Outside)
+        Ok(None)
     }
 
-    /// Waits for one slice for the seat ahead to be left, and moves into it if it may.
-    pub async fn wait_behind(
-        &mut self,
-        session: &mut BoundedSession,
-        name: &Name,
-        ahead: usize,
-        wait: Duration,
-    ) -> Result<(), Fault> {
-        let may_move = ahead <= best_seat(self.arrived.elapsed());
-        let seat = &self.seats(session, name)[ahead];
-        if may_move {
-            session.move_to_seat(seat, wait).await.map(drop)
-        } else {
-            session.wait_behind(seat, wait).await
+    /// For a waiter that has the lock.
+    pub async fn leave(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
+        match session.leave_seat().await {
+            Err(fault) if !fault.is_retryable() => self.do_without(session, fault),
+            left => left,
         }
+    }
+
+    /// Fails if the fault has cost the session.
+    fn do_without(&mut self, session: &BoundedSession, fault: Fault) -> Result<(), Fault> {
+        log::info(format!("waiting without a place in line: {fault}"));
+        self.is_off = true;
+        session.require_sound().map_err(|fault| Fault::new(FaultKind::Disconnected, fault.message))
     }
 
     pub fn waited(&self) -> Duration {
         self.arrived.elapsed()
     }
 
-    /// How long a waiter with no seat stays away.
-    pub fn absence(&self) -> Duration {
-        let by_age = self.arrived.elapsed() / 2;
-        let by_load = self.login_time * LOGINS_PER_ABSENCE;
-        let mut absence = by_age.max(by_load);
+    pub fn try_at_once(&mut self) {
+        self.last_try = None;
+    }
+
+    /// How long a waiter with no seat stays away. It is back in time for a last look.
+    pub fn absence(&self, deadline: Deadline) -> Duration {
+        let mut absence = (self.waited() / 2).max(self.login_time * LOGINS_PER_ABSENCE);
         if self.is_eager {
             absence = absence.min(EAGER_ABSENCE.max(self.login_time * LOGINS_PER_EAGER_ABSENCE));
         }
-        jittered(absence.clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE))
+        absence = absence.clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE);
+        if self.is_cramped == Some(true) {
+            absence = CRAMPED_ABSENCE;
+        }
+        let time_left = deadline.time_left();
+        let latest = time_left.checked_sub(self.login_time).filter(|left| *left > self.login_time);
+        jittered(absence).min(latest.unwrap_or(time_left))
     }
 }
 
 /// Sleeps where the others can see it. Behind a pooler a seat shows only while the server has
 /// something to wait for, so there it is held as a plain lock.
-pub(super) async fn pause_in_seat(
-    session: &mut BoundedSession,
-    pause: Duration,
-) -> Result<(), Fault> {
+async fn pause_in_seat(session: &mut BoundedSession, pause: Duration) -> Result<(), Fault> {
     let held_before = session.held().len();
     if let Some(seat) = session.seat().filter(|_| session.server().pooled) {
         session.lock(NativeLock::exclusive(seat.clone()), Duration::ZERO).await?;

@@ -1,14 +1,16 @@
-//! One acquisition from start to end: the wait, the hold loop and the verdict on its release.
+//! One acquisition from start to end: `request` starts it, `waiter` gets the lock, `hold` keeps it, and
+//! `release` gives it back.
 
+pub(crate) mod attempts;
 pub(crate) mod deadline;
-pub(crate) mod hold;
-pub(crate) mod journal;
+pub(crate) mod handle;
+mod hold;
+pub(crate) mod holder;
 mod line;
-pub(crate) mod lookout;
-mod ports;
+mod observer;
 pub(crate) mod queue;
-mod reporter;
-mod round;
+mod release;
+pub(crate) mod request;
 pub(crate) mod tenure;
 pub(crate) mod verdict;
 pub(crate) mod waiter;

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 
 use super::tenure::Tenure;
 use crate::adapter::{Fault, FaultKind};
 use crate::model::error::{Error, ErrorKind};
-use crate::model::remedy::Remedy;
+use crate::model::plan::Plan;
+use crate::model::remedy::{Remedy, RemedyPart};
 use crate::session::calls::{LastAnswer, no_answer};
+use crate::strategy::contract::Acquisition;
 
 /// How long a release waits on a server that says nothing. It then goes on in the background.
 const SILENCE: Duration = Duration::from_secs(3);
-const UNRECORDED: &str = "the journal may lack the run's end, and then counts the run as died";
 
 /// The same while it clears its rows, which a blocked table holds up for `statement_limit`.
 pub(super) fn silence_while_clearing(statement_limit: Duration) -> Duration {
@@ -25,77 +26,88 @@ pub(crate) enum Verdict {
     Held { leftover: Option<Error> },
     /// The session, the lock or a row is known to be gone, or the term had run out.
     Lost(Error),
-    /// The term had not run out, and the server has said nothing either way. Or the journal lacks the
-    /// run's end.
+    /// The term had not run out, and the server has said nothing either way. Or the last write
+    /// has failed.
     Unconfirmed(Error),
 }
 
-/// How far a release has got.
-pub(super) struct Progress {
-    /// An error says why the server has not confirmed the lock.
-    pub proved: oneshot::Receiver<Result<(), Fault>>,
-    /// `None` for a run that is not recorded.
-    pub recorded: Option<oneshot::Receiver<Result<(), Fault>>>,
-    pub released: oneshot::Receiver<Result<(), Fault>>,
-    pub last_answer: LastAnswer,
-    /// How long the server lets a row statement be held up before it answers with an error.
-    pub statement_limit: Duration,
-    /// For a lock that does not free itself.
-    pub if_row_sticks: Option<Remedy>,
-}
+/// Takes the outcome of each step of a release, in order.
+pub(super) type Steps = mpsc::UnboundedSender<Result<(), Fault>>;
 
 /// Follows a release for as long as the server keeps answering.
-pub(super) async fn judge(tenure: &Tenure, progress: Progress) -> Verdict {
-    let Progress { proved, recorded, released, last_answer, statement_limit, if_row_sticks } =
-        progress;
-    let proof = unless_silent(proved, &last_answer, SILENCE).await;
-    if let Some(loss) = tenure.loss() {
-        let _ = unless_silent(released, &last_answer, SILENCE).await;
-        return Verdict::Lost(loss);
-    }
-    let label = &tenure.label;
-    if let Err(fault) = proof {
-        let risk = if recorded.is_some() { format!("; {UNRECORDED}") } else { String::new() };
-        let message = format!("the release of {label} was not confirmed: {fault}{risk}");
-        let error = Error::new(ErrorKind::Unavailable, message);
-        return Verdict::Unconfirmed(match if_row_sticks {
-            Some(remedy) => error.with_remedy(remedy),
-            None => error,
-        });
-    }
-    let limit = silence_while_clearing(statement_limit);
-    let recorded = match recorded {
-        Some(recorded) => unless_silent(recorded, &last_answer, limit).await,
-        None => Ok(()),
-    };
-    let released = match &recorded {
-        Err(silence) if silence.kind == FaultKind::NoAnswer => Ok(()),
-        _ => unless_silent(released, &last_answer, limit).await,
-    };
-    if let Err(fault) = recorded {
-        let may_leave_row = fault.kind == FaultKind::NoAnswer || released.is_err();
-        let error = Error::from(fault).context(format!("{label} was held, but {UNRECORDED}"));
-        let error = error.with_kind(ErrorKind::Unavailable);
-        return Verdict::Unconfirmed(match if_row_sticks.filter(|_| may_leave_row) {
-            Some(remedy) => error.with_remedy(remedy),
-            None => error,
-        });
-    }
-    let explain = |fault| {
-        Error::from(fault)
-            .context(format!("cannot release {label} cleanly, and its row may be left"))
-    };
-    Verdict::Held { leftover: released.err().map(explain) }
+pub(super) struct Judge {
+    steps: mpsc::UnboundedReceiver<Result<(), Fault>>,
+    last_answer: LastAnswer,
+    /// How long the server lets a row statement be held up before it answers with an error.
+    statement_limit: Duration,
+    /// For a lock that does not free itself.
+    if_row_sticks: Option<Remedy>,
 }
 
-async fn unless_silent(
-    step: oneshot::Receiver<Result<(), Fault>>,
-    last_answer: &LastAnswer,
-    limit: Duration,
-) -> Result<(), Fault> {
-    tokio::select! {
-        biased;
-        Ok(outcome) = step => outcome,
-        () = last_answer.silent_for(limit) => Err(no_answer(limit)),
+impl Judge {
+    pub fn new(acquisition: &Acquisition, may_stick: bool) -> (Self, Steps) {
+        let ((sender, steps), loan) = (mpsc::unbounded_channel(), &acquisition.loan);
+        let judge = Self {
+            steps,
+            last_answer: loan.last_answer.clone(),
+            statement_limit: loan.pool.settings.timing.statement_limit(),
+            if_row_sticks: may_stick.then(|| remedy_for_stuck_row(&acquisition.plan)),
+        };
+        (judge, sender)
+    }
+
+    /// `risk` is that of the last write, if there is one.
+    pub async fn verdict(mut self, tenure: &Tenure, risk: Option<&str>) -> Verdict {
+        let (label, limit) = (&tenure.label, silence_while_clearing(self.statement_limit));
+        let proof = self.next_step(SILENCE).await;
+        if let Some(loss) = tenure.loss() {
+            let _ = self.next_step(SILENCE).await;
+            return Verdict::Lost(loss);
+        }
+        if let Err(fault) = proof {
+            let risk = risk.map(|risk| format!("; {risk}")).unwrap_or_default();
+            let message = format!("the release of {label} was not confirmed: {fault}{risk}");
+            return self.unconfirmed(Error::new(ErrorKind::Unavailable, message), true);
+        }
+        if let Some(risk) = risk
+            && let Err(fault) = self.next_step(limit).await
+        {
+            let may_leave_row =
+                fault.kind == FaultKind::NoAnswer || self.next_step(limit).await.is_err();
+            let error = Error::from(fault).context(format!("{label} was held, but {risk}"));
+            return self.unconfirmed(error.with_kind(ErrorKind::Unavailable), may_leave_row);
+        }
+        let explain = |fault| {
+            Error::from(fault)
+                .context(format!("cannot release {label} cleanly, and its row may be left"))
+        };
+        Verdict::Held { leftover: self.next_step(limit).await.err().map(explain) }
+    }
+
+    async fn next_step(&mut self, silence: Duration) -> Result<(), Fault> {
+        tokio::select! {
+            biased;
+            Some(outcome) = self.steps.recv() => outcome,
+            () = self.last_answer.silent_for(silence) => Err(no_answer(silence)),
+        }
+    }
+
+    fn unconfirmed(self, error: Error, may_leave_row: bool) -> Verdict {
+        Verdict::Unconfirmed(match self.if_row_sticks.filter(|_| may_leave_row) {
+            Some(remedy) => error.with_remedy(remedy),
+            None => error,
+        })
+    }
+}
+
+fn remedy_for_stuck_row(plan: &Plan) -> Remedy {
+    let name = plan.names[0].as_str();
+    let remedy = Remedy::new("its row may be left, and does not expire: look with ")
+        .part(RemedyPart::Status(name.to_owned()))
+        .text(", and remove it with ")
+        .part(RemedyPart::ForceClear(name.to_owned()));
+    match plan.names.len() {
+        1 => remedy,
+        _ => remedy.text(". Do the same for each other name of the set"),
     }
 }

@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
+use strum::VariantArray;
 
 use super::callback::PasswordCallback;
 use super::duration;
@@ -38,6 +40,9 @@ pub struct Config {
     /// How long to keep trying a server that is not up, before the wait for the lock starts.
     /// Default: one try.
     pub wait_for_server: Option<Wait>,
+    /// How many locks this locker may hold or wait for at once, since each has a connection. Further
+    /// acquires wait for room, within their limit. Default: no limit.
+    pub max_connections: Option<NonZeroU32>,
     /// What holds the lock.
     pub strategy: Strategy,
     /// How long an acquire waits. Default: 5 minutes.
@@ -91,8 +96,7 @@ impl FromStr for Strategy {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        [Self::Session, Self::Table, Self::Lease, Self::None]
-            .into_iter()
+        (Self::VARIANTS.iter().copied())
             .find(|strategy| strategy.to_string().eq_ignore_ascii_case(text.trim()))
             .ok_or_else(|| {
                 Error::bad_setting(

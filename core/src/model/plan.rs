@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::{Error, Result};
 use super::holder::Mode;
-use super::name::{MAX_NAME_CHARS, Name, check_text};
+use super::name::Name;
 use super::settings::Settings;
 use super::sockets::Sampler;
 use super::strategy::Strategy;
@@ -12,26 +12,6 @@ use super::strategy::Strategy;
 const MAX_NAMES: usize = 1000;
 const MAX_SLOTS: u32 = 1000;
 const MAX_PROGRAM_CHARS: usize = 64;
-
-/// When the journal says that a run is needless. The default skips none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct SkipRule {
-    pub once: Option<String>,
-    pub min_interval: Option<Duration>,
-}
-
-impl SkipRule {
-    /// The setting that has turned the journal on.
-    fn setting(&self) -> &'static str {
-        if self.once.is_some() {
-            "once"
-        } else if self.min_interval.is_some() {
-            "min-interval"
-        } else {
-            "history"
-        }
-    }
-}
 
 /// What a [`Lock`](crate::Lock) has been told, unchecked.
 #[derive(Clone, Debug, Default)]
@@ -47,10 +27,6 @@ pub(crate) struct LockOptions {
     pub pid: Option<u32>,
     pub program: Option<String>,
     pub max_hold: Option<Duration>,
-    pub journal: Option<SkipRule>,
-    /// How often it may yet let its turn pass after a wait.
-    pub passes: u8,
-    pub has_passed: bool,
 }
 
 #[derive(Debug)]
@@ -68,13 +44,6 @@ pub(crate) struct Plan {
     pub pid: u32,
     pub program: Option<String>,
     pub max_hold: Option<Duration>,
-    /// `None` if the run is not recorded.
-    pub journal: Option<SkipRule>,
-    /// If it has to wait, it gives the lock back at once, so that its caller can look for work
-    /// side by side with the other waiters.
-    pub may_pass: bool,
-    /// It goes on with a wait that such a pass has ended.
-    pub has_passed: bool,
 }
 
 impl LockOptions {
@@ -102,8 +71,6 @@ impl LockOptions {
         let session_only = "it needs strategy session";
         let child_would_wait = "Liquibase takes the row itself and would wait on it; use strategy session, \
                                 without no-report or ignore-table-lock";
-        let is_recorded = self.journal.is_some();
-        let journal = self.journal.as_ref().map_or("history", SkipRule::setting);
         let refusals = [
             (is_changelog && is_set, "lock", "the changelog lock cannot be part of a set"),
             (
@@ -137,21 +104,6 @@ impl LockOptions {
                 "token",
                 "strategy none has no tokens",
             ),
-            (
-                is_recorded && (self.shared || slots > 1 || is_set),
-                journal,
-                "the journal is for one exclusive lock: not a shared one, a semaphore or a set",
-            ),
-            (
-                is_recorded && config.no_report,
-                journal,
-                "the journal is a table, which no-report forbids",
-            ),
-            (
-                is_recorded && config.strategy == Strategy::None,
-                journal,
-                "strategy none keeps no journal",
-            ),
             (self.max_hold == Some(Duration::ZERO), "max-hold", "it must be longer than 0s"),
             (
                 self.max_hold.is_some() && config.strategy == Strategy::None,
@@ -171,9 +123,6 @@ impl LockOptions {
         if let Some((_, setting, problem)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             return Err(Error::bad_setting(setting, problem));
         }
-        if let Some(id) = self.journal.as_ref().and_then(|rule| rule.once.as_ref()) {
-            check_text("once", id, MAX_NAME_CHARS)?;
-        }
         let mode = match (self.shared, slots) {
             (true, _) => Mode::Shared,
             (false, 1) => Mode::Exclusive,
@@ -192,9 +141,6 @@ impl LockOptions {
             pid,
             program: self.program.as_deref().and_then(as_program),
             max_hold: self.max_hold,
-            journal: self.journal.clone(),
-            may_pass: self.passes > 0 && !self.shared,
-            has_passed: self.has_passed,
         })
     }
 }
@@ -206,11 +152,6 @@ fn as_program(name: &str) -> Option<String> {
 }
 
 impl Plan {
-    /// Whether the journal can end its wait.
-    pub fn may_skip(&self) -> bool {
-        self.journal.as_ref().is_some_and(|rule| *rule != SkipRule::default())
-    }
-
     /// How messages refer to it.
     pub fn label(&self) -> String {
         match self.names.as_slice() {

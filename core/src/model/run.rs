@@ -1,6 +1,5 @@
 //! What the journal says of a run.
 
-use std::fmt;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -38,8 +37,9 @@ pub struct Run {
     pub tag: String,
 }
 
-/// How a [`Run`] ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// How a [`Run`] ended. The journal stores these names, in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -51,28 +51,4 @@ pub enum Outcome {
     Failed,
     /// It recorded no end, and has the lock no longer.
     Died,
-}
-
-impl Outcome {
-    /// This is a stored format.
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Died => "died",
-        }
-    }
-
-    /// A word from a later version is no success.
-    pub(crate) fn from_stored(text: &str) -> Self {
-        let known = [Self::Running, Self::Succeeded, Self::Died];
-        known.into_iter().find(|outcome| outcome.as_str() == text).unwrap_or(Self::Failed)
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }

@@ -1,11 +1,12 @@
 //! The `strategy` setting.
 
-use std::fmt;
-
 use serde::Serialize;
 
 /// What holds a lock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Strategy {
@@ -18,15 +19,4 @@ pub enum Strategy {
     Lease,
     /// Nothing: every acquire succeeds at once, and no connection is opened.
     None,
-}
-
-impl fmt::Display for Strategy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Session => "session",
-            Self::Table => "table",
-            Self::Lease => "lease",
-            Self::None => "none",
-        })
-    }
 }

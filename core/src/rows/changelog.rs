@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use super::creation::{create_schema, create_table};
 use super::layout::{FIRST_SLOT, Freshness, Layout, NewRow, Row};
 use super::place::Store;
-use super::sql::{Parameters, changed_one, columns, create, or_if};
-use super::stamp::{Stamp, Writer};
-use crate::adapter::{Dialect, Fault, FaultKind, Statement, Table};
+use super::sql::{Sql, changed_one, columns, create};
+use super::stamp::Stamp;
+use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
 use crate::session::bounded::BoundedSession;
 
 /// A wrapper leaves the row unlocked for its Liquibase. While no Liquibase has it, the row still names
@@ -26,87 +26,81 @@ impl Layout for Changelog {
         "LOCKEDBY"
     }
 
-    fn address(&self, parameters: &mut Parameters, _: &Store, _: &str) -> String {
-        format!("ID = 1 AND (LOCKED = {} OR LOCKEDBY {IS_KEPT})", parameters.dialect.boolean(true))
+    fn address(&self, sql: &mut Sql, _: &Store, _: &str) -> String {
+        format!("ID = 1 AND (LOCKED = {} OR LOCKEDBY {IS_KEPT})", sql.dialect.boolean(true))
     }
 
-    /// As Liquibase does, this leaves any heartbeat: a beat counts only beside its own run's stamp.
-    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String {
-        let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
-        format!("UPDATE {table} SET LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = NULL")
+    fn select(&self, sql: Sql, _: &[Store]) -> Statement {
+        select_with(sql, "NULL")
     }
 
-    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault> {
-        Ok(read_row_one(session, &store.table).await?.unwrap_or_default())
-    }
-
-    async fn prepare(
+    async fn rows_in(
         &self,
         session: &mut BoundedSession,
-        store: &Store,
-        _: bool,
-    ) -> Result<Option<Vec<Row>>, Fault> {
-        let (dialect, table) = (session.dialect, &store.table);
-        match read_row_one(session, table).await {
-            Ok(Some(rows)) => return Ok(Some(rows)),
-            Ok(None) => {}
-            Err(fault) if fault.kind == FaultKind::MissingTable => {
-                create_schema(session, table, false).await?;
-                let purpose = "shows who holds the changelog lock, as Liquibase's own does";
-                create_table(session, table, &dialect.changelog_columns(table), purpose).await?;
+        stores: &[Store],
+        answer: Rows,
+    ) -> Result<Vec<Vec<Row>>, Fault> {
+        let table = &stores[0].table;
+        let mut row = row_in(session, table, answer)?;
+        // Most tables have no heartbeat column, so it is read only where the row says that it beats.
+        if row.as_ref().and_then(Row::stamp).is_some_and(|stamp| stamp.beats()) {
+            match session.query(&select_with(Sql::on(session, table), "heartbeat")).await {
+                Err(fault) if fault.kind == FaultKind::MissingColumn => {}
+                answer => row = row_in(session, table, answer?)?,
             }
-            Err(fault) => return Err(fault),
         }
-        let (qualified, unlocked) = (dialect.qualify(table), dialect.boolean(false));
-        let insert = format!("INSERT INTO {qualified} (ID, LOCKED) VALUES (1, {unlocked})");
-        create(session, Statement::new(insert, &[])).await?;
-        self.read(session, store).await.map(Some)
+        Ok(vec![Vec::from_iter(row)])
     }
 
-    fn claim_statement(
-        &self,
-        session: &BoundedSession,
-        rows: &[(&Store, NewRow<'_>)],
-    ) -> Statement {
+    fn occupy(&self, mut sql: Sql, rows: &[NewRow<'_>]) -> Statement {
         // The changelog lock is never part of a set.
-        let (Store { table, .. }, row) = rows[0];
-        let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
+        let (row, dialect) = (&rows[0], sql.dialect);
         let mut assignments = format!(
             "LOCKED = {}, LOCKGRANTED = {}, LOCKEDBY = {}",
             dialect.boolean(true),
-            dialect.now(),
-            parameters.bind(row.text)
+            dialect.now,
+            sql.bind(&row.text)
         );
         if let Some(Freshness::Heartbeat(beat)) = row.fresh {
-            assignments += &format!(", heartbeat = {}", parameters.bind(beat));
+            assignments += &format!(", heartbeat = {}", sql.bind(beat));
         }
-        let (table, is_free) = (dialect.qualify(table), is_free(dialect));
-        let update = format!("UPDATE {table} SET {assignments} WHERE ID = 1 AND {is_free}");
-        Statement { is_report: row.is_report, ..parameters.finish(update) }
+        sql.update(&assignments, &format!("ID = 1 AND {}", is_free(dialect)))
     }
 
-    async fn occupy(
+    /// As Liquibase does, this leaves any heartbeat: a beat counts only beside its own run's stamp.
+    fn vacate(&self, sql: Sql, filter: &str) -> Statement {
+        let unlocked = sql.dialect.boolean(false);
+        sql.update(&format!("LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = NULL"), filter)
+    }
+
+    async fn create(
         &self,
         session: &mut BoundedSession,
-        store: &Store,
-        row: NewRow<'_>,
+        table: &Table,
+        _: bool,
     ) -> Result<bool, Fault> {
-        let claim = self.claim_statement(session, &[(store, row)]);
-        let (dialect, table) = (session.dialect, session.dialect.qualify(&store.table));
-        match changed_one(session, claim.clone()).await {
-            Err(fault) if fault.kind == FaultKind::MissingColumn && row.fresh.is_some() => {
-                let add = format!("ALTER TABLE {table} ADD heartbeat {}", dialect.ascii_type(255));
-                create(session, Statement::new(add, &[])).await.map_err(|fault| {
-                    fault.context(format!("cannot add the heartbeat column to {table}"))
-                })?;
-                changed_one(session, claim).await
-            }
-            outcome => outcome,
+        if !session.has_table(table).await? {
+            create_schema(session, table, false).await?;
+            let columns = (session.dialect.changelog_columns)(table);
+            let purpose = "shows who holds the changelog lock, as Liquibase's own does";
+            create_table(session, table, &columns, purpose).await?;
         }
+        let values = format!("VALUES (1, {})", session.dialect.boolean(false));
+        create(session, Sql::on(session, table).insert("ID, LOCKED", &values)).await.map(|_| true)
     }
 }
 
-fn is_free(dialect: &dyn Dialect) -> String {
+pub(super) async fn add_heartbeat_column(
+    session: &mut BoundedSession,
+    table: &Table,
+) -> Result<(), Fault> {
+    let sql = Sql::on(session, table);
+    let context = format!("cannot add the heartbeat column to {}", sql.name());
+    let added = create(session, sql.add_text_column("heartbeat")).await;
+    added.map(drop).map_err(|fault| fault.context(context))
+}
+
+fn is_free(dialect: &Dialect) -> String {
     format!("LOCKED = {} AND (LOCKEDBY IS NULL OR LOCKEDBY NOT {IS_KEPT})", dialect.boolean(false))
 }
 
@@ -117,11 +111,10 @@ pub(super) async fn keep_for_liquibase(
     stamp: &Stamp,
     owner: &str,
 ) -> Result<bool, Fault> {
-    let text = stamp.row_text_with(owner, &[UNLOCKED]);
-    let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
-    let (table, text, is_free) = (dialect.qualify(table), parameters.bind(&text), is_free(dialect));
-    let update = format!("UPDATE {table} SET LOCKEDBY = {text} WHERE ID = 1 AND {is_free}");
-    changed_one(session, parameters.finish(update)).await
+    let mut sql = Sql::on(session, table);
+    let assignment = format!("LOCKEDBY = {}", sql.bind(&stamp.row_text_with(owner, &[UNLOCKED])));
+    let filter = format!("ID = 1 AND {}", is_free(session.dialect));
+    changed_one(session, sql.update(&assignment, &filter)).await
 }
 
 /// Gives `row` the notes of a run that has stopped, and unlocks it: stock Liquibase would never take it over.
@@ -133,15 +126,14 @@ pub(super) async fn leave(
 ) -> Result<bool, Fault> {
     let old = row.text.as_deref().unwrap_or_default();
     let Some((owner, _)) = Stamp::parse(old) else { return Ok(false) };
-    let (dialect, mut parameters) = (session.dialect, Parameters::new(session));
-    let (table, unlocked) = (dialect.qualify(table), dialect.boolean(false));
-    let text = parameters.bind(&stamp.row_text_with(owner, &[UNLOCKED]));
-    let ours = parameters.bind(&stamp.run.like_pattern());
-    let update = format!(
-        "UPDATE {table} SET LOCKED = {unlocked}, LOCKGRANTED = NULL, LOCKEDBY = {text} \
-         WHERE ID = 1 AND LOCKEDBY LIKE {ours}"
+    let mut sql = Sql::on(session, table);
+    let assignments = format!(
+        "LOCKED = {}, LOCKGRANTED = NULL, LOCKEDBY = {}",
+        session.dialect.boolean(false),
+        sql.bind(&stamp.row_text_with(owner, &[UNLOCKED]))
     );
-    changed_one(session, parameters.finish(update)).await
+    let filter = format!("ID = 1 AND LOCKEDBY LIKE {}", sql.bind(&stamp.run.like_pattern()));
+    changed_one(session, sql.update(&assignments, &filter)).await
 }
 
 /// When row 1 was locked, if `LOCKGRANTED` tells. A writer in another time zone can put it in the future.
@@ -149,9 +141,8 @@ pub(super) async fn granted(
     session: &mut BoundedSession,
     table: &Table,
 ) -> Result<Option<SystemTime>, Fault> {
-    let Some(age) = session.dialect.seconds_since_granted() else { return Ok(None) };
-    let table = session.dialect.qualify(table);
-    let select = Statement::new(format!("SELECT {age} FROM {table} WHERE ID = 1"), &[]);
+    let select =
+        Sql::on(session, table).select(session.dialect.seconds_since_granted, "WHERE ID = 1");
     let rows = session.query(&select).await.unwrap_or_default();
     session.require_sound()?;
     let seconds = rows.concat().pop().flatten().and_then(|seconds| seconds.parse().ok());
@@ -160,39 +151,24 @@ pub(super) async fn granted(
     Ok(time.filter(|time| *time >= SystemTime::UNIX_EPOCH))
 }
 
-/// `None` if row 1 is missing; no rows if it is free.
-async fn read_row_one(
-    session: &mut BoundedSession,
-    table: &Table,
-) -> Result<Option<Vec<Row>>, Fault> {
-    let rows = select(session, table, "NULL").await?;
-    // Most tables have no heartbeat column, so it is read only where the row says that it beats.
-    let mut stamps = rows.iter().flatten().filter_map(Row::stamp);
-    if stamps.any(|stamp| matches!(stamp.writer, Writer::Heartbeat { .. })) {
-        return or_if(FaultKind::MissingColumn, select(session, table, "heartbeat").await, rows);
-    }
-    Ok(rows)
+fn select_with(sql: Sql, heartbeat: &str) -> Statement {
+    let [text, heartbeat] = ["LOCKEDBY", heartbeat].map(sql.dialect.as_text);
+    let columns =
+        format!("CASE WHEN {} THEN 0 ELSE 1 END, {text}, {heartbeat}", is_free(sql.dialect));
+    sql.select(&columns, "WHERE ID = 1")
 }
 
-async fn select(
-    session: &mut BoundedSession,
-    table: &Table,
-    heartbeat: &str,
-) -> Result<Option<Vec<Row>>, Fault> {
-    let (table, is_free) = (session.dialect.qualify(table), is_free(session.dialect));
-    let [text, heartbeat] = ["LOCKEDBY", heartbeat].map(|column| session.dialect.as_text(column));
-    let sql = format!(
-        "SELECT CASE WHEN {is_free} THEN 0 ELSE 1 END, {text}, {heartbeat} FROM {table} WHERE ID = 1"
-    );
-    let mut rows = session.query(&Statement::new(sql, &[])).await?;
-    if rows.len() > 1 {
-        let problem = format!("the table {table} has {} rows with ID 1", rows.len());
+/// `None` if row 1 is free. A table without it is as good as missing.
+fn row_in(session: &BoundedSession, table: &Table, mut answer: Rows) -> Result<Option<Row>, Fault> {
+    let table = session.dialect.qualify(table);
+    if answer.len() > 1 {
+        let problem = format!("the table {table} has {} rows with ID 1", answer.len());
         return Err(Fault::new(FaultKind::Other, problem)
             .with_remedy("while nothing migrates, keep one of them, and make ID the primary key"));
     }
-    let Some(row) = rows.pop() else { return Ok(None) };
-    let [locked, text, heartbeat] = columns(row)?;
+    let missing = || Fault::new(FaultKind::MissingTable, format!("{table} has no row with ID 1"));
+    let [locked, text, heartbeat] = columns(answer.pop().ok_or_else(missing)?)?;
     let row =
         Row { slot: FIRST_SLOT.to_owned(), text, heartbeat, expires: None, has_expired: false };
-    Ok(Some(if locked.as_deref() == Some("0") { Vec::new() } else { vec![row] }))
+    Ok((locked.as_deref() != Some("0")).then_some(row))
 }

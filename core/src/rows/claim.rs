@@ -1,81 +1,61 @@
-//! Claiming a lock's rows under the row rule.
+//! Claiming a lock's rows: read them, have the row rule clear the way, write, and read again.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::layout::{self, Expect, Freshness, NewRow, Row};
-use super::orphans::Reach;
-use super::own::{OwnRow, OwnRows};
-use super::rule::{Beats, Outcome, RowRule};
+use super::changelog;
+use super::layout::{self, Expect, Freshness, Row};
+use super::obstacle::Blocked;
+use super::own::{Author, OwnRow, OwnRows};
+use super::rivals::{OnFault, Rivals, Way};
+use super::rule::{Beats, RowRule};
+use super::sql::at_most;
 use super::stamp::{RunId, Stamp, Writer};
-use super::store::Store;
-use super::suspects::{self, Among};
-use super::{holders, sql};
-use crate::adapter::{Fault, FaultKind, log, whole_seconds};
-use crate::model::holder::{Holder, Mode};
+use super::store::{self, Store};
+use super::unknown_run::UnknownRun;
+use crate::adapter::{Answer, Call, Fault, FaultKind, whole_seconds};
+use crate::model::holder::Mode;
 use crate::model::notes::{Notes, Route, Stage};
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
 
-const RACES_BEFORE_BUSY: usize = 3;
-
-/// Why a row kept the claimant out.
-#[derive(Debug)]
-pub(crate) enum Obstacle {
-    Live,
-    Foreign,
-    /// The sessions of a dead run.
-    Orphans(Fault),
-    /// The same, where waiting is all that can be done.
-    Doubt(Fault),
-    /// A row in one of [`Store::others`].
-    Elsewhere(Box<Holder>),
-}
-
-enum Way {
-    Clear,
-    /// A foreign row that the settings ignore sits in our slot.
-    ClearButTaken,
-    Changed,
-    Blocked(Obstacle),
-}
+/// Enough to add a column, fall back on ASCII and lose two races. After that the lock counts as busy.
+const MOST_TRIES: usize = 5;
 
 pub(crate) struct Claim {
-    pub(super) settings: Arc<Settings>,
-    pub(super) plan: Arc<Plan>,
+    settings: Arc<Settings>,
+    plan: Arc<Plan>,
+    pub author: Author,
     pub run: RunId,
     /// When this attempt began, in Unix seconds.
     since: u64,
     notes: Option<Notes>,
-    /// The stamps of earlier attempts whose claim went unanswered, and may yet commit.
-    pub(super) unanswered: Vec<Stamp>,
-    /// Only the first attempt writes unseen. If there is another, something is in the way.
-    pub(super) must_read_first: bool,
-    rule: RowRule,
-    warned_of_dead_row: Once,
+    /// The stamps of earlier attempts whose write went unanswered, and may yet commit.
+    unanswered: Vec<Stamp>,
+    rivals: Rivals,
+    unknown_run: UnknownRun,
     pub rows: OwnRows,
     /// Reports that wait for the work to make a table.
     pub unwritten: Vec<OwnRow>,
-    /// Stands in for the row that a killed run could not write, or dropped.
-    unknown_run: Option<Stamp>,
 }
 
 impl Claim {
     pub fn new(settings: Arc<Settings>, plan: Arc<Plan>, beats: Beats) -> Result<Self, Fault> {
+        let rule = RowRule::new(settings.clone(), beats).for_claimant();
+        let (owner, program) = (settings.owner.clone(), plan.program.clone());
         Ok(Self {
-            rule: RowRule::new(settings.clone(), beats).for_claimant(),
+            rivals: Rivals::new(rule, &settings, plan.clone()),
             settings,
             plan,
+            author: Author { owner, program, is_ascii: false },
             run: RunId::new()?,
             since: unix_seconds(),
             notes: None,
             unanswered: Vec::new(),
-            must_read_first: false,
-            warned_of_dead_row: Once::new(),
+            unknown_run: UnknownRun::default(),
             rows: OwnRows::default(),
             unwritten: Vec::new(),
-            unknown_run: None,
         })
     }
 
@@ -130,63 +110,118 @@ impl Claim {
         }
     }
 
-    pub fn text_of(&self, stamp: &Stamp) -> String {
-        stamp.row_text(&self.settings.owner, self.plan.program.as_deref())
-    }
-
     /// Whether it has removed a row of the run with this tag, and said so.
     pub fn has_taken_over_from(&self, tag: &str) -> bool {
-        self.rule.told_of.as_ref().is_some_and(|run| run.tag() == tag)
+        self.rivals.rule.told_of.as_ref().is_some_and(|run| run.tag() == tag)
     }
 
-    pub fn slot_text(&self, slot: u32) -> String {
-        if self.plan.mode == Mode::Shared {
-            layout::readers_slot(&self.run)
-        } else {
-            slot.to_string()
+    /// The row that this attempt wants for the name at `index`.
+    pub fn row(&self, session: &BoundedSession, index: usize, slot: u32, writer: Writer) -> OwnRow {
+        let is_reader = self.plan.mode == Mode::Shared;
+        OwnRow {
+            store: Store::of(session, &self.plan.names[index]),
+            slot: if is_reader { layout::readers_slot(&self.run) } else { slot.to_string() },
+            stamp: self.stamp(writer),
         }
     }
 
-    /// Claims one row, or says what is in the way.
-    pub async fn take_row(
+    /// Claims `wanted`, which has a row for each of the plan's names, or says what is in the way.
+    pub async fn take_rows(
         &mut self,
         session: &mut BoundedSession,
-        store: &Store,
-        slot: u32,
-        stamp: Stamp,
+        wanted: &[OwnRow],
         fresh: Option<&Freshness>,
-    ) -> Result<Option<Obstacle>, Fault> {
-        let slot = self.slot_text(slot);
-        for _ in 0..RACES_BEFORE_BUSY {
-            let own = OwnRow { store: store.clone(), slot: slot.clone(), stamp: stamp.clone() };
-            let rows = if self.plan.table_left_to_liquibase {
-                Some(store.read(session).await?)
-            } else {
-                store.layout().prepare(session, store, stamp.is_report()).await?
+        on_fault: OnFault<'_>,
+    ) -> Result<Option<Blocked>, Fault> {
+        for _ in 0..MOST_TRIES {
+            let free = match self.clear_the_way(session, wanted).await {
+                Ok(Way::Clear(free)) => free,
+                Ok(Way::Changed) => continue,
+                Ok(Way::Blocked(blocked)) => return Ok(Some(blocked)),
+                Err(fault) => on_fault(session, fault).map(|()| Vec::new())?,
             };
-            let Some(rows) = rows else {
-                self.unwritten.push(own);
-                return Ok(None);
-            };
-            match self.clear_the_way(session, store, &slot, &rows).await? {
-                Way::Clear => {}
-                Way::ClearButTaken => return Ok(None),
-                Way::Changed => continue,
-                Way::Blocked(obstacle) => return Ok(Some(obstacle)),
+            // A rival that no key keeps out also writes its row and then reads, so at least one of
+            // the two sees the other. All of this is one round trip.
+            let rival_stores = self.rivals.stores_to_read(session, &free);
+            let reads = store::batches(session, &rival_stores, |store| store);
+            let writes = store::batches(session, &free, |row| &row.store);
+            let mut calls = Vec::new();
+            calls.extend(
+                writes.iter().map(|it| Call::Execute(self.author.write(session, it, fresh))),
+            );
+            calls.extend(reads.iter().map(|it| Call::Query(store::select(session, it))));
+            if wanted[0].stamp.is_report() {
+                calls.extend(session.presence_to_try().into_iter().take(1).map(Call::Lock));
             }
-            if self.plan.row_left_to_liquibase {
-                return self.leave_to_liquibase(session, own).await.map(|()| None);
+            let mut answers = self.send(session, &free, &calls).await?;
+            let found = answers.split_off(writes.len());
+            match self.are_written(session, &free, answers).await {
+                Ok(true) => {}
+                Ok(false) => continue,
+                Err(fault) => on_fault(session, fault)?,
             }
-            if !self.occupy(session, own, fresh).await? {
-                continue;
-            }
-            let has_key_alone = stamp.is_report() && self.plan.mode != Mode::Shared;
-            if has_key_alone || !store.has_slots() {
-                return Ok(None);
-            }
-            return self.look_for_newcomers(session, store, &slot).await;
+            return self
+                .rivals
+                .judge_late(session, wanted, reads.into_iter().zip(found), on_fault)
+                .await;
         }
-        Ok(Some(Obstacle::Live))
+        Ok(Some(Blocked::by_live_row(0)))
+    }
+
+    async fn clear_the_way(
+        &mut self,
+        session: &mut BoundedSession,
+        wanted: &[OwnRow],
+    ) -> Result<Way, Fault> {
+        let (first, stores) =
+            (&wanted[0], Vec::from_iter(wanted.iter().map(|it| it.store.clone())));
+        let mut found = store::read_existing(session, &stores).await;
+        let lacks_table = found.as_ref().is_err_and(|it| it.kind == FaultKind::MissingTable);
+        if first.stamp.is_report() {
+            let has_no_row = lacks_table || found.as_ref().is_err_and(Fault::leaves_no_row);
+            if let Some(reason) = self.unknown_run.look(session, first, has_no_row).await? {
+                return Ok(Way::Blocked(self.rivals.in_doubt(0, reason)));
+            }
+        }
+        if lacks_table {
+            let (layout, table) = (first.store.layout(), &first.store.table);
+            if !self.plan.table_left_to_liquibase
+                && !layout.create(session, table, first.stamp.is_report()).await?
+            {
+                self.unwritten = wanted.to_vec();
+                return Ok(Way::Clear(Vec::new()));
+            }
+            found = store::read_all(session, &stores).await;
+        }
+        let mut found = found?;
+        for (store, rows) in stores.iter().zip(&mut found) {
+            self.remove_own_strays(session, store, rows).await?;
+        }
+        let way = self.rivals.judge_first(session, wanted, &found).await?;
+        match way {
+            Way::Clear(mut free) if self.plan.row_left_to_liquibase => {
+                if let Some(own) = free.pop() {
+                    self.leave_to_liquibase(session, own).await?;
+                }
+                Ok(Way::Clear(Vec::new()))
+            }
+            way => Ok(way),
+        }
+    }
+
+    /// Those of an earlier attempt, whose write has committed late.
+    async fn remove_own_strays(
+        &self,
+        session: &mut BoundedSession,
+        store: &Store,
+        rows: &mut Vec<Row>,
+    ) -> Result<(), Fault> {
+        for stamp in &self.unanswered {
+            for row in Vec::from_iter(rows.extract_if(.., |row| row.is_of(&stamp.run))) {
+                store::vacate(session, &[(store, &row.slot, Expect::Stamp(stamp))]).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The work may have other steps before Liquibase takes the row.
@@ -199,210 +234,69 @@ impl Claim {
         if own.stamp.notes.is_none() || self.plan.table_left_to_liquibase {
             return Ok(());
         }
-        match own.note_for_liquibase(session, &[], &self.settings.owner).await {
+        match own.note_for_liquibase(session, &[], &self.author.owner).await {
             Err(fault) if !fault.is_refusal_to_write() => Err(fault),
             _ => Ok(()),
         }
     }
 
-    async fn occupy(
+    /// Makes the calls that write `rows`, which count as written from before they are sent.
+    async fn send(
         &mut self,
         session: &mut BoundedSession,
-        own: OwnRow,
-        fresh: Option<&Freshness>,
+        rows: &[OwnRow],
+        calls: &[Call],
+    ) -> Result<Vec<Result<Answer, Fault>>, Fault> {
+        let known = self.unanswered.len();
+        self.unanswered.extend(rows.first().map(|row| row.stamp.clone()));
+        self.rows.0.extend_from_slice(rows);
+        let answers = session.pipeline(calls).await;
+        session.require_sound()?;
+        self.unanswered.truncate(known);
+        Ok(answers)
+    }
+
+    /// False if they have been taken back, and another try may work.
+    async fn are_written(
+        &mut self,
+        session: &mut BoundedSession,
+        rows: &[OwnRow],
+        answers: Vec<Result<Answer, Fault>>,
     ) -> Result<bool, Fault> {
-        let text = self.text_of(&own.stamp);
-        self.unanswered.push(own.stamp.clone());
-        let own = self.rows.0.push_mut(own);
-        let is_report = own.stamp.may_be_lost();
-        let row = NewRow { slot: &own.slot, text: &text, fresh, is_report, is_ascii: false };
-        let outcome = own.store.occupy(session, row).await;
-        if !session.in_doubt() {
-            self.unanswered.pop();
-        }
-        let may_be_written = match &outcome {
-            Ok(is_written) => *is_written,
-            Err(fault) if fault.is_refusal_to_write() => false,
-            // Whatever held up this write would hold up the one that takes it back.
-            Err(fault) if fault.kind == FaultKind::Contended => {
-                own.is_there(session).await.unwrap_or(true)
+        let is_any_written = answers.iter().any(|it| it.as_ref().is_ok_and(|it| it.count() > 0));
+        let count =
+            answers.into_iter().map(|answer| Ok(answer?.count())).sum::<Result<u64, Fault>>();
+        let fault = match count {
+            Ok(count) if at_most(rows.len(), count)? == rows.len() => return Ok(true),
+            Ok(_) => None,
+            Err(fault) => Some(fault),
+        };
+        // Whatever has stopped these writes would stop the one that takes them back.
+        let may_be_written = match &fault {
+            _ if is_any_written => true,
+            None => false,
+            Some(fault) if fault.is_refusal_to_write() => false,
+            Some(fault) if fault.kind == FaultKind::Contended => {
+                !matches!(self.rows.count_found(session).await, Ok(0))
             }
-            Err(_) => true,
+            Some(_) => true,
         };
         if !may_be_written {
-            self.rows.0.pop();
+            self.rows.0.clear();
         }
-        outcome
-    }
-
-    /// No native key or primary key stands between a reader and a row lock. Each writes its own row
-    /// and then looks for the other's, so at least one of them steps back.
-    pub async fn look_for_newcomers(
-        &mut self,
-        session: &mut BoundedSession,
-        store: &Store,
-        slot: &str,
-    ) -> Result<Option<Obstacle>, Fault> {
-        let mut others = store.read(session).await?;
-        others.retain(|row| !row.is_own(slot, &self.run));
-        match self.clear_the_way(session, store, slot, &others).await? {
-            Way::Clear | Way::ClearButTaken => {}
-            Way::Changed => return Ok(Some(Obstacle::Live)),
-            Way::Blocked(obstacle) => return Ok(Some(obstacle)),
-        }
-        others.retain(|row| layout::is_readers(&row.slot));
-        if self.plan.mode == Mode::Shared && !others.is_empty() {
-            self.rule.remove_dead_readers(session, store, &others).await?;
-        }
-        Ok(None)
-    }
-
-    async fn clear_the_way(
-        &mut self,
-        session: &mut BoundedSession,
-        store: &Store,
-        slot: &str,
-        rows: &[Row],
-    ) -> Result<Way, Fault> {
-        let mut way = Way::Clear;
-        for row in rows.iter().filter(|row| row.conflicts_with(slot)) {
-            if let Some(stamp) = self.unanswered.iter().find(|stamp| row.is_of(&stamp.run)) {
-                // Our own statement from an earlier attempt, which committed late.
-                store.vacate(session, &row.slot, Expect::Stamp(stamp)).await?;
-                continue;
-            }
-            match self.rule.remove_if_dead(session, store, row).await? {
-                Outcome::Removed => {}
-                Outcome::Changed => return Ok(Way::Changed),
-                Outcome::Live => return Ok(Way::Blocked(Obstacle::Live)),
-                Outcome::Orphans(reason) => return Ok(Way::Blocked(Obstacle::Orphans(reason))),
-                Outcome::Doubt(reason) => return Ok(Way::Blocked(Obstacle::Doubt(reason))),
-                Outcome::Foreign if !self.settings.config.ignore_table_lock => {
-                    return Ok(Way::Blocked(Obstacle::Foreign));
+        if let Some(fault) = fault {
+            match fault.kind {
+                FaultKind::Exists | FaultKind::MissingTable => {}
+                FaultKind::Untranslatable if !self.author.is_ascii => self.author.is_ascii = true,
+                FaultKind::MissingColumn
+                    if rows[0].store.is_liquibases() && rows[0].stamp.beats() =>
+                {
+                    changelog::add_heartbeat_column(session, &rows[0].store.table).await?;
                 }
-                Outcome::Foreign if row.slot == slot => way = Way::ClearButTaken,
-                Outcome::Foreign => {}
+                _ => return Err(fault),
             }
         }
-        Ok(way)
-    }
-
-    /// With no table, no row says how the last run ended: it may have been the first, or have dropped
-    /// the table. So what is running may be its, unless a live holder is there to account for that.
-    /// This comes before the table is made, or a claimant that gave up would hide it from the next.
-    pub async fn look_for_unknown_run(
-        &mut self,
-        session: &mut BoundedSession,
-        own: &Stamp,
-    ) -> Result<Option<Obstacle>, Fault> {
-        let table = Store::of(session, &self.plan.names[0]).table;
-        if self.unknown_run.is_none()
-            && session.finds_leftovers()
-            && !sql::or_if(FaultKind::Denied, session.has_table(&table).await, true)?
-            && !session.leftovers().await?.is_empty()
-            && holders::present(session).await?.is_none_or(|live| live.sessions.is_empty())
-        {
-            let notes = self.notes.clone().map(|notes| Notes { since: 0, ..notes });
-            self.unknown_run = Some(Stamp { notes, ..own.clone() });
-        }
-        let Some(stamp) = &mut self.unknown_run else { return Ok(None) };
-        let doubt = suspects::look(session, stamp, Reach::ThisDatabase, Among::Leftovers).await?;
-        doubt.iter().for_each(|reason| self.rule.tell_of_doubt(&self.plan.names[0], reason));
-        Ok(doubt.map(Obstacle::Doubt))
-    }
-
-    /// Applies the row rule where a holder from before or after a move has its rows. Claimants on
-    /// either side each write a row and then look for the other's, so at least one of them steps
-    /// back. Gives the index of the name that is busy.
-    pub async fn look_elsewhere(
-        &mut self,
-        session: &mut BoundedSession,
-        slots: &[u32],
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        let (plan, mut unreadable) = (self.plan.clone(), Vec::new());
-        for (index, (name, &slot)) in plan.names.iter().zip(slots).enumerate() {
-            for store in Store::others(session, name) {
-                if unreadable.contains(&store.table) {
-                    continue;
-                }
-                match self.row_in_the_way(session, &store, &self.slot_text(slot)).await {
-                    Ok(None) => {}
-                    Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
-                    // Then it was never this account's table.
-                    Err(fault) if fault.kind == FaultKind::Denied => unreadable.push(store.table),
-                    Err(fault) => return Err(sql::in_other_schema(session, &store.table, fault)),
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    async fn row_in_the_way(
-        &mut self,
-        session: &mut BoundedSession,
-        store: &Store,
-        slot: &str,
-    ) -> Result<Option<Obstacle>, Fault> {
-        let has_key = !session.held().is_empty();
-        for row in store.read(session).await?.into_iter().filter(|row| row.conflicts_with(slot)) {
-            // Stock Liquibase's row there is about that schema.
-            let Some(stamp) = row.stamp() else { continue };
-            let holder = Obstacle::Elsewhere(Box::new(holders::describe_in(session, store, &row)));
-            let outcome = match self.rule.remove_if_dead(session, store, &row).await {
-                Err(refusal) if refusal.is_refusal_to_write() => {
-                    // A second look stands in for the compare-and-swap.
-                    if !store.read(session).await?.contains(&row) {
-                        return Ok(Some(holder));
-                    }
-                    self.warn_of_dead_row(store, &refusal);
-                    continue;
-                }
-                outcome => outcome?,
-            };
-            match outcome {
-                Outcome::Removed => {}
-                // Between two session locks the keys have decided.
-                Outcome::Live | Outcome::Changed if has_key && stamp.is_report() => {}
-                Outcome::Foreign if self.settings.config.ignore_table_lock => {}
-                Outcome::Doubt(reason) => return Ok(Some(Obstacle::Doubt(reason))),
-                _ => return Ok(Some(holder)),
-            }
-        }
-        Ok(None)
-    }
-
-    fn warn_of_dead_row(&self, store: &Store, refusal: &Fault) {
-        self.warned_of_dead_row.call_once(|| {
-            log::warn(format!(
-                "a dead holder's row for lock {} in schema {:?} cannot be removed, and can delay \
-                 every claim: {refusal}",
-                store.name, store.table.schema
-            ));
-        });
-    }
-
-    /// Starts the clock on the heartbeats of the names after `index`. Watched one after another,
-    /// each row of a dead holder's set would take a whole timeout.
-    pub async fn watch_rest(
-        &mut self,
-        session: &mut BoundedSession,
-        index: usize,
-        obstacle: &Obstacle,
-    ) -> Result<(), Fault> {
-        if self.rule.saw_new_beat {
-            for name in &self.plan.names[index + 1..] {
-                let stores = match obstacle {
-                    Obstacle::Elsewhere(_) => Store::others(session, name),
-                    _ => vec![Store::of(session, name)],
-                };
-                for store in stores {
-                    let rows = sql::or_if(FaultKind::Denied, store.read(session).await, Vec::new());
-                    rows?.iter().for_each(|row| self.rule.watch(&store, row));
-                }
-            }
-            self.rule.saw_new_beat = false;
-        }
-        Ok(())
+        self.rows.vacate(session).await.map(|()| false)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::sql::{create, or_if};
-use crate::adapter::{Fault, FaultKind, NativeLock, Statement, Table, log};
+use super::sql::{Sql, create, or_if};
+use crate::adapter::{Fault, FaultKind, Kind, NativeLock, Statement, Table, log};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::{RUNS, Subject};
 
@@ -17,16 +17,16 @@ pub(crate) async fn must_wait(session: &mut BoundedSession, table: &Table) -> Re
         return Ok(false);
     }
     // The journal may be there already, since it cannot wait past the end of its run.
-    let journal = session.dialect.fold_table(RUNS);
-    match session.dialect.find_other_table(&table.schema, &[&journal]) {
-        Some(find) => Ok(session.query(&find).await?.is_empty()),
-        None => Ok(false),
-    }
+    let journal = (session.dialect.fold_table)(RUNS);
+    Ok(session
+        .query(&(session.dialect.find_other_table)(&table.schema, &[&journal]))
+        .await?
+        .is_empty())
 }
 
 /// Takes the key under which tables are placed and moved. Gives the count to unlock to.
 pub(crate) async fn lock_home(session: &mut BoundedSession) -> Result<usize, Fault> {
-    let lock = NativeLock::exclusive(session.dialect.named_key(&session.scope, "\0home"));
+    let lock = NativeLock::exclusive(session.named_key("\0home"));
     let held_before = session.held().len();
     if session.held().contains(&lock) || session.lock(lock.clone(), Duration::ZERO).await? {
         return Ok(held_before);
@@ -40,13 +40,13 @@ pub(crate) async fn lock_home(session: &mut BoundedSession) -> Result<usize, Fau
 }
 
 /// One of dblock's own tables, and its schema. `purpose` completes "created the table, which ...".
-pub(super) async fn create_own(
+pub(crate) async fn create_own(
     session: &mut BoundedSession,
     table: &Table,
     columns: &str,
     purpose: &str,
 ) -> Result<(), Fault> {
-    let has_choice = session.dialect.schemas().is_some() && !session.home.is_fixed;
+    let has_choice = session.dialect.schemas.is_some() && !session.home.is_fixed;
     let may_lock = has_choice && can_lock(session).await?;
     let held_before = if may_lock { lock_home(session).await? } else { session.held().len() };
     let created = async {
@@ -70,10 +70,14 @@ pub(super) async fn create_own(
 
 /// Other accounts get the rights that they would have had with the table in the default schema.
 async fn copy_grants(session: &mut BoundedSession, spare: &str) -> Result<(), Fault> {
-    let Some(server) = session.dialect.schemas() else { return Ok(()) };
-    let grants = session.query(&server.find_grants(spare, &session.scope.schema)).await?;
+    let Some(server) = session.dialect.schemas.as_ref() else { return Ok(()) };
+    let grants = session.query(&(server.find_grants)(spare, &session.scope.schema)).await?;
     for grant in grants.into_iter().flatten().flatten() {
-        or_if(FaultKind::Denied, session.execute(&Statement::new(grant, &[])).await, 0)?;
+        or_if(
+            FaultKind::Denied,
+            session.execute(&Statement::new(Kind::Other, grant, &[])).await,
+            0,
+        )?;
     }
     Ok(())
 }
@@ -91,14 +95,14 @@ async fn can_lock(session: &mut BoundedSession) -> Result<bool, Fault> {
 }
 
 /// Creates the table's schema, if it is missing.
-pub(super) async fn create_schema(
+pub(crate) async fn create_schema(
     session: &mut BoundedSession,
     table: &Table,
     may_create: bool,
 ) -> Result<(), Fault> {
     let (schema, name) = (session.dialect.quote(&table.schema), session.dialect.qualify(table));
     let create_if_missing = async {
-        let statement = Statement::new(format!("CREATE SCHEMA {schema}"), &[]);
+        let statement = Statement::new(Kind::Other, format!("CREATE SCHEMA {schema}"), &[]);
         if needs_schema(session, table, may_create).await? && create(session, statement).await? {
             log::notice(format!("created the schema {schema}"));
         }
@@ -107,14 +111,14 @@ pub(super) async fn create_schema(
     create_if_missing.await.map_err(|fault: Fault| fault.context(format!("cannot create {name}")))
 }
 
-pub(super) async fn create_table(
+pub(crate) async fn create_table(
     session: &mut BoundedSession,
     table: &Table,
     columns: &str,
     purpose: &str,
 ) -> Result<(), Fault> {
-    let (dialect, name) = (session.dialect, session.dialect.qualify(table));
-    let created = create(session, Statement::new(dialect.create_table(table, columns), &[])).await;
+    let name = session.dialect.qualify(table);
+    let created = create(session, Sql::on(session, table).create(columns)).await;
     let is_in_database = !session.is_beside(table);
     if created.map_err(|fault| fault.context(format!("cannot create {name}")))? && is_in_database {
         log::notice(format!("created the table {name}, which {purpose}"));
@@ -141,8 +145,8 @@ async fn needs_schema(
     table: &Table,
     may_create: bool,
 ) -> Result<bool, Fault> {
-    let Some(find) = session.dialect.find_schema(&table.schema) else { return Ok(false) };
-    if !session.query(&find).await?.is_empty() {
+    let Some(find) = session.dialect.find_schema else { return Ok(false) };
+    if !session.query(&find(&table.schema)).await?.is_empty() {
         return Ok(false);
     }
     let server = session.server();

@@ -116,7 +116,7 @@ fn judge(session: &BoundedSession, store: &Store, row: &Row, natives: &Natives) 
 
 async fn natives_of(session: &mut BoundedSession, keys: Vec<Key>) -> Result<Natives, Fault> {
     let mut in_use = vec![true; keys.len()];
-    if keys.len() > FEW_KEYS && session.works_in_bulk() {
+    if keys.len() > FEW_KEYS && session.dialect.rows_per_statement > 1 {
         match session.keys_in_use(&keys).await {
             Ok(answers) => in_use = answers,
             Err(fault) if fault.is_retryable() => return Err(fault),
@@ -232,7 +232,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
     }
 }
 
-pub(super) fn time_at(since_epoch: Duration) -> Option<SystemTime> {
+pub(crate) fn time_at(since_epoch: Duration) -> Option<SystemTime> {
     (since_epoch <= LATEST_TIME).then(|| UNIX_EPOCH + since_epoch)
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::place::Store;
-use super::sql::Parameters;
+use super::sql::Sql;
 use super::stamp::{RunId, Stamp};
-use crate::adapter::{Dialect, Fault, Statement, Table};
+use crate::adapter::{Fault, Rows, Statement, Table};
 use crate::session::bounded::BoundedSession;
 
 /// The slot of a plain lock, and of the changelog lock's one row.
@@ -55,12 +55,11 @@ pub(crate) fn is_readers(slot: &str) -> bool {
     slot.starts_with('r')
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct NewRow<'a> {
+    pub store: &'a Store,
     pub slot: &'a str,
-    pub text: &'a str,
+    pub text: String,
     pub fresh: Option<&'a Freshness>,
-    pub is_report: bool,
     /// The database's encoding has refused the owner or the lock's name.
     pub is_ascii: bool,
 }
@@ -73,6 +72,7 @@ pub(crate) enum Freshness {
 }
 
 /// What must still be true of a row for a write to match it.
+#[derive(Clone, Copy)]
 pub(crate) enum Expect<'a> {
     Stamp(&'a Stamp),
     Silent(&'a RunId, &'a str),
@@ -81,36 +81,35 @@ pub(crate) enum Expect<'a> {
     Text(Option<&'a str>),
 }
 
-/// One table's columns, and the SQL that differs with them.
+/// One table's columns, and the SQL that differs with them. Each list is of one table, and not empty.
 #[async_trait]
 pub(super) trait Layout: Send + Sync {
     /// Under a case-sensitive collation, SQL Server knows a column only as it was spelled.
     fn text_column(&self) -> &'static str;
 
     /// The condition that picks a locked row.
-    fn address(&self, parameters: &mut Parameters, store: &Store, slot: &str) -> String;
+    fn address(&self, sql: &mut Sql, store: &Store, slot: &str) -> String;
 
-    /// The statement that frees a row, up to its `WHERE`.
-    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String;
+    fn select(&self, sql: Sql, stores: &[Store]) -> Statement;
 
-    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault>;
-
-    /// Reads, after creating whatever a claim needs. `None` if a report has to wait for its table.
-    async fn prepare(
+    /// The rows of each lock, from the answer to that query.
+    async fn rows_in(
         &self,
         session: &mut BoundedSession,
-        store: &Store,
+        stores: &[Store],
+        answer: Rows,
+    ) -> Result<Vec<Vec<Row>>, Fault>;
+
+    /// Takes these slots, where they are free.
+    fn occupy(&self, sql: Sql, rows: &[NewRow<'_>]) -> Statement;
+
+    fn vacate(&self, sql: Sql, filter: &str) -> Statement;
+
+    /// Makes what a read has found missing. False if a report has to wait for that.
+    async fn create(
+        &self,
+        session: &mut BoundedSession,
+        table: &Table,
         is_report: bool,
-    ) -> Result<Option<Vec<Row>>, Fault>;
-
-    /// Takes these slots of one table, where they are free.
-    fn claim_statement(&self, session: &BoundedSession, rows: &[(&Store, NewRow<'_>)])
-    -> Statement;
-
-    async fn occupy(
-        &self,
-        session: &mut BoundedSession,
-        store: &Store,
-        row: NewRow<'_>,
     ) -> Result<bool, Fault>;
 }

@@ -7,10 +7,12 @@ use async_trait::async_trait;
 use super::creation::{create_own, create_schema, must_wait};
 use super::layout::{Freshness, Layout, NewRow, Row};
 use super::place::Store;
-use super::sql::{Parameters, changed_one, columns, if_blocked, or_if};
-use crate::adapter::{Dialect, Fault, FaultKind, Rows, Statement, Table};
+use super::sql::{Sql, columns, if_blocked};
+use crate::adapter::{Dialect, Fault, Rows, Statement, Table};
 use crate::model::name::escaped;
 use crate::session::bounded::BoundedSession;
+
+pub(crate) const COLUMNS: &str = "lock_id, slot, lock_name, lockedby, heartbeat, expires_ms";
 
 pub(super) struct Named;
 
@@ -20,114 +22,83 @@ impl Layout for Named {
         "lockedby"
     }
 
-    fn address(&self, parameters: &mut Parameters, store: &Store, slot: &str) -> String {
-        format!("lock_id = {} AND slot = {}", parameters.bind(&store.id), parameters.bind(slot))
+    fn address(&self, sql: &mut Sql, store: &Store, slot: &str) -> String {
+        format!("lock_id = {} AND slot = {}", sql.bind(&store.id), sql.bind(slot))
     }
 
-    fn vacate_clause(&self, dialect: &dyn Dialect, table: &Table) -> String {
-        format!("DELETE FROM {}", dialect.qualify(table))
-    }
-
-    async fn read(&self, session: &mut BoundedSession, store: &Store) -> Result<Vec<Row>, Fault> {
-        let rows = session.query(&select(session, &[store])).await?;
-        Ok(by_lock(rows)?.into_values().flatten().collect())
-    }
-
-    async fn prepare(
-        &self,
-        session: &mut BoundedSession,
-        store: &Store,
-        is_report: bool,
-    ) -> Result<Option<Vec<Row>>, Fault> {
-        match self.read(session, store).await {
-            Err(fault) if fault.kind == FaultKind::MissingTable => {}
-            outcome => return outcome.map(Some),
-        }
-        if is_report && must_wait(session, &store.table).await? {
-            if session.server().creates_schema {
-                create_schema(session, &store.table, false).await?;
-            }
-            return Ok(None);
-        }
-        let dialect = session.dialect;
+    fn select(&self, mut sql: Sql, stores: &[Store]) -> Statement {
+        let ids = sql.bind_all(&Vec::from_iter(stores.iter().map(|store| store.id.clone())));
         let columns = format!(
-            "lock_id {} NOT NULL, slot {} NOT NULL, lock_name {} NOT NULL, lockedby {} NOT NULL, heartbeat {}, expires_ms {}, PRIMARY KEY (lock_id, slot)",
-            dialect.ascii_type(64),
-            dialect.ascii_type(32),
-            dialect.unicode_type(200),
-            dialect.unicode_type(255),
-            dialect.ascii_type(255),
-            dialect.bigint_type(),
+            "lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END",
+            sql.dialect.now_millis
         );
-        create_own(session, &store.table, &columns, "shows who holds each lock").await?;
-        self.read(session, store).await.map(Some)
+        sql.select(&columns, &format!("WHERE lock_id IN ({ids}) ORDER BY slot"))
     }
 
-    fn claim_statement(
+    async fn rows_in(
         &self,
-        session: &BoundedSession,
-        rows: &[(&Store, NewRow<'_>)],
-    ) -> Statement {
-        let (mut parameters, mut tuples) = (Parameters::new(session), Vec::new());
-        for (store, row) in rows {
-            let shown = if row.is_ascii { escaped(&store.label()) } else { store.label() };
-            let values =
-                [&store.id, row.slot, &shown, row.text].map(|value| parameters.bind(value));
-            let freshness = match row.fresh {
+        _: &mut BoundedSession,
+        stores: &[Store],
+        answer: Rows,
+    ) -> Result<Vec<Vec<Row>>, Fault> {
+        let mut locks = HashMap::<_, Vec<_>>::new();
+        for row in answer {
+            let [id, slot, text, heartbeat, expires, has_expired] = columns(row)?;
+            locks.entry(plain_id(&id.unwrap_or_default())).or_default().push(Row {
+                slot: slot.unwrap_or_default(),
+                text,
+                heartbeat,
+                expires: expires.and_then(|millis| millis.parse().ok()),
+                has_expired: has_expired.as_deref() == Some("1"),
+            });
+        }
+        Ok(stores.iter().map(|store| locks.get(&store.id).cloned().unwrap_or_default()).collect())
+    }
+
+    fn occupy(&self, mut sql: Sql, rows: &[NewRow<'_>]) -> Statement {
+        let mut tuples = Vec::new();
+        for NewRow { store, slot, text, fresh, is_ascii } in rows {
+            let shown = if *is_ascii { escaped(&store.label()) } else { store.label() };
+            let values = [&store.id, *slot, &shown, text].map(|value| sql.bind(value));
+            let freshness = match fresh {
                 None => "NULL, NULL".to_owned(),
-                Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", parameters.bind(beat)),
-                Some(Freshness::Lease(ttl)) => format!("NULL, {}", parameters.expiry(*ttl)),
+                Some(Freshness::Heartbeat(beat)) => format!("{}, NULL", sql.bind(beat)),
+                Some(Freshness::Lease(ttl)) => format!("NULL, {}", sql.expiry(*ttl)),
             };
             tuples.push(format!("({}, {freshness})", values.join(", ")));
         }
-        let insert = format!(
-            "INSERT INTO {} (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES {}{}",
-            session.dialect.qualify(&rows[0].0.table),
-            tuples.join(", "),
-            session.dialect.skip_duplicates()
-        );
-        let is_report = rows.iter().all(|(_, row)| row.is_report);
-        Statement { is_report, ..parameters.finish(insert) }
+        let values = format!("VALUES {}{}", tuples.join(", "), sql.dialect.skip_duplicates);
+        sql.insert(COLUMNS, &values)
     }
 
-    async fn occupy(
+    fn vacate(&self, sql: Sql, filter: &str) -> Statement {
+        sql.delete(filter)
+    }
+
+    async fn create(
         &self,
         session: &mut BoundedSession,
-        store: &Store,
-        row: NewRow<'_>,
+        table: &Table,
+        is_report: bool,
     ) -> Result<bool, Fault> {
-        let insert = self.claim_statement(session, &[(store, row)]);
-        or_if(FaultKind::Exists, changed_one(session, insert).await, false)
+        if is_report && must_wait(session, table).await? {
+            if session.server().creates_schema {
+                create_schema(session, table, false).await?;
+            }
+            return Ok(false);
+        }
+        let Dialect { ascii_type, unicode_type, bigint_type, .. } = session.dialect;
+        let columns = format!(
+            "lock_id {} NOT NULL, slot {} NOT NULL, lock_name {} NOT NULL, lockedby {} NOT NULL, \
+             heartbeat {}, expires_ms {bigint_type}, PRIMARY KEY (lock_id, slot)",
+            ascii_type(64),
+            ascii_type(32),
+            unicode_type(200),
+            unicode_type(255),
+            ascii_type(255),
+        );
+        create_own(session, table, &columns, "shows who holds each lock").await.map(|()| true)
     }
-}
-
-/// The query for these locks' rows in one table, whose answer [`by_lock`] reads.
-pub(super) fn select(session: &BoundedSession, stores: &[&Store]) -> Statement {
-    let mut parameters = Parameters::new(session);
-    let ids = stores.iter().map(|store| parameters.bind(&store.id)).collect::<Vec<_>>();
-    let select = format!(
-        "SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= {} THEN 1 ELSE 0 END FROM {} WHERE lock_id IN ({}) ORDER BY slot",
-        session.dialect.now_millis(),
-        session.dialect.qualify(&stores[0].table),
-        ids.join(", "),
-    );
-    parameters.finish(select)
-}
-
-/// By [`Store::id`].
-pub(super) fn by_lock(rows: Rows) -> Result<HashMap<String, Vec<Row>>, Fault> {
-    let mut locks = HashMap::<_, Vec<_>>::new();
-    for row in rows {
-        let [id, slot, text, heartbeat, expires, has_expired] = columns(row)?;
-        locks.entry(plain_id(&id.unwrap_or_default())).or_default().push(Row {
-            slot: slot.unwrap_or_default(),
-            text,
-            heartbeat,
-            expires: expires.and_then(|millis| millis.parse().ok()),
-            has_expired: has_expired.as_deref() == Some("1"),
-        });
-    }
-    Ok(locks)
 }
 
 /// Every lock that has a row in this table.
@@ -136,9 +107,9 @@ pub(crate) async fn stores_in(
     table: &Table,
 ) -> Result<Vec<Store>, Fault> {
     // DISTINCT would merge names that the column's collation takes for equal.
-    let select = format!("SELECT lock_id, lock_name FROM {}", session.dialect.qualify(table));
+    let select = Sql::on(session, table).select("lock_id, lock_name", "");
     let mut stores = Vec::new();
-    for row in session.query(&Statement::new(select, &[])).await.map_err(if_blocked)? {
+    for row in session.query(&select).await.map_err(if_blocked)? {
         if let [Some(id), Some(label)] = columns(row)? {
             stores.extend(Store::of_row(table, plain_id(&id), &label));
         }

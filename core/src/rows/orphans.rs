@@ -33,7 +33,7 @@ pub(crate) enum Reach {
 impl Reach {
     /// For the writer of a row that the row rule has found dead.
     pub fn of_dead_row(session: &BoundedSession, stamp: &Stamp) -> Self {
-        if stamp.is_report() && session.dialect.schemas_are_databases() {
+        if stamp.is_report() && session.dialect.schemas_are_databases {
             // The key that proved it dead is the whole server's.
             Self::WholeServer
         } else {
@@ -45,7 +45,7 @@ impl Reach {
         let (Self::ThisDatabase, Some(database)) = (self, &peer.database) else { return true };
         let scope = &session.scope;
         let is_our_schema = *database == scope.schema || *database == scope.table.schema;
-        *database == scope.database || (session.dialect.schemas_are_databases() && is_our_schema)
+        *database == scope.database || (session.dialect.schemas_are_databases && is_our_schema)
     }
 }
 
@@ -59,7 +59,7 @@ pub(crate) async fn tagged(
     stamp: &Stamp,
     reach: Reach,
 ) -> Result<Vec<Peer>, Fault> {
-    let mut peers = session.tagged_sessions(&stamp.run.tag()).await?;
+    let mut peers = session.tagged_sessions(&[stamp.run.tag()]).await?.concat();
     peers.retain(|peer| reach.covers(session, peer));
     Ok(peers)
 }
@@ -184,8 +184,12 @@ pub(crate) fn ids_of(peers: Vec<Peer>) -> Vec<String> {
 pub(crate) async fn are_busy(session: &mut BoundedSession, stamp: &Stamp) -> Result<bool, Fault> {
     let peers = tagged(session, stamp, Reach::WholeServer).await?;
     let ids = Vec::from_iter(peers.iter().filter_map(|peer| peer.id.as_deref()));
-    let Some(query) = session.dialect.activity(&ids).filter(|_| !ids.is_empty()) else {
+    let Some(queries) = session.dialect.sessions.as_ref().filter(|_| !ids.is_empty()) else {
         return Ok(false);
     };
-    Ok(session.query(&query).await?.iter().any(|row| matches!(row.get(2), Some(Some(_)))))
+    Ok(session
+        .query(&(queries.activity)(&ids))
+        .await?
+        .iter()
+        .any(|row| matches!(row.get(2), Some(Some(_)))))
 }

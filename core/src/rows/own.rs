@@ -1,10 +1,12 @@
 //! The rows that one run has written: keeping them fresh, and giving them up.
 
+use std::slice;
+
 use super::changelog;
 use super::layout::{Expect, Freshness, NewRow, Row};
-use super::sql::or_if;
+use super::sql::{Sql, changed_one, or_if};
 use super::stamp::Stamp;
-use super::store::{self, Store};
+use super::store::{self, Store, Target};
 use crate::adapter::{Fault, FaultKind, Statement};
 use crate::session::bounded::BoundedSession;
 
@@ -16,9 +18,8 @@ pub(crate) struct OwnRow {
 }
 
 impl OwnRow {
-    pub async fn is_there(&self, session: &mut BoundedSession) -> Result<bool, Fault> {
-        let rows = self.store.read(session).await?;
-        Ok(rows.iter().any(|row| row.is_of(&self.stamp.run) && !row.has_expired))
+    pub fn is_among(&self, found: &[Row]) -> bool {
+        found.iter().any(|row| row.is_of(&self.stamp.run) && !row.has_expired)
     }
 
     /// `found` is the lock's rows. Makes sure that this one has its stamp's notes, if it is there.
@@ -64,23 +65,72 @@ impl OwnRow {
     pub async fn write_late(
         &self,
         session: &mut BoundedSession,
-        text: &str,
+        author: &Author,
     ) -> Result<bool, Fault> {
-        if self.store.layout().prepare(session, &self.store, true).await?.is_none() {
+        let (store, table) = (&self.store, &self.store.table);
+        if !session.has_table(table).await? && !store.layout().create(session, table, true).await? {
             return Ok(false);
         }
-        self.write_again(session, text).await.map(|()| true)
+        self.write_again(session, author).await.map(|()| true)
     }
 
-    /// Writes a report that has gone from its table.
-    pub async fn write_again(&self, session: &mut BoundedSession, text: &str) -> Result<(), Fault> {
-        let is_report = self.stamp.may_be_lost();
-        let row = NewRow { slot: &self.slot, text, fresh: None, is_report, is_ascii: false };
-        self.store.occupy(session, row).await.map(drop)
+    /// Writes a report that has gone from its table, unless its slot is taken.
+    pub async fn write_again(
+        &self,
+        session: &mut BoundedSession,
+        author: &Author,
+    ) -> Result<(), Fault> {
+        let [plain, in_ascii] = [author, &Author { is_ascii: true, ..author.clone() }]
+            .map(|author| author.write(session, slice::from_ref(self), None));
+        let written = match changed_one(session, plain).await {
+            Err(fault) if fault.kind == FaultKind::Untranslatable => {
+                changed_one(session, in_ascii).await
+            }
+            written => written,
+        };
+        or_if(FaultKind::Exists, written, false).map(drop)
+    }
+
+    fn target(&self) -> Target<'_> {
+        (&self.store, &self.slot, Expect::Stamp(&self.stamp))
     }
 }
 
-/// A row is listed before its statement is sent, since one that goes unanswered may still commit.
+/// What a run's rows say beside their stamp.
+#[derive(Clone)]
+pub(crate) struct Author {
+    pub owner: String,
+    pub program: Option<String>,
+    /// The database's encoding has refused one of these, or a lock's name.
+    pub is_ascii: bool,
+}
+
+impl Author {
+    /// The statement that writes a batch of rows, where their slots are free.
+    pub(super) fn write(
+        &self,
+        session: &BoundedSession,
+        batch: &[OwnRow],
+        fresh: Option<&Freshness>,
+    ) -> Statement {
+        let mut rows = Vec::new();
+        for OwnRow { store, slot, stamp } in batch {
+            let mut text = stamp.row_text(&self.owner, self.program.as_deref());
+            if self.is_ascii {
+                text = text.replace(|c: char| !c.is_ascii(), "?");
+            }
+            rows.push(NewRow { store, slot, text, fresh, is_ascii: self.is_ascii });
+        }
+        // In the order of the primary key, as a statement that frees rows goes, or the two could deadlock.
+        rows.sort_by_key(|row| &row.store.id);
+        let OwnRow { store, stamp, .. } = &batch[0];
+        let statement = store.layout().occupy(Sql::on(session, &store.table), &rows);
+        Statement { is_report: stamp.may_be_lost(), ..statement }
+    }
+}
+
+/// They are all in one table. A row is listed before its statement is sent, since one that goes
+/// unanswered may still commit.
 #[derive(Default)]
 pub(crate) struct OwnRows(pub Vec<OwnRow>);
 
@@ -89,14 +139,14 @@ impl OwnRows {
         self.0.is_empty()
     }
 
-    /// Reads them. False if one is no longer ours.
-    pub async fn are_there(&self, session: &mut BoundedSession) -> Result<bool, Fault> {
-        for row in &self.0 {
-            if !row.is_there(session).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    pub fn stores(&self) -> Vec<Store> {
+        self.0.iter().map(|row| row.store.clone()).collect()
+    }
+
+    /// Reads them, and counts those that are still ours.
+    pub async fn count_found(&self, session: &mut BoundedSession) -> Result<usize, Fault> {
+        let found = store::read_all(session, &self.stores()).await?;
+        Ok(self.0.iter().zip(found).filter(|(row, found)| row.is_among(found)).count())
     }
 
     /// False if one is no longer ours.
@@ -105,44 +155,30 @@ impl OwnRows {
         session: &mut BoundedSession,
         fresh: &Freshness,
     ) -> Result<bool, Fault> {
-        for OwnRow { store, slot, stamp } in &self.0 {
-            let expect = match fresh {
-                Freshness::Heartbeat(_) => Expect::Stamp(stamp),
-                Freshness::Lease(_) => Expect::Unexpired(&stamp.run),
-            };
-            if !store.refresh(session, slot, expect, fresh).await? {
+        let targets = self.0.iter().map(|row| match fresh {
+            Freshness::Heartbeat(_) => row.target(),
+            Freshness::Lease(_) => (&row.store, &*row.slot, Expect::Unexpired(&row.stamp.run)),
+        });
+        for batch in Vec::from_iter(targets).chunks(session.dialect.rows_per_statement) {
+            if !store::refresh(session, batch, fresh).await? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Clears those that are still ours. After a fault, another call goes on with the rest.
+    /// Clears those that are still ours. After a fault it can be called again.
     pub async fn vacate(&mut self, session: &mut BoundedSession) -> Result<(), Fault> {
         for statement in self.vacate_statements(session) {
-            let outcome = session.execute(&statement).await;
-            self.note_vacated(session, outcome.map(drop))?;
+            or_if(FaultKind::MissingTable, session.execute(&statement).await, 0)?;
         }
+        self.0.clear();
         Ok(())
     }
 
-    /// Each is to be followed by [`note_vacated`](Self::note_vacated).
     pub fn vacate_statements(&self, session: &BoundedSession) -> Vec<Statement> {
-        let statement = |rows: &[OwnRow]| {
-            let rows = rows.iter().map(|row| (&row.store, &*row.slot, Expect::Stamp(&row.stamp)));
-            store::vacate_statement(session, &rows.collect::<Vec<_>>())
-        };
-        self.0.rchunks(session.dialect.rows_per_statement()).map(statement).collect()
-    }
-
-    /// Forgets the rows of the next of those statements, unless it has failed.
-    pub fn note_vacated(
-        &mut self,
-        session: &BoundedSession,
-        outcome: Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        or_if(FaultKind::MissingTable, outcome, ())?;
-        self.0.truncate(self.0.len().saturating_sub(session.dialect.rows_per_statement()));
-        Ok(())
+        let targets = Vec::from_iter(self.0.iter().map(OwnRow::target));
+        let batches = targets.chunks(session.dialect.rows_per_statement);
+        batches.map(|batch| store::vacate_statement(session, batch)).collect()
     }
 }

@@ -47,7 +47,7 @@ impl Store {
         }
         let mut defaults = session.search_path.other_defaults(&scope.schema);
         defaults.push(scope.schema.clone());
-        for table in session.home.found(&session.dialect.fold_table(LOCKS)) {
+        for table in session.home.found(&(session.dialect.fold_table)(LOCKS)) {
             if name.is_changelog() {
                 let report =
                     |schema: &String| Self::report_of_changelog(session, table.clone(), schema);

@@ -1,4 +1,7 @@
 //! The row rule: what wrote a row decides when anyone, on any strategy, may replace it.
+//!
+//! A row goes in three steps. Its writer is shown to be dead, that run's statements are seen to be
+//! over, and the row is removed if it has not changed.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,19 +11,19 @@ use tokio::time::Instant;
 
 use super::holders;
 use super::layout::{Expect, Row};
-use super::orphans::{self, Orphans, Reach};
+use super::orphans::{self, Reach};
+use super::remains::{DeadRuns, Remains};
 use super::stamp::{KeyRef, RunId, Stamp, Writer};
 use super::store::{self, Store};
-use super::suspects::{self, Among};
-use crate::adapter::{Fault, FaultKind, NativeLock, Peer, log};
+use crate::adapter::{Fault, Holders, Key, NativeLock, Peer, log};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
 use crate::session::safety;
 
-#[derive(Debug)]
-pub(crate) enum Outcome {
+#[derive(Clone, Debug)]
+pub(crate) enum Ruling {
     /// The row was dead, and this call removed it.
     Removed,
     /// The row changed since it was read.
@@ -33,14 +36,19 @@ pub(crate) enum Outcome {
     Orphans(Fault),
     /// Its lock is free, but its writer or a statement may be at work, and cannot be ended.
     Doubt(Fault),
+    /// It is dead, and this account may not remove it.
+    Refused(Fault),
 }
 
-/// A row that dblock wrote, and where it was read.
-#[derive(Clone, Copy)]
-struct Stamped<'a> {
-    store: &'a Store,
-    row: &'a Row,
-    stamp: &'a Stamp,
+/// A row, and where it was read.
+pub(crate) type Found<'a> = (&'a Store, &'a Row);
+
+/// What is known of a row's writer.
+enum Evidence<'a> {
+    Dead(Expect<'a>),
+    /// It is dead if this session can hold its key in a mode that would keep it out.
+    Key(&'a Stamp, &'a KeyRef, Option<Key>),
+    Settled(Ruling),
 }
 
 /// The last heartbeat seen of each schema and name, and since when. Its clones share them.
@@ -53,11 +61,7 @@ type Place = (String, String);
 pub(crate) struct RowRule {
     settings: Arc<Settings>,
     beats: Beats,
-    pub saw_new_beat: bool,
-    /// A dead run whose sessions this account may not end, and the server's refusal.
-    refused: Option<(RunId, Fault)>,
-    /// The last dead run, with how far the wait for it has got, and the sessions that were ended.
-    last_dead: Option<(Stamp, Vec<String>)>,
+    dead_runs: DeadRuns,
     said: Option<String>,
     /// A set's rows are one run's, and one message does for all.
     pub told_of: Option<RunId>,
@@ -67,265 +71,134 @@ pub(crate) struct RowRule {
 
 impl RowRule {
     pub fn new(settings: Arc<Settings>, beats: Beats) -> Self {
-        Self {
-            settings,
-            beats,
-            saw_new_beat: false,
-            refused: None,
-            last_dead: None,
-            said: None,
-            told_of: None,
-            announces_takeovers: false,
-        }
+        let dead_runs = DeadRuns::default();
+        Self { settings, beats, dead_runs, said: None, told_of: None, announces_takeovers: false }
     }
 
     pub fn for_claimant(self) -> Self {
         Self { announces_takeovers: true, ..self }
     }
 
-    pub async fn remove_if_dead(
+    /// Removes those of these rows that are dead, and says what has become of each.
+    pub async fn remove_dead(
         &mut self,
         session: &mut BoundedSession,
-        store: &Store,
-        row: &Row,
-    ) -> Result<Outcome, Fault> {
-        let Some(stamp) = row.stamp() else { return Ok(Outcome::Foreign) };
-        // Asked again at each attempt, the server would log a refusal each time.
-        if let Some((_, refusal)) = self.refused.as_ref().filter(|(run, _)| *run == stamp.run) {
-            let left = orphans::tagged(session, &stamp, Reach::of_dead_row(session, &stamp)).await;
-            if left.is_ok_and(|left| !left.is_empty()) {
-                return Ok(Outcome::Orphans(refusal.clone()));
-            }
+        rows: &[Found<'_>],
+    ) -> Result<Vec<Ruling>, Fault> {
+        let (held_before, mut rulings) = (session.held().len(), Vec::new());
+        for batch in store::batches(session, rows, |(store, _)| store) {
+            let outcome = self.remove_batch(session, batch).await;
+            session.unlock_to(held_before).await?;
+            rulings.extend(outcome?);
         }
-        let outcome = self.judge(session, Stamped { store, row, stamp: &stamp }).await?;
-        match &outcome {
-            Outcome::Orphans(reason) if reason.kind == FaultKind::Denied => {
-                self.refused = Some((stamp.run, reason.clone()));
-            }
-            Outcome::Doubt(reason) => self.tell_of_doubt(&store.name, reason),
-            _ => {}
-        }
-        Ok(outcome)
+        Ok(rulings)
     }
 
-    async fn judge(
+    async fn remove_batch(
         &mut self,
         session: &mut BoundedSession,
-        found: Stamped<'_>,
-    ) -> Result<Outcome, Fault> {
-        let Stamped { store, row, stamp } = found;
-        match &stamp.writer {
-            _ if stamp.has_ended() && !stamp.is_report() => {
-                self.remove(session, found, Expect::Stamp(stamp)).await
+        batch: &[Found<'_>],
+    ) -> Result<Vec<Ruling>, Fault> {
+        let stamps = Vec::from_iter(batch.iter().map(|(_, row)| row.stamp()));
+        let mut evidence = Vec::new();
+        for (&found, stamp) in batch.iter().zip(&stamps) {
+            evidence.push(match stamp {
+                Some(stamp) => self.weigh(session, found, stamp).await?,
+                None => Evidence::Settled(Ruling::Foreign),
+            });
+        }
+        try_keys(session, &mut evidence).await?;
+
+        let (mut rulings, mut dead) = (vec![Ruling::Live; batch.len()], Vec::new());
+        for (index, (evidence, stamp)) in evidence.into_iter().zip(&stamps).enumerate() {
+            match (evidence, stamp) {
+                (Evidence::Dead(expect), Some(stamp)) => dead.push((index, stamp, expect)),
+                (Evidence::Settled(ruling), _) => rulings[index] = ruling,
+                _ => {}
             }
-            Writer::Table => Ok(Outcome::Foreign),
-            Writer::Lease if row.has_expired => {
-                self.remove(session, found, Expect::Expired(&stamp.run)).await
+        }
+        let rows = Vec::from_iter(dead.iter().map(|&(index, stamp, _)| (batch[index], stamp)));
+        let remains = self.dead_runs.see_to(session, &rows).await?;
+
+        let mut gone = Vec::new();
+        for (row, remains) in dead.into_iter().zip(remains) {
+            match remains {
+                Remains::None => gone.push(row),
+                Remains::Changed => rulings[row.0] = Ruling::Changed,
+                Remains::Orphans(reason) => rulings[row.0] = Ruling::Orphans(reason),
+                Remains::Doubt(reason) => rulings[row.0] = Ruling::Doubt(reason),
             }
-            Writer::Lease => Ok(Outcome::Live),
+        }
+        if gone.is_empty() {
+            return Ok(rulings);
+        }
+        let targets = gone.iter().map(|&(index, _, expect)| {
+            let (store, row) = batch[index];
+            (store, &*row.slot, expect)
+        });
+        let ruling = match store::vacate(session, &Vec::from_iter(targets)).await {
+            Ok(count) if count == gone.len() => Ruling::Removed,
+            Ok(_) => Ruling::Changed,
+            Err(refusal) if refusal.is_refusal_to_write() => Ruling::Refused(refusal),
+            Err(fault) => return Err(fault),
+        };
+        for (index, stamp, _) in gone {
+            if matches!(ruling, Ruling::Removed) {
+                self.tell_of_removal(batch[index], stamp);
+            }
+            rulings[index] = ruling.clone();
+        }
+        Ok(rulings)
+    }
+
+    async fn weigh<'a>(
+        &mut self,
+        session: &mut BoundedSession,
+        (store, row): Found<'a>,
+        stamp: &'a Stamp,
+    ) -> Result<Evidence<'a>, Fault> {
+        use Evidence::{Dead, Settled};
+        Ok(match &stamp.writer {
+            _ if stamp.has_ended() && !stamp.is_report() => Dead(Expect::Stamp(stamp)),
+            Writer::Table => Settled(Ruling::Foreign),
+            Writer::Lease if row.has_expired => Dead(Expect::Expired(&stamp.run)),
+            Writer::Lease => Settled(Ruling::Live),
             Writer::Heartbeat { timeout } => {
-                let beat = row.heartbeat.as_deref().filter(|beat| stamp.run.wrote_beat(beat));
-                let Some(beat) = beat else { return Ok(Outcome::Foreign) };
-                if self.still_for(store, beat) < self.settings.timing.timeout.max(*timeout) {
-                    return Ok(Outcome::Live);
+                let timeout = self.settings.timing.timeout.max(*timeout);
+                match row.heartbeat.as_deref().filter(|beat| stamp.run.wrote_beat(beat)) {
+                    None => Settled(Ruling::Foreign),
+                    Some(beat) if self.still_for(store, beat) < timeout => Settled(Ruling::Live),
+                    Some(beat) => Dead(Expect::Silent(&stamp.run, beat)),
                 }
-                self.remove(session, found, Expect::Silent(&stamp.run, beat)).await
             }
-            Writer::Session { key, mode, .. } => {
-                self.judge_report(session, found, key, *mode).await
-            }
-        }
+            Writer::Session { key, .. } => match self.why_key_proves_nothing(session, stamp).await?
+            {
+                Some(ruling) => Settled(ruling),
+                None => {
+                    let known = key.resolve(session.key(&store.name, 1));
+                    Evidence::Key(stamp, key, known.filter(session.dialect.is_key))
+                }
+            },
+        })
     }
 
-    /// Its writer is dead if we can hold its key in a mode that would keep it out.
-    async fn judge_report(
-        &mut self,
+    async fn why_key_proves_nothing(
+        &self,
         session: &mut BoundedSession,
-        found: Stamped<'_>,
-        key: &KeyRef,
-        mode: Mode,
-    ) -> Result<Outcome, Fault> {
+        stamp: &Stamp,
+    ) -> Result<Option<Ruling>, Fault> {
         if safety::distrust(session.server(), &self.settings.config).is_some() {
-            // Holding the key here would prove nothing.
-            return Ok(Outcome::Foreign);
+            return Ok(Some(Ruling::Foreign));
         }
-        // Its key is out of sight, or this is a copy of its database. Only its sessions can tell.
-        if found.stamp.is_from_elsewhere(&session.key_space()) {
-            if !found.stamp.tagged {
-                return Ok(Outcome::Foreign);
-            }
-            if !orphans::tagged(session, found.stamp, Reach::ThisDatabase).await?.is_empty() {
-                return Ok(Outcome::Live);
-            }
-        }
-        let held_before = session.held().len();
-        match session.held().iter().find(|lock| KeyRef::of(&lock.key) == *key) {
-            Some(ours) if ours.shared && mode == Mode::Shared => return Ok(Outcome::Live),
-            Some(_) => {}
-            None => {
-                let key = key.resolve(session.key(&found.store.name, 1));
-                let Some(key) = key else { return Ok(Outcome::Foreign) };
-                // Looking first keeps a failed lock call, which closes the session, away from a key
-                // that the row has wrong.
-                let look = session.holders(&key).await;
-                if look.is_err_and(|fault| fault.kind == FaultKind::Unsupported) {
-                    return Ok(Outcome::Foreign);
-                }
-                if !session.lock(NativeLock::exclusive(key), Duration::ZERO).await? {
-                    return Ok(Outcome::Live);
-                }
-            }
-        }
-        // The row was read before this ping, so its writer held the key before we did.
-        session.ping().await?;
-        let expect = Expect::Stamp(found.stamp);
-        let outcome = self.remove(session, found, expect).await;
-        session.unlock_to(held_before).await?;
-        outcome
-    }
-
-    /// A reader never holds the key alone, so it goes by the server's list of the key's holders.
-    /// Gives the reason if a dead reader's sessions, and so its row, are left.
-    pub async fn remove_dead_readers(
-        &mut self,
-        session: &mut BoundedSession,
-        store: &Store,
-        rows: &[Row],
-    ) -> Result<Option<Fault>, Fault> {
-        let key = session.key(&store.name, 1);
-        // The rows were read before this, so a writer that is not listed has let go.
-        let holders = session.holders(&key).await?;
-        if !holders.is_complete {
+        if !stamp.is_from_elsewhere(&session.key_space()) {
             return Ok(None);
         }
-        let mut left = None;
-        for row in rows {
-            let Some(stamp) = row.stamp() else { continue };
-            let Writer::Session { session: id, key: named, .. } = &stamp.writer else { continue };
-            let mut listed = holders.sessions.iter().filter_map(Peer::session_id);
-            let is_listed = listed.any(|listed| listed.may_be(id));
-            if *named == KeyRef::of(&key) && !is_listed {
-                let found = Stamped { store, row, stamp: &stamp };
-                let outcome = self.remove(session, found, Expect::Stamp(&stamp)).await?;
-                if let Outcome::Orphans(reason) = outcome {
-                    left = Some(reason);
-                }
-            }
+        // Its key is out of sight, or this is a copy of its database. Only its sessions can tell.
+        if !stamp.tagged {
+            return Ok(Some(Ruling::Foreign));
         }
-        Ok(left)
-    }
-
-    async fn remove(
-        &mut self,
-        session: &mut BoundedSession,
-        found: Stamped<'_>,
-        expect: Expect<'_>,
-    ) -> Result<Outcome, Fault> {
-        let Stamped { store, row, stamp } = found;
-        // Since the row was read, its writer may have renewed it, or finished and cleared it. Its
-        // work must then be left alone.
-        if orphans::may_exist(session, stamp) && !store.read(session).await?.contains(row) {
-            return Ok(Outcome::Changed);
-        }
-        // The row may be one of a set, or not this account's to change.
-        let known = self.last_dead.take().filter(|(known, _)| known.run == stamp.run);
-        let (known, ended) = self.last_dead.insert(known.unwrap_or((stamp.clone(), Vec::new())));
-        let reach = Reach::of_dead_row(session, stamp);
-        let mut doubt = suspects::outlast_holder(session, known).await?;
-        if doubt.is_none() {
-            match orphans::end(session, known, reach).await? {
-                Orphans::Gone(ids) => ended.extend(ids),
-                Orphans::Left(reason) => return Ok(Outcome::Orphans(reason)),
-            }
-            doubt = suspects::look(session, known, reach, Among::All).await?;
-        }
-        if let Some(reason) = doubt {
-            return match store.note(session, row, known).await {
-                Err(fault) if !fault.is_refusal_to_write() => Err(fault),
-                _ => Ok(Outcome::Doubt(reason)),
-            };
-        }
-        let ended = std::mem::take(ended);
-        if !store.vacate(session, &row.slot, expect).await? {
-            return Ok(Outcome::Changed);
-        }
-        self.note_removal(found, &ended);
-        Ok(Outcome::Removed)
-    }
-
-    pub fn tell_of_doubt(&mut self, name: &Name, reason: &Fault) {
-        let message = format!("lock {name} is not free yet: {reason}");
-        if self.said.replace(message.clone()).as_ref() != Some(&message) {
-            log::event("draining", message);
-        }
-    }
-
-    /// Removes many dead rows of one table at once: those whose key nobody holds, or whose lease has
-    /// expired, and whose runs have no session left. The rest are for [`Self::remove_if_dead`].
-    pub async fn remove_deserted(
-        &mut self,
-        session: &mut BoundedSession,
-        rows: &[(Store, Row)],
-    ) -> Result<(), Fault> {
-        let is_trusted = safety::distrust(session.server(), &self.settings.config).is_none();
-        let (mut dead, mut reports, mut keys) = (Vec::new(), Vec::new(), Vec::new());
-        for (store, row) in rows {
-            let Some(stamp) = row.stamp() else { continue };
-            if stamp.writer == Writer::Lease && row.has_expired {
-                dead.push((store, row, stamp));
-            } else if is_trusted && let Some(key) = holders::key_named_by(session, &store.name, row)
-            {
-                reports.push((store, row, stamp));
-                keys.push(key);
-            }
-        }
-        // The rows were read before this, so the writer of one whose key is free has let go.
-        if !keys.is_empty() {
-            dead.extend(unused(reports, session.keys_in_use(&keys).await?));
-        }
-        let tags = dead.iter().map(|(_, _, stamp)| stamp.run.tag()).collect::<Vec<_>>();
-        let mut dead = Vec::from_iter(unused(dead, session.tags_in_use(&tags).await?));
-        let (origin, census) = (session.origin().await?, session.census().await?);
-        dead.retain(|(_, _, stamp)| suspects::are_ruled_out(stamp, origin.as_ref(), &census));
-        for dead in dead.chunks(session.dialect.rows_per_statement()) {
-            let mut vacancies = Vec::new();
-            for (store, row, stamp) in dead {
-                let is_report = stamp.is_report();
-                let expect =
-                    if is_report { Expect::Stamp(stamp) } else { Expect::Expired(&stamp.run) };
-                vacancies.push((*store, &*row.slot, expect));
-            }
-            session.execute(&store::vacate_statement(session, &vacancies)).await?;
-            for (store, row, stamp) in dead {
-                self.note_removal(Stamped { store, row, stamp }, &[]);
-            }
-        }
-        Ok(())
-    }
-
-    fn note_removal(&mut self, found: Stamped<'_>, ended: &[String]) {
-        let Stamped { store: Store { name, .. }, row, stamp } = found;
-        let text = row.text.as_deref().unwrap_or_default();
-        log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
-        if self.told_of.replace(stamp.run.clone()).as_ref() == Some(&stamp.run) {
-            return;
-        }
-        if self.announces_takeovers {
-            let who = holders::describe(name, row).who();
-            let ended = match ended {
-                [] => String::new(),
-                [id] => format!("; ended its database session {id}"),
-                ids => format!("; ended its database sessions {}", ids.join(", ")),
-            };
-            log::event("took-over", format!("took over lock {name} from a dead run: {who}{ended}"));
-        }
-    }
-
-    /// Notes a row's heartbeat, for a later judgement.
-    pub fn watch(&mut self, store: &Store, row: &Row) {
-        if let Some(beat) = &row.heartbeat {
-            self.still_for(store, beat);
-        }
+        let sessions = orphans::tagged(session, stamp, Reach::ThisDatabase).await?;
+        Ok((!sessions.is_empty()).then_some(Ruling::Live))
     }
 
     fn still_for(&mut self, store: &Store, beat: &str) -> Duration {
@@ -335,13 +208,94 @@ impl RowRule {
             Some((seen, since)) if seen == beat => since.elapsed(),
             _ => {
                 beats.insert(place, (beat.to_owned(), Instant::now()));
-                self.saw_new_beat = true;
                 Duration::ZERO
             }
         }
     }
+
+    pub fn tell_of_doubt(&mut self, name: &Name, reason: &Fault) {
+        let message = format!("lock {name} is not free yet: {reason}");
+        if self.said.replace(message.clone()).as_ref() != Some(&message) {
+            log::event("draining", message);
+        }
+    }
+
+    fn tell_of_removal(&mut self, (Store { name, .. }, row): Found<'_>, stamp: &Stamp) {
+        let text = row.text.as_deref().unwrap_or_default();
+        log::info(format!("removed the row of a dead holder of lock {name}: {text:?}"));
+        let is_known = self.told_of.replace(stamp.run.clone()).as_ref() == Some(&stamp.run);
+        if is_known || !self.announces_takeovers {
+            return;
+        }
+        let who = holders::describe(name, row).who();
+        let ended = match self.dead_runs.ended(&stamp.run) {
+            [] => String::new(),
+            [id] => format!("; ended its database session {id}"),
+            ids => format!("; ended its database sessions {}", ids.join(", ")),
+        };
+        log::event("took-over", format!("took over lock {name} from a dead run: {who}{ended}"));
+    }
 }
 
-fn unused<T>(items: Vec<T>, in_use: Vec<bool>) -> impl Iterator<Item = T> {
-    items.into_iter().zip(in_use).filter(|(_, is_in_use)| !is_in_use).map(|(item, _)| item)
+/// Settles each [`Evidence::Key`]. The caller frees the keys that this takes.
+async fn try_keys(
+    session: &mut BoundedSession,
+    evidence: &mut [Evidence<'_>],
+) -> Result<(), Fault> {
+    if !evidence.iter().any(|it| matches!(it, Evidence::Key(..))) {
+        return Ok(());
+    }
+    let mut wanted = Vec::new();
+    for evidence in evidence.iter() {
+        if let Evidence::Key(_, _, Some(key)) = evidence
+            && session.held().iter().chain(&wanted).all(|lock| lock.key != *key)
+        {
+            wanted.push(NativeLock::exclusive(key.clone()));
+        }
+    }
+    let mut rest = &wanted[..];
+    while !rest.is_empty() {
+        let taken = session.lock_some(rest, Duration::ZERO).await?;
+        rest = &rest[taken.max(1)..];
+    }
+    let held = session.held().iter().map(|lock| (KeyRef::of(&lock.key), lock.shared));
+    let (held, mut lists) = (HashMap::<_, _>::from_iter(held), HashMap::new());
+    for evidence in evidence {
+        let Evidence::Key(stamp, named, key) = evidence else { continue };
+        let is_reader = matches!(stamp.writer, Writer::Session { mode: Mode::Shared, .. });
+        let is_dead = match (held.get(*named), key) {
+            (Some(&is_shared), _) if !(is_shared && is_reader) => true,
+            // A reader never holds its key alone, so the server's list of the key's holders decides.
+            (_, Some(key)) if is_reader => {
+                if !lists.contains_key(key) {
+                    lists.insert(key.clone(), list_holders(session, key).await?);
+                }
+                is_missing_from(&lists[key], stamp)
+            }
+            (_, Some(_)) => false,
+            (_, None) => {
+                *evidence = Evidence::Settled(Ruling::Foreign);
+                continue;
+            }
+        };
+        *evidence = if is_dead {
+            Evidence::Dead(Expect::Stamp(stamp))
+        } else {
+            Evidence::Settled(Ruling::Live)
+        };
+    }
+    // The rows were read before this, so their writers held the keys before we did.
+    if session.held().is_empty() { Ok(()) } else { session.confirm().await }
+}
+
+async fn list_holders(session: &mut BoundedSession, key: &Key) -> Result<Holders, Fault> {
+    match session.holders(key).await {
+        Err(fault) if !fault.is_retryable() => Ok(Holders::default()),
+        holders => holders,
+    }
+}
+
+fn is_missing_from(holders: &Holders, stamp: &Stamp) -> bool {
+    let mut listed = holders.sessions.iter().filter_map(Peer::session_id);
+    holders.is_complete && stamp.session().is_some_and(|id| !listed.any(|it| it.may_be(id)))
 }

@@ -17,7 +17,7 @@ const KEY_SPACE: &str = "keys=";
 const PREFIX: &str = "dblock:1:";
 
 /// Names one acquisition: 16 hex digits.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RunId(String);
 
 impl RunId {
@@ -66,7 +66,7 @@ impl fmt::Display for RunId {
 
 /// A native key as a row names it. A long one is named by its digest, so it can be recognised
 /// by someone who holds it, but not looked up.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KeyRef(String);
 
 impl KeyRef {
@@ -115,6 +115,10 @@ impl Stamp {
     /// Whether the row only reports a native lock.
     pub fn is_report(&self) -> bool {
         self.session().is_some()
+    }
+
+    pub fn beats(&self) -> bool {
+        matches!(self.writer, Writer::Heartbeat { .. })
     }
 
     /// Whether a crash may undo the writing of its row. Notes are for the next holder, also after one.

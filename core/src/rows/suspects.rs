@@ -65,16 +65,17 @@ pub(crate) async fn outlast_holder(
     })
 }
 
-/// For a run whose work has stopped. Gives the reason to wait, if any suspect is still busy.
+/// For a run whose work has stopped. Gives the reason to wait, if any suspect is still busy. A first
+/// look counts from `started`.
 pub(crate) async fn look(
     session: &mut BoundedSession,
     stamp: &mut Stamp,
     reach: Reach,
     among: Among,
+    started: Instant,
 ) -> Result<Option<Fault>, Fault> {
     let Some(mut notes) = stamp.notes.clone() else { return Ok(None) };
     let patience = if notes.has_ended() { Duration::ZERO } else { FIRST_LOOK };
-    let started = Instant::now();
     let named = match among {
         Among::Leftovers => session.leftovers().await?,
         _ => orphans::ids_of(orphans::sort_tagged(session, stamp, reach).await?.1),

@@ -1,7 +1,7 @@
 //! `dblock_tokens`: the last fencing token of each name. Its rows are never deleted.
 
 use super::creation::create_own;
-use super::sql::{Parameters, changed_one, create, in_other_schema};
+use super::sql::{Sql, changed_one, create, in_other_schema};
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::Name;
 use crate::session::bounded::BoundedSession;
@@ -13,7 +13,7 @@ pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u6
     let table = session.own_table(TOKENS);
     let last = match last_drawn(session, &table, name).await {
         Err(fault) if fault.kind == FaultKind::MissingTable => {
-            let (id, token) = (session.dialect.ascii_type(64), session.dialect.bigint_type());
+            let (id, token) = ((session.dialect.ascii_type)(64), session.dialect.bigint_type);
             let columns =
                 format!("lock_id {id} NOT NULL, token {token} NOT NULL, PRIMARY KEY (lock_id)");
             let purpose = "keeps each lock's last fencing token, and must not be dropped";
@@ -27,15 +27,13 @@ pub(crate) async fn draw(session: &mut BoundedSession, name: &Name) -> Result<u6
     let next = highest.checked_add(1).and_then(|next| u64::try_from(next).ok());
     let next = next.ok_or_else(|| Fault::unexpected(TOKENS, highest))?;
 
-    let mut parameters = Parameters::new(session);
-    let (table, id) = (session.dialect.qualify(&table), parameters.bind(&name.row_id()));
+    let mut sql = Sql::on(session, &table);
+    let id = sql.bind(&name.row_id());
     let is_ours = if let Some(last) = last {
-        let update =
-            format!("UPDATE {table} SET token = {next} WHERE lock_id = {id} AND token = {last}");
-        changed_one(session, parameters.finish(update)).await?
+        let filter = format!("lock_id = {id} AND token = {last}");
+        changed_one(session, sql.update(&format!("token = {next}"), &filter)).await?
     } else {
-        let insert = format!("INSERT INTO {table} (lock_id, token) VALUES ({id}, {next})");
-        create(session, parameters.finish(insert)).await?
+        create(session, sql.insert("lock_id, token", &format!("VALUES ({id}, {next})"))).await?
     };
     if !is_ours {
         return Err(Fault::new(FaultKind::Contended, "another session drew the same token"));
@@ -48,9 +46,9 @@ async fn last_drawn(
     table: &Table,
     name: &Name,
 ) -> Result<Option<i64>, Fault> {
-    let mut parameters = Parameters::new(session);
-    let (table, id) = (session.dialect.qualify(table), parameters.bind(&name.row_id()));
-    let select = parameters.finish(format!("SELECT token FROM {table} WHERE lock_id = {id}"));
+    let mut sql = Sql::on(session, table);
+    let filter = format!("WHERE lock_id = {}", sql.bind(&name.row_id()));
+    let select = sql.select("token", &filter);
     let last = session.query(&select).await?.into_iter().flatten().flatten().next();
     last.map(|last| last.parse().map_err(|_| Fault::unexpected(TOKENS, last))).transpose()
 }

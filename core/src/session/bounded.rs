@@ -10,8 +10,8 @@ use super::found::Home;
 use super::origin::Origin;
 use super::scope::{self, SearchPath};
 use crate::adapter::{
-    Dialect, Fault, FaultKind, Holders, Key, NativeLock, Peer, Rows, Scope, Server, Session,
-    Statement, Table,
+    Advice, Dialect, Fault, FaultKind, Holders, Key, NativeLock, Peer, Rows, Scope, Server,
+    Session, Statement, Table,
 };
 use crate::model::clock::Moment;
 use crate::model::name::{Name, hash};
@@ -24,7 +24,7 @@ const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct BoundedSession {
     pub(super) session: Box<dyn Session>,
-    pub dialect: &'static dyn Dialect,
+    pub dialect: &'static Dialect,
     pub scope: Scope,
     pub search_path: SearchPath,
     pub home: Home,
@@ -37,10 +37,12 @@ pub(crate) struct BoundedSession {
     pub(super) timing: Timing,
     pub(super) held: Vec<NativeLock>,
     /// A waiter's place in line.
-    pub(super) seat: Option<Key>,
+    pub(super) seat: Option<NativeLock>,
     pub(super) calls: Calls,
     /// When the last answered lock call or ping was sent.
     pub(super) confirmed: Moment,
+    /// No statement has been sent since.
+    pub(super) is_confirmed: bool,
     /// A write that may still be running in the server.
     pub(super) unanswered: Option<Statement>,
 }
@@ -48,7 +50,7 @@ pub(crate) struct BoundedSession {
 impl BoundedSession {
     pub fn new(
         session: Box<dyn Session>,
-        dialect: &'static dyn Dialect,
+        dialect: &'static Dialect,
         settings: &Settings,
     ) -> Result<Self, Fault> {
         let scope = scope::resolve(dialect, session.server(), &settings.config)?;
@@ -66,6 +68,7 @@ impl BoundedSession {
             seat: None,
             calls: Calls::default(),
             confirmed: Moment::now(),
+            is_confirmed: false,
             unanswered: None,
         })
     }
@@ -75,15 +78,20 @@ impl BoundedSession {
     }
 
     pub fn id(&self) -> SessionId {
-        SessionId { id: self.session.id(), incarnation: self.session.incarnation() }
+        let Server { session, incarnation, .. } = self.server();
+        SessionId { id: session.clone(), incarnation: incarnation.clone() }
     }
 
     pub fn key(&self, name: &Name, slot: u32) -> Key {
         if name.is_changelog() {
             self.changelog_key_in(&self.scope.schema)
         } else {
-            self.dialect.named_key(&self.scope, &name.slot_text(slot))
+            self.named_key(&name.slot_text(slot))
         }
+    }
+
+    pub fn named_key(&self, text: &str) -> Key {
+        (self.dialect.named_key)(&self.scope, text)
     }
 
     /// Every key that a holder of the first slot takes for itself. The changelog lock can have two
@@ -92,7 +100,7 @@ impl BoundedSession {
     pub fn keys_of(&self, name: &Name) -> Vec<Key> {
         let mut keys = vec![self.key(name, 1)];
         if name.is_changelog() {
-            keys.push(self.dialect.changelog_key(&self.scope));
+            keys.push((self.dialect.changelog_key)(&self.scope));
             let of_role = self.search_path.role.as_ref().map(|role| self.changelog_key_in(role));
             keys.extend(of_role.filter(|key| *key != keys[0]));
         }
@@ -109,12 +117,17 @@ impl BoundedSession {
     pub fn changelog_key_in(&self, schema: &str) -> Key {
         let (dialect, scope) = (&self.dialect, &self.scope);
         let table = Table::new(&scope.table.schema, dialect.cut_short(&scope.table.name));
-        dialect.changelog_key(&Scope::new(&scope.database, dialect.cut_short(schema), table))
+        (dialect.changelog_key)(&Scope::new(&scope.database, dialect.cut_short(schema), table))
     }
 
-    /// Whether many rows and keys are better dealt with at once than one by one.
-    pub fn works_in_bulk(&self) -> bool {
-        self.dialect.rows_per_statement() > 1
+    /// Whether every call goes to one and the same session of the server.
+    pub fn is_direct(&self) -> bool {
+        !self.server().pooled && self.server().proxy_limits.is_empty()
+    }
+
+    /// Whether the work may copy or replace the database, so that a holder is to leave it alone.
+    pub fn is_file(&self) -> bool {
+        self.dialect.schema_beside.is_some()
     }
 
     pub fn held(&self) -> &[NativeLock] {
@@ -151,30 +164,30 @@ impl BoundedSession {
 
     /// Waits for at most one slice of `wait`, and may come back sooner.
     pub async fn lock(&mut self, lock: NativeLock, wait: Duration) -> Result<bool, Fault> {
-        let wait = self.slice_of(wait).await;
-        let sent = Moment::now();
-        let call = self.session.lock(&lock, wait);
-        let granted = self.calls.on_locks(wait + self.timing.patience(), call).await?;
-        self.confirmed = sent;
-        if granted {
-            self.held.push(lock);
-        }
-        Ok(granted)
+        Ok(self.lock_some(&[lock], wait).await? > 0)
     }
 
-    /// Takes some of these, from the first on, and says how many. The next is not known to be busy.
-    pub async fn try_locks(&mut self, locks: &[NativeLock]) -> Result<usize, Fault> {
-        let (sent, limit) = (Moment::now(), self.timing.patience());
+    /// The same for the first of these. It may go on to take others, and says how many it has taken in all.
+    pub async fn lock_some(
+        &mut self,
+        locks: &[NativeLock],
+        wait: Duration,
+    ) -> Result<usize, Fault> {
+        let wait = self.slice_of(wait).await;
+        let sent = Moment::now();
         let call = async {
-            let count = self.session.try_locks(locks).await?;
-            locks.get(..count).ok_or_else(|| Fault::unexpected("a call for several locks", count))
+            let count = self.session.lock(locks, wait).await?;
+            locks.get(..count).ok_or_else(|| Fault::unexpected("a call for locks", count))
         };
-        let taken = self.calls.on_locks(limit, call).await?;
-        if !taken.is_empty() {
-            self.confirmed = sent;
-        }
+        let taken = self.calls.on_locks(wait + self.timing.patience(), call).await?;
+        self.note_confirmed(sent);
         self.held.extend_from_slice(taken);
         Ok(taken.len())
+    }
+
+    pub(super) fn note_confirmed(&mut self, sent: Moment) {
+        self.confirmed = sent;
+        self.is_confirmed = true;
     }
 
     /// Frees all but the first `keep` locks.
@@ -193,9 +206,19 @@ impl BoundedSession {
 
     pub async fn ping_within(&mut self, limit: Duration) -> Result<(), Fault> {
         let sent = Moment::now();
-        self.calls.on_locks(limit, self.session.ping()).await?;
-        self.confirmed = sent;
+        self.calls.on_locks(limit, self.session.ping(self.held.first())).await?;
+        self.note_confirmed(sent);
         Ok(())
+    }
+
+    /// Proves that the locks have outlasted every statement so far. On a direct session, a lock call
+    /// that came after them has done so.
+    pub async fn confirm(&mut self) -> Result<(), Fault> {
+        if self.is_confirmed && self.is_direct() {
+            self.ping_if_due().await
+        } else {
+            self.ping().await
+        }
     }
 
     /// Other statements may travel apart from the locks, as behind a pooler, so they do not count
@@ -207,8 +230,8 @@ impl BoundedSession {
         Ok(())
     }
 
-    pub fn commit_with_release(&mut self) -> bool {
-        self.session.commit_with_release()
+    pub fn begin_release(&mut self) -> bool {
+        self.session.begin_release()
     }
 
     pub async fn ended(&mut self) -> Fault {
@@ -218,7 +241,15 @@ impl BoundedSession {
 
     pub async fn holders(&mut self, key: &Key) -> Result<Holders, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.timing.patience(), self.session.holders(key)).await
+        let call = self.session.holders(key);
+        let mut holders = self.calls.statement(self.timing.patience(), call).await?;
+        if let Some(own) = self.held.iter().find(|lock| lock.key == *key) {
+            let SessionId { id, incarnation } = self.id();
+            if holders.sessions.iter().all(|peer| peer.id.as_ref() != Some(&id)) {
+                holders.sessions.push(Peer::new(Some(id), incarnation, own.shared));
+            }
+        }
+        Ok(holders)
     }
 
     pub async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
@@ -226,14 +257,10 @@ impl BoundedSession {
         one_for_each(keys, self.calls.statement(self.timing.patience(), call).await?)
     }
 
-    pub async fn tags_in_use(&mut self, tags: &[String]) -> Result<Vec<bool>, Fault> {
-        let call = self.session.tags_in_use(tags);
-        one_for_each(tags, self.calls.statement(self.timing.patience(), call).await?)
-    }
-
-    pub async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
+    pub async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
         self.ping_if_due().await?;
-        self.calls.statement(self.timing.patience(), self.session.tagged_sessions(tag)).await
+        let call = self.session.tagged_sessions(tags);
+        one_for_each(tags, self.calls.statement(self.timing.patience(), call).await?)
     }
 
     pub async fn end_session(&mut self, peer: &Peer) -> Result<(), Fault> {
@@ -245,6 +272,7 @@ impl BoundedSession {
         if !self.in_doubt() {
             self.unanswered = Some(statement.clone());
         }
+        self.is_confirmed = false;
         let call = self.session.execute(statement);
         let outcome = self.calls.statement(self.timing.patience(), call).await;
         if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::NoAnswer) {
@@ -255,16 +283,13 @@ impl BoundedSession {
 
     pub async fn query(&mut self, statement: &Statement) -> Result<Rows, Fault> {
         self.ping_if_due().await?;
+        self.is_confirmed = false;
         let statement = Statement { is_glance: self.only_glances, ..statement.clone() };
         self.calls.statement(self.timing.patience(), self.session.query(&statement)).await
     }
 
-    pub async fn missing_grants(&mut self) -> Result<Vec<String>, Fault> {
-        self.calls.statement(self.timing.patience(), self.session.missing_grants()).await
-    }
-
-    pub async fn limits_on_silence(&mut self) -> Result<Vec<String>, Fault> {
-        self.calls.statement(self.timing.patience(), self.session.limits_on_silence()).await
+    pub async fn advice(&mut self) -> Result<Advice, Fault> {
+        self.calls.statement(self.timing.patience(), self.session.advice()).await
     }
 
     pub async fn creation_obstacle(&mut self, table: &Table) -> Result<Option<String>, Fault> {
@@ -278,15 +303,13 @@ impl BoundedSession {
 
     /// A server that is busy with a statement does not see its client leave, and keeps its locks.
     pub async fn close(self) {
-        if let Some(statement) = &self.unanswered {
-            let _ = timeout(TIME_TO_CLOSE, self.session.cancel(statement)).await;
-        } else if !self.in_doubt() {
-            let _ = timeout(TIME_TO_CLOSE, self.session.close()).await;
+        if self.unanswered.is_some() || !self.in_doubt() {
+            let _ = timeout(TIME_TO_CLOSE, self.session.close(self.unanswered.as_ref())).await;
         }
     }
 }
 
-fn one_for_each<T>(asked: &[T], answers: Vec<bool>) -> Result<Vec<bool>, Fault> {
+fn one_for_each<T, U>(asked: &[T], answers: Vec<U>) -> Result<Vec<U>, Fault> {
     if answers.len() != asked.len() {
         return Err(Fault::unexpected("a look at what is in use", answers.len()));
     }

@@ -52,15 +52,15 @@ impl Listed {
 impl BoundedSession {
     /// `None` where the server will not say.
     pub async fn origin(&mut self) -> Result<Option<Origin>, Fault> {
-        let Some(queries) = self.dialect.sessions() else { return Ok(None) };
+        let Some(queries) = self.dialect.sessions.as_ref() else { return Ok(None) };
         // A proxy can move a session to another server unseen.
-        let stays = !self.server().pooled && self.server().proxy_limits.is_empty();
+        let stays = self.is_direct();
         if let Some((origin, _)) =
             self.origin.as_ref().filter(|(_, asked)| stays && asked.elapsed() < ORIGIN_LASTS)
         {
             return Ok(origin.clone());
         }
-        let row = self.ask_if_allowed(&queries.find_own()).await?.concat();
+        let row = self.ask_if_allowed(&(queries.find_own)()).await?.concat();
         let origin =
             <[_; 5]>::try_from(row).ok().and_then(|[account, address, name, start, now]| {
                 Some(Origin {
@@ -78,8 +78,8 @@ impl BoundedSession {
     /// It is empty where the server will not say.
     pub async fn census(&mut self) -> Result<Census, Fault> {
         let mut census = Census::default();
-        let Some(queries) = self.dialect.sessions() else { return Ok(census) };
-        for row in self.ask_if_allowed(&queries.list()).await? {
+        let Some(queries) = self.dialect.sessions.as_ref() else { return Ok(census) };
+        for row in self.ask_if_allowed(&(queries.list)()).await? {
             let [id, incarnation, account, address, port, login, earliest, latest, batch, now] =
                 <[_; 10]>::try_from(row).map_err(|row| Fault::unexpected("its sessions", row))?;
             let [login, earliest, latest, batch, now] =
@@ -100,24 +100,26 @@ impl BoundedSession {
     }
 
     pub async fn is_in_routine(&mut self, id: &str) -> Result<bool, Fault> {
-        match self.dialect.sessions().and_then(|queries| queries.find_in_routine(id)) {
-            Some(query) => Ok(!self.ask_if_allowed(&query).await?.is_empty()),
+        match self.dialect.sessions.as_ref().and_then(|queries| queries.find_in_routine) {
+            Some(find) => Ok(!self.ask_if_allowed(&find(id)).await?.is_empty()),
             None => Ok(false),
         }
     }
 
-    fn leftovers_query(&self) -> Option<Statement> {
-        self.dialect.sessions()?.find_leftovers(&self.scope.schema)
-    }
-
-    pub fn finds_leftovers(&self) -> bool {
-        self.leftovers_query().is_some()
+    /// How many connections the account may have. `None` if it has no limit, or the server will not say.
+    pub async fn connection_limit(&mut self) -> Result<Option<u64>, Fault> {
+        let Some(sql) = self.dialect.sessions.as_ref().and_then(|it| it.connection_limit) else {
+            return Ok(None);
+        };
+        let limit = self.ask_if_allowed(&Statement::inquiry(sql, &[])).await?.concat().pop();
+        Ok(number(limit.flatten().as_deref()))
     }
 
     /// The ids of the sessions that a run with no row may have left.
     pub async fn leftovers(&mut self) -> Result<Vec<String>, Fault> {
-        match self.leftovers_query() {
-            Some(query) => {
+        match self.dialect.sessions.as_ref().and_then(|queries| queries.find_leftovers) {
+            Some(find) => {
+                let query = find(&self.scope.schema);
                 Ok(self.ask_if_allowed(&query).await?.into_iter().flatten().flatten().collect())
             }
             None => Ok(Vec::new()),
@@ -149,11 +151,8 @@ impl BoundedSession {
     /// With the lock's database, so that a copy of a row in another one matches no session.
     fn digest_of_account(&self, name: Option<&str>) -> String {
         let scope = &self.scope;
-        let home = if self.dialect.schemas_are_databases() {
-            &scope.table.schema
-        } else {
-            &scope.database
-        };
+        let home =
+            if self.dialect.schemas_are_databases { &scope.table.schema } else { &scope.database };
         digest(&format!("{home}\0{}", name.unwrap_or_default()))
     }
 }

@@ -3,7 +3,7 @@
 
 use super::bounded::BoundedSession;
 use super::scope::STOCK_SCHEMA;
-use crate::adapter::{Answer, Call, Fault, FaultKind, Rows, Schemas, Statement, Table};
+use crate::adapter::{Answer, Call, Fault, FaultKind, Kind, Rows, Schemas, Statement, Table};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 
@@ -38,7 +38,7 @@ impl BoundedSession {
     /// One of dblock's own tables.
     pub fn own_table(&self, name: &str) -> Table {
         let schema = if name == LOCKS { &self.home.schema_of_rows } else { &self.home.schema };
-        Table::new(schema, &self.dialect.fold_table(name))
+        Table::new(schema, &(self.dialect.fold_table)(name))
     }
 
     /// The same table in other schemas, as from before the default schema moved.
@@ -47,14 +47,14 @@ impl BoundedSession {
     }
 
     pub fn is_beside(&self, table: &Table) -> bool {
-        self.dialect.schema_beside() == Some(&table.schema)
+        self.dialect.schema_beside == Some(&table.schema)
     }
 
     /// What gives this account `rights` on a table.
     pub fn grant_for(&self, rights: &str, table: &Table) -> String {
         let (name, grantee) = (self.dialect.qualify(table), &self.server().grantee);
         let grant = format!("GRANT {rights} ON {name} TO {grantee}");
-        if self.dialect.schemas().is_none() || table.schema == self.scope.schema {
+        if self.dialect.schemas.is_none() || table.schema == self.scope.schema {
             return grant;
         }
         let schema = self.dialect.quote(&table.schema);
@@ -63,27 +63,25 @@ impl BoundedSession {
 
     /// Fails as `Denied` where the server will not even say.
     pub async fn has_table(&mut self, table: &Table) -> Result<bool, Fault> {
-        if self.is_listed(table).await? {
-            return Ok(true);
+        let is_listed = !self.query(&(self.dialect.find_table)(table)).await?.is_empty();
+        if is_listed || !self.dialect.hides_tables {
+            return Ok(is_listed);
         }
-        if !self.dialect.hides_tables() {
-            return Ok(false);
-        }
-        let read = format!("SELECT 1 FROM {} WHERE 1 = 0", self.dialect.qualify(table));
-        match self.query(&Statement::new(read, &[])).await {
+        match self.query(&self.read_nothing(table)).await {
             Err(fault) if fault.kind == FaultKind::MissingTable => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
 
-    async fn is_listed(&mut self, table: &Table) -> Result<bool, Fault> {
-        Ok(!self.query(&self.dialect.find_table(table)).await?.is_empty())
+    fn read_nothing(&self, table: &Table) -> Statement {
+        let sql = format!("SELECT 1 FROM {} WHERE 1 = 0", self.dialect.qualify(table));
+        Statement::new(Kind::Read(table.clone()), sql, &[])
     }
 
     pub async fn find_home(&mut self, subject: Subject) -> Result<(), Fault> {
         let is_wanted =
             subject == Subject::Liquibase || self.home.is_row_lock || self.home.names_a_table;
-        match self.dialect.schemas() {
+        match &self.dialect.schemas {
             Some(schemas) => self.look_along_path(schemas).await?,
             None => self.look_in_one_schema(subject, is_wanted).await?,
         }
@@ -92,34 +90,49 @@ impl BoundedSession {
     }
 
     async fn look_in_one_schema(&mut self, subject: Subject, is_wanted: bool) -> Result<(), Fault> {
-        let locks = Table::new(&self.home.schema, &self.dialect.fold_table(LOCKS));
-        let (mut found, mut may_have_moved) = (Vec::new(), false);
-        if subject != Subject::Named {
-            let table = self.scope.table.clone();
-            may_have_moved = is_wanted
-                || match self.has_table(&table).await {
-                    // It may be there, and stock Liquibase sees nothing else.
-                    Err(fault) if fault.kind == FaultKind::Denied => true,
-                    exists => exists?,
-                };
-            found.extend(may_have_moved.then_some(table));
+        let dialect = self.dialect;
+        let table = |schema, name| Table::new(schema, &(dialect.fold_table)(name));
+        let (locks, liquibases) = (table(&self.home.schema, LOCKS), self.scope.table.clone());
+        let mut tables = Vec::new();
+        if subject != Subject::Named || self.is_file() {
+            tables.push(locks.clone());
         }
-        let beside = self.dialect.schema_beside();
-        let has_locks = (may_have_moved || beside.is_some()) && self.is_listed(&locks).await?;
-        found.extend(has_locks.then(|| locks.clone()));
-        if let Some(beside) = beside {
-            let reports = Table::new(beside, &locks.name);
-            let in_use = if has_locks || self.home.is_row_lock { &locks } else { &reports };
-            self.home.schema_of_rows = in_use.schema.clone();
-            for table in [reports, Table::new(beside, &self.dialect.fold_table(RUNS))] {
-                found.extend(self.is_listed(&table).await?.then_some(table));
-            }
+        if let Some(beside) = dialect.schema_beside {
+            tables.extend([table(beside, LOCKS), table(beside, RUNS)]);
         }
+        let mut queries = Vec::from_iter(tables.iter().map(dialect.find_table));
+        if subject != Subject::Named && !is_wanted {
+            let hides = dialect.hides_tables;
+            queries.push(if hides {
+                self.read_nothing(&liquibases)
+            } else {
+                (dialect.find_table)(&liquibases)
+            });
+        }
+        let calls = Vec::from_iter(queries.into_iter().map(Call::Query));
+        let mut answers = self.pipeline(&calls).await.into_iter();
+        let mut found = Vec::new();
+        for (table, answer) in tables.into_iter().zip(&mut answers) {
+            found.extend((!answer?.into_rows().is_empty()).then_some(table));
+        }
+        let has_liquibases = match answers.next() {
+            None => subject != Subject::Named,
+            Some(Ok(answer)) => dialect.hides_tables || !answer.into_rows().is_empty(),
+            Some(Err(fault)) if fault.kind == FaultKind::MissingTable => false,
+            // It may be there, and stock Liquibase sees nothing else.
+            Some(Err(fault)) if fault.kind == FaultKind::Denied => true,
+            Some(Err(fault)) => return Err(if_blocked(self, &liquibases, fault)),
+        };
+        if let Some(beside) = dialect.schema_beside {
+            let stays = found.contains(&locks) || self.home.is_row_lock;
+            self.home.schema_of_rows = if stays { locks.schema } else { beside.to_owned() };
+        }
+        found.extend(has_liquibases.then_some(liquibases));
         self.home.found = found;
         Ok(())
     }
 
-    async fn look_along_path(&mut self, server: &dyn Schemas) -> Result<(), Fault> {
+    async fn look_along_path(&mut self, server: &Schemas) -> Result<(), Fault> {
         let (default, liquibases) =
             (self.scope.table.schema.clone(), self.scope.table.name.clone());
         let names = [&OWN_TABLES[..], &[&liquibases]].concat();
@@ -130,15 +143,14 @@ impl BoundedSession {
         }
         let or_own = !self.home.is_fixed && self.search_path.role.is_some();
         let listed = Vec::from_iter(schemas.iter().map(String::as_str));
-        let mut queries = vec![Call::Query(server.find_tables(&names, &listed, or_own))];
+        let mut queries = vec![Call::Query((server.find_tables)(&names, &listed, or_own))];
         // Creating a schema that is on the path could move the work's own tables.
         let is_on_path = self.server().search_path.iter().any(|schema| schema == SPARE_SCHEMA);
         if !self.home.is_fixed && !is_on_path {
-            queries.push(Call::Query(server.find_spare(SPARE_SCHEMA, &default)));
+            queries.push(Call::Query((server.find_spare)(SPARE_SCHEMA, &default)));
         }
-        let answers = self.send_together(&queries, &mut |_, _| {}).await;
-        let answers = answers.into_iter().map(rows_of).collect::<Result<Vec<_>, _>>()?;
-        self.require_sound()?;
+        let answers = self.pipeline(&queries).await.into_iter().map(|it| it.map(Answer::into_rows));
+        let answers = answers.collect::<Result<Vec<_>, _>>()?;
 
         let mut found = tables_in(answers.first().cloned().unwrap_or_default());
         // The account's tables off the path may be its tenants'. Their rows are those of other locks.
@@ -165,9 +177,12 @@ pub(crate) fn tables_in(rows: Rows) -> Vec<Table> {
     rows.into_iter().filter_map(table).collect()
 }
 
-fn rows_of(outcome: Result<Answer, Fault>) -> Result<Rows, Fault> {
-    match outcome? {
-        Answer::Rows(rows) => Ok(rows),
-        other => Err(Fault::unexpected("a query of the catalog", other)),
+/// Names the table, if a statement has failed for a lock on it.
+pub(crate) fn if_blocked(session: &BoundedSession, table: &Table, fault: Fault) -> Fault {
+    if fault.kind != FaultKind::Contended || fault.remedy.is_some() {
+        return fault;
     }
+    fault
+        .context(format!("the table {} is blocked", session.dialect.qualify(table)))
+        .with_remedy("look for a backup or an open transaction that has locked it")
 }

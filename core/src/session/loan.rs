@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::bounded::BoundedSession;
 use super::calls::LastAnswer;
 use super::pool::Pool;
@@ -11,6 +13,8 @@ use crate::adapter::{Fault, FaultKind};
 pub(crate) struct Loan {
     pub pool: Arc<Pool>,
     session: Option<BoundedSession>,
+    /// It outlasts a session, so that a holder can always replace a broken one.
+    room: Option<OwnedSemaphorePermit>,
     pub last_answer: LastAnswer,
     /// The session is to be closed in the end, and not kept for reuse.
     pub keeps_no_session: bool,
@@ -18,12 +22,20 @@ pub(crate) struct Loan {
 
 impl Loan {
     pub fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, session: None, last_answer: LastAnswer::default(), keeps_no_session: false }
+        Self {
+            pool,
+            session: None,
+            room: None,
+            last_answer: LastAnswer::default(),
+            keeps_no_session: false,
+        }
     }
 
     /// Starts with an idle session, if there is one. The server may have ended it since.
     pub fn reuse_idle(&mut self) -> bool {
+        let Some(room) = self.room.take().or_else(|| self.pool.try_room()) else { return false };
         let Some(session) = self.pool.reuse() else { return false };
+        self.room = Some(room);
         self.insert(session);
         true
     }
@@ -38,6 +50,9 @@ impl Loan {
     pub async fn connected(&mut self) -> Result<&mut BoundedSession, Fault> {
         if self.session.as_ref().is_none_or(BoundedSession::in_doubt) {
             self.discard();
+            if self.room.is_none() {
+                self.room = Some(self.pool.room().await?);
+            }
             let session = self.pool.open().await?;
             self.last_answer.set_to_now();
             self.insert(session);
@@ -73,6 +88,7 @@ impl Loan {
         if let Some(session) = self.session.take() {
             self.pool.put(session);
         }
+        self.room = None;
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::bounded::BoundedSession;
 use super::calls::bounded;
 use crate::adapter::{Adapter, Fault, FaultKind, Limits, log};
+use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
 
 /// A slow password is to fail as that, and not as a silent server.
@@ -18,7 +19,7 @@ const OUT_OF_RESOURCES: &[i32] = &[nix::libc::EMFILE, nix::libc::ENFILE, nix::li
 #[cfg(not(unix))]
 const OUT_OF_RESOURCES: &[i32] = &[10024, 10055];
 
-pub(super) fn limit(adapter: &dyn Adapter, settings: &Settings) -> Duration {
+fn limit(adapter: &dyn Adapter, settings: &Settings) -> Duration {
     let limit = settings.timing.connect.unwrap_or_else(|| adapter.connect_timeout());
     match settings.config.password_timeout() {
         Duration::ZERO => limit,
@@ -34,11 +35,20 @@ pub(super) async fn open(
     let limits = Limits::new(timing.timeout, timing.statement_limit());
     let session =
         bounded(limit(adapter, settings), adapter.connect(limits)).await.map_err(explain)?;
-    log::debug(format!("connected to {} as session {}", session.server().product, session.id()));
+    let server = session.server();
+    log::debug(format!("connected to {} as session {}", server.product, server.session));
     BoundedSession::new(session, adapter.dialect(), settings)
 }
 
 fn explain(fault: Fault) -> Fault {
+    if fault.kind == FaultKind::Full {
+        let remedy = Remedy::new(
+            "each lock that is held or waited for has a connection. Allow more on the server, or leave room for others with ",
+        );
+        return fault
+            .context("cannot connect: the server is full")
+            .with_remedy(remedy.setting("max-connections"));
+    }
     let mut fault = fault.context("cannot connect");
     if fault.source.as_deref().is_some_and(|source| is_out_of_resources(source)) {
         fault.kind = FaultKind::System;

@@ -1,6 +1,5 @@
 //! Sessions on the server, and the thread that they live on.
 
-pub(crate) mod arrival;
 pub(crate) mod bounded;
 pub(crate) mod calls;
 pub(crate) mod census;
@@ -10,10 +9,12 @@ pub(crate) mod home;
 pub(crate) mod loan;
 pub(crate) mod login;
 pub(crate) mod origin;
+mod pipeline;
 pub(crate) mod pool;
 mod presence;
 pub(crate) mod safety;
 pub(crate) mod scope;
 pub(crate) mod seat;
+pub(crate) mod startup;
 pub(crate) mod thread;
-mod together;
+pub(crate) mod visit;

@@ -4,17 +4,21 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::bounded::BoundedSession;
 use super::login;
 use super::thread::LockThread;
-use crate::adapter::{Adapter, Fault};
+use crate::adapter::{Adapter, Fault, FaultKind};
 use crate::model::clock::Moment;
+use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
 
 const MAX_IDLE_SESSIONS: usize = 16;
+const TIME_FOR_ROOM: Duration = Duration::from_secs(1);
 const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 
 pub(crate) struct Pool {
@@ -22,10 +26,10 @@ pub(crate) struct Pool {
     pub settings: Arc<Settings>,
     pub thread: LockThread,
     idle: Mutex<Idle>,
-    /// Each login that is under way has a clone.
-    logins: Arc<()>,
-    /// The tasks that are still giving something back. Each owns the other end until it is done.
-    winding_up: Mutex<Vec<watch::Receiver<()>>>,
+    /// A permit for each of `max-connections`. An idle session has none.
+    room: Arc<Semaphore>,
+    /// The tasks that are still giving something back.
+    winding_up: TaskTracker,
     /// Holders take turns to look after their rows, so that all of them need one more connection.
     pub turn_to_report: tokio::sync::Mutex<()>,
 }
@@ -43,8 +47,11 @@ impl Pool {
         settings: Arc<Settings>,
         thread: LockThread,
     ) -> Arc<Self> {
-        let (idle, logins, winding_up, turn_to_report) = Default::default();
-        Arc::new(Self { adapter, settings, thread, idle, logins, winding_up, turn_to_report })
+        let limit =
+            settings.config.max_connections.map_or(usize::MAX, |limit| limit.get() as usize);
+        let room = Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)));
+        let (idle, winding_up, turn_to_report) = Default::default();
+        Arc::new(Self { adapter, settings, thread, idle, room, winding_up, turn_to_report })
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {
@@ -60,13 +67,26 @@ impl Pool {
     }
 
     pub async fn open(&self) -> Result<BoundedSession, Fault> {
-        let _under_way = self.logins.clone();
         login::open(&*self.adapter, &self.settings).await
     }
 
-    /// How long a login may take, if one is under way.
-    pub fn limit_of_login_under_way(&self) -> Option<Duration> {
-        (Arc::strong_count(&self.logins) > 1).then(|| login::limit(&*self.adapter, &self.settings))
+    pub(super) fn try_room(&self) -> Option<OwnedSemaphorePermit> {
+        self.room.clone().try_acquire_owned().ok()
+    }
+
+    /// Waits a moment for room for one more connection, which may be that of an idle one.
+    pub(super) async fn room(&self) -> Result<OwnedSemaphorePermit, Fault> {
+        let Ok(Ok(permit)) = timeout(TIME_FOR_ROOM, self.room.clone().acquire_owned()).await else {
+            let remedy =
+                Remedy::new("release other locks first, or raise ").setting("max-connections");
+            let problem = "all the connections that this locker may have are in use";
+            return Err(Fault::new(FaultKind::Full, problem).with_remedy(remedy));
+        };
+        let mut idle = self.idle();
+        if idle.sessions.len() > self.room.available_permits() {
+            self.discard(idle.sessions.remove(0).0);
+        }
+        Ok(permit)
     }
 
     pub(super) fn reuse(&self) -> Option<BoundedSession> {
@@ -90,43 +110,20 @@ impl Pool {
 
     pub(super) fn discard(&self, session: BoundedSession) {
         if session.needs_closing() {
-            self.wind_up(self.spawn(session.close()));
+            self.wind_up(self.thread.spawn(session.close()));
         }
     }
 
-    /// Gives a channel that closes when the task has ended.
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> watch::Receiver<()> {
-        let (running, end) = watch::channel(());
-        self.thread.spawn(async move {
-            task.await;
-            drop(running);
-        });
-        end
-    }
-
-    /// Forgets the tasks that have ended.
-    fn winding_up(&self) -> MutexGuard<'_, Vec<watch::Receiver<()>>> {
-        let mut tasks = self.winding_up.lock().unwrap_or_else(PoisonError::into_inner);
-        tasks.retain(|end| end.has_changed().is_ok());
-        tasks
-    }
-
-    fn wind_up(&self, end: watch::Receiver<()>) {
-        self.winding_up().push(end);
-    }
-
-    /// The tasks stay listed, so that a second call waits for them too.
-    async fn wait_for_tasks(&self) {
-        let tasks = self.winding_up().clone();
-        for mut end in tasks {
-            let _ = end.changed().await;
-        }
+    fn wind_up(&self, task: JoinHandle<()>) {
+        self.winding_up.spawn_on(task, &self.thread.runtime);
     }
 
     pub async fn close(&self) {
-        self.wait_for_tasks().await;
+        // A closed tracker still takes tasks, and can be waited for.
+        self.winding_up.close();
+        self.winding_up.wait().await;
         self.close_idle();
-        self.wait_for_tasks().await;
+        self.winding_up.wait().await;
         if let Some(log) = &self.thread.log {
             let _ = timeout(TIME_TO_FLUSH, log.flush()).await;
         }
@@ -165,17 +162,17 @@ async fn reap(pool: Weak<Pool>) {
 /// [`Pool::close`] waits for it.
 pub(crate) struct LockTask {
     pool: Arc<Pool>,
-    end: watch::Receiver<()>,
+    task: Option<JoinHandle<()>>,
 }
 
 impl LockTask {
     pub fn spawn(pool: Arc<Pool>, task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self { end: pool.spawn(task), pool }
+        Self { task: Some(pool.thread.spawn(task)), pool }
     }
 }
 
 impl Drop for LockTask {
     fn drop(&mut self) {
-        self.pool.wind_up(self.end.clone());
+        self.task.take().into_iter().for_each(|task| self.pool.wind_up(task));
     }
 }

@@ -18,18 +18,24 @@ impl BoundedSession {
 
     /// A name has no NUL, so this is no lock's key.
     fn presence_key(&self, number: usize) -> Key {
-        self.dialect.named_key(&self.scope, &format!("\0presence {number}"))
+        self.named_key(&format!("\0presence {number}"))
+    }
+
+    /// The locks to try, until one is granted. There are none once it has been.
+    pub fn presence_to_try(&self) -> Vec<NativeLock> {
+        let locks = if self.server().capabilities.shared {
+            vec![NativeLock::shared(self.presence_key(0))]
+        } else {
+            let seed = digest(&format!("{} {:?}", self.id(), self.held.first()));
+            let lock = |&byte: &u8| NativeLock::exclusive(self.presence_key(byte.into()));
+            seed.iter().take(TRIES).map(lock).collect()
+        };
+        if locks.iter().any(|lock| self.held.contains(lock)) { Vec::new() } else { locks }
     }
 
     /// If every try is refused, many others show that some lock is held.
     pub async fn show_presence(&mut self) -> Result<(), Fault> {
-        if self.server().capabilities.shared {
-            let lock = NativeLock::shared(self.presence_key(0));
-            return self.lock(lock, Duration::ZERO).await.map(drop);
-        }
-        let seed = format!("{} {:?}", self.id(), self.held.first());
-        for byte in digest(&seed).into_iter().take(TRIES) {
-            let lock = NativeLock::exclusive(self.presence_key(byte.into()));
+        for lock in self.presence_to_try() {
             if self.lock(lock, Duration::ZERO).await? {
                 break;
             }

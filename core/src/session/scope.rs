@@ -7,13 +7,9 @@ use crate::model::remedy::Remedy;
 /// The default schema under a stock search path.
 pub(crate) const STOCK_SCHEMA: &str = "public";
 
-pub(crate) fn resolve(
-    dialect: &dyn Dialect,
-    server: &Server,
-    config: &Config,
-) -> Result<Scope, Fault> {
+pub(crate) fn resolve(dialect: &Dialect, server: &Server, config: &Config) -> Result<Scope, Fault> {
     let fold = |schema: &String| {
-        if config.preserve_schema_case { schema.clone() } else { dialect.fold_schema(schema) }
+        if config.preserve_schema_case { schema.clone() } else { (dialect.fold_schema)(schema) }
     };
     let schema =
         config.schema.as_ref().map(fold).or_else(|| server.schema.clone()).ok_or_else(|| {
@@ -23,9 +19,9 @@ pub(crate) fn resolve(
         })?;
     let table = Table {
         schema: config.table_schema.as_ref().map_or_else(|| schema.clone(), fold),
-        name: dialect.fold_table(config.table.as_deref().unwrap_or("DATABASECHANGELOGLOCK")),
+        name: (dialect.fold_table)(config.table.as_deref().unwrap_or("DATABASECHANGELOGLOCK")),
     };
-    if dialect.is_temporary(&table) {
+    if (dialect.is_temporary)(&table) {
         let table = dialect.qualify(&table);
         let message = format!("{table} is a temporary table, so its rows would keep nobody out");
         return Err(Fault::new(FaultKind::Settings, message));

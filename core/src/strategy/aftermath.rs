@@ -15,6 +15,13 @@ use crate::rows::suspects::{self, Among};
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// For work that has not said how it ended. It may have given up on a statement that runs on.
+pub(crate) async fn judge_by_sessions(acquisition: &mut Acquisition, stamp: &Stamp) -> Work {
+    let look = async { orphans::are_busy(acquisition.loan.current()?, stamp).await };
+    let may_be_busy = stamp.tagged && look.await.unwrap_or_else(|fault| fault.is_retryable());
+    if may_be_busy { Work::Failed } else { Work::Succeeded }
+}
+
 /// Leaves the run's rows for the next holder, who waits. A run that has no row keeps the lock instead.
 pub(super) async fn see_to_suspects(
     acquisition: &mut Acquisition,
@@ -28,7 +35,9 @@ pub(super) async fn see_to_suspects(
         return Ok(());
     }
     let mut stamp = stamp.clone();
-    let Some(reason) = suspects::look(session, &mut stamp, Reach::WholeServer, among).await? else {
+    let Some(reason) =
+        suspects::look(session, &mut stamp, Reach::WholeServer, among, Instant::now()).await?
+    else {
         return Ok(());
     };
     let label = acquisition.plan.label();
@@ -47,7 +56,9 @@ pub(super) async fn see_to_suspects(
         Wait::Forever => Duration::MAX,
     };
     let session = acquisition.loan.current()?;
-    while let Some(reason) = suspects::look(session, &mut stamp, Reach::WholeServer, among).await? {
+    while let Some(reason) =
+        suspects::look(session, &mut stamp, Reach::WholeServer, among, Instant::now()).await?
+    {
         if started.elapsed() >= limit {
             log::warn(format!("{label} is released, though {reason}"));
             break;
@@ -63,7 +74,7 @@ async fn leave_rows(acquisition: &mut Acquisition, stamp: &Stamp) -> Result<bool
     let owner = loan.pool.settings.owner.clone();
     let session = loan.current()?;
     let note_all = async {
-        let stores = Vec::from_iter(claim.rows.0.iter().map(|row| row.store.clone()));
+        let stores = claim.rows.stores();
         let mut are_noted = !stores.is_empty();
         for (row, found) in claim.rows.0.iter().zip(store::peek_all(session, &stores).await?) {
             let stamp = Stamp { notes: stamp.notes.clone(), ..row.stamp.clone() };

@@ -1,25 +1,70 @@
-//! The steps of an attempt that every strategy takes alike.
+//! The steps of an attempt that every strategy takes alike, and the undoing of one.
 
-use super::contract::{Blocked, Step};
-use crate::adapter::{Fault, FaultKind, Table};
+use super::contract::{Acquisition, Policy, Step};
+use super::keys::HeldKeys;
+use super::retries::Retries;
+use crate::adapter::{Fault, FaultKind, Table, log};
 use crate::model::plan::Plan;
 use crate::model::remedy::Remedy;
-use crate::rows::claim::{Claim, Obstacle};
+use crate::rows::obstacle::Blocked;
 use crate::rows::tokens;
 use crate::session::bounded::BoundedSession;
-use crate::session::home::TOKENS;
+use crate::session::home::{TOKENS, if_blocked};
 
 /// Nothing is held through a wait for a row, so `status` and `clear` see only its writer.
 pub(super) async fn step_back(
-    claim: &mut Claim,
-    session: &mut BoundedSession,
-    index: usize,
-    obstacle: Obstacle,
+    acquisition: &mut Acquisition,
+    blocked: Blocked,
 ) -> Result<Step, Fault> {
-    claim.rows.vacate(session).await?;
+    let session = acquisition.loan.current()?;
+    acquisition.claim.rows.vacate(session).await?;
     session.unlock_to(0).await?;
-    claim.watch_rest(session, index, &obstacle).await?;
-    Ok(Step::Blocked(Blocked { index, row: Some(obstacle) }))
+    Ok(Step::Blocked(blocked))
+}
+
+/// Gives up whatever is held, and keeps the session only if that surely worked.
+pub(crate) async fn undo(acquisition: &mut Acquisition) {
+    let Acquisition { loan, keys, claim, .. } = acquisition;
+    *keys = HeldKeys::default();
+    let Ok(session) = loan.current() else { return };
+    let _ = claim.rows.vacate(session).await;
+    let _ = session.unlock_to(0).await;
+    let _ = session.leave_seat().await;
+    if session.in_doubt() {
+        loan.discard();
+    }
+}
+
+/// The same when no attempt will follow.
+pub(crate) async fn abandon(acquisition: &mut Acquisition) {
+    undo(acquisition).await;
+    // A `session` row left here blocks no dblock, but it would block stock Liquibase.
+    if !acquisition.claim.rows.is_empty()
+        && let Err(fault) = vacate_on_any_session(acquisition).await
+    {
+        log::warn(format!("a row of {} may be left: {fault}", acquisition.plan.label()));
+    }
+}
+
+/// A write that got no answer may commit after its undoing, and then be a lock that nobody frees.
+pub(crate) fn warn_of_strays(acquisition: &Acquisition, policy: Policy) {
+    if acquisition.claim.has_gone_unanswered() && !policy.ends_with_session {
+        let label = acquisition.plan.label();
+        log::warn(format!("a claim of {label} got no answer, and may yet leave a row"));
+    }
+}
+
+/// Clears the rows that are still ours, through passing faults.
+pub(super) async fn vacate_on_any_session(acquisition: &mut Acquisition) -> Result<(), Fault> {
+    let Acquisition { loan, claim, .. } = acquisition;
+    let mut retries = Retries::new(&loan.pool.settings);
+    loop {
+        let attempt = async { claim.rows.vacate(loan.connected().await?).await };
+        match attempt.await {
+            Err(fault) if retries.pause_after(&fault).await => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 pub(super) async fn draw_token(
@@ -29,36 +74,21 @@ pub(super) async fn draw_token(
     if !plan.token {
         return Ok(None);
     }
-    match tokens::draw(session, &plan.names[0]).await {
-        Ok(token) => Ok(Some(token)),
-        Err(fault) => Err(explain(session, &session.own_table(TOKENS), fault, |remedy| remedy)),
-    }
+    let token = tokens::draw(session, &plan.names[0]).await;
+    token.map(Some).map_err(|fault| explain(session, &session.own_table(TOKENS), fault))
 }
 
-/// Names the table that a claim failed on. `way_out` adds to the remedy for a missing right.
-pub(crate) fn explain(
-    session: &BoundedSession,
-    table: &Table,
-    fault: Fault,
-    way_out: impl FnOnce(Remedy) -> Remedy,
-) -> Fault {
-    let table = session.dialect.qualify(table);
-    if fault.is_refusal_to_write() {
-        let remedy = Remedy::new(format!("let this account create {table}, or read and write it"));
-        let remedy = fault.remedy.clone().unwrap_or(remedy);
-        return fault.with_remedy(way_out(remedy));
-    }
+/// Names the table that a statement has failed on, and says what to do.
+pub(crate) fn explain(session: &BoundedSession, table: &Table, fault: Fault) -> Fault {
     if fault.remedy.is_some() {
-        return fault;
-    }
-    if fault.kind == FaultKind::MissingSchema {
+        fault
+    } else if fault.is_refusal_to_write() {
+        let table = session.dialect.qualify(table);
+        fault.with_remedy(format!("let this account create {table}, or read and write it"))
+    } else if fault.kind == FaultKind::MissingSchema {
         let remedy = Remedy::new("create the schema first, or take a named lock with ");
-        return fault.with_remedy(way_out(remedy.setting("lock")));
+        fault.with_remedy(remedy.setting("lock"))
+    } else {
+        if_blocked(session, table, fault)
     }
-    if fault.kind == FaultKind::Contended {
-        return fault
-            .context(format!("the table {table} is blocked"))
-            .with_remedy("look for a backup or an open transaction that has locked it");
-    }
-    fault
 }

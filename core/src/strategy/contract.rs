@@ -9,9 +9,8 @@ use super::keys::HeldKeys;
 use crate::adapter::{Fault, Server};
 use crate::model::clock::Moment;
 use crate::model::plan::Plan;
-use crate::model::run::Outcome;
-use crate::rows::claim::{Claim, Obstacle};
-use crate::rows::entry::OwnEntry;
+use crate::rows::claim::Claim;
+use crate::rows::obstacle::Blocked;
 use crate::rows::rule::Beats;
 use crate::rows::stamp::Stamp;
 use crate::rows::store::Store;
@@ -21,26 +20,11 @@ use crate::session::pool::Pool;
 /// A way of holding locks. A locker chooses one, once.
 #[async_trait]
 pub(crate) trait Strategy: Send + Sync {
-    /// `None` for a lock that no passage of time can take away.
-    fn term(&self, server: &Server) -> Option<Term>;
-
-    /// The time from one renewal to the next.
-    fn interval(&self) -> Duration;
-
-    /// The same, after a renewal that got no answer.
-    fn retry_interval(&self) -> Duration {
-        self.interval()
-    }
-
-    fn rests_on_native_lock(&self) -> bool;
+    fn policy(&self) -> Policy;
 
     /// Whether a claim fails if it may not write this lock's row.
     fn needs_row(&self, _: &Store) -> bool {
         true
-    }
-
-    fn can_extend(&self) -> bool {
-        false
     }
 
     fn recovery(&self, server: &Server) -> Recovery;
@@ -71,6 +55,19 @@ pub(crate) trait Strategy: Send + Sync {
     ) -> Result<(), Fault>;
 }
 
+/// What the engine has to know of a way of holding locks.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    /// The time from one renewal to the next.
+    pub interval: Duration,
+    /// The same, after a renewal that got no answer.
+    pub retry_interval: Duration,
+    pub can_extend: bool,
+    /// Closing the session frees the lock, and undoes any attempt on it. The server then hands it to
+    /// a waiter. Otherwise the lock outlives its sessions, and waiters poll.
+    pub ends_with_session: bool,
+}
+
 pub(crate) type OnProof<'a> = &'a mut (dyn FnMut(Proof) + Send);
 
 /// All that one acquire has on the server, from its first attempt to its release.
@@ -81,22 +78,12 @@ pub(crate) struct Acquisition {
     pub claim: Claim,
     /// How many heartbeats it has written.
     pub beats: u64,
-    /// Its entry in the journal, from before that is sent.
-    pub entry: Option<OwnEntry>,
 }
 
 impl Acquisition {
-    pub fn new(pool: Arc<Pool>, plan: Plan, beats: Beats) -> Result<Self, Fault> {
-        let plan = Arc::new(plan);
+    pub fn new(pool: Arc<Pool>, plan: Arc<Plan>, beats: Beats) -> Result<Self, Fault> {
         let claim = Claim::new(pool.settings.clone(), plan.clone(), beats)?;
-        Ok(Self {
-            plan,
-            loan: Loan::new(pool),
-            keys: HeldKeys::default(),
-            claim,
-            beats: 0,
-            entry: None,
-        })
+        Ok(Self { plan, loan: Loan::new(pool), keys: HeldKeys::default(), claim, beats: 0 })
     }
 }
 
@@ -135,15 +122,6 @@ pub(crate) struct Grant {
     pub term: Option<Term>,
     pub stamp: Box<Stamp>,
     pub token: Option<u64>,
-    /// How the lock's last recorded run ended.
-    pub previous: Option<Outcome>,
-}
-
-pub(crate) struct Blocked {
-    /// Which of the plan's names.
-    pub index: usize,
-    /// `None` when it is the native key that is busy.
-    pub row: Option<Obstacle>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

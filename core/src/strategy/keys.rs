@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use crate::adapter::{Fault, Key, NativeLock};
 use crate::model::holder::Mode;
 use crate::model::name::Name;
@@ -10,6 +12,8 @@ use crate::session::bounded::BoundedSession;
 
 /// A semaphore's waiter can wait in the server on only one slot, so it soon looks at all again.
 const SLOT_WAIT: Duration = Duration::from_millis(25);
+const LOOKS_FOR_WRITER: usize = 4;
+const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(25);
 
 /// How far one session has got. It keeps the earlier names of a set while it waits for the next.
 #[derive(Default)]
@@ -19,7 +23,6 @@ pub(crate) struct HeldKeys {
     /// How often the next name has been refused.
     refusals: u32,
     at_turnstile: bool,
-    goes_one_by_one: bool,
 }
 
 impl HeldKeys {
@@ -30,53 +33,38 @@ impl HeldKeys {
         plan: &Plan,
         wait: Duration,
     ) -> Result<bool, Fault> {
-        loop {
-            if self.refusals == 0 && plan.mode == Mode::Exclusive {
-                self.take_free_names(session, plan).await?;
-            }
-            let Some(name) = plan.names.get(self.slots.len()) else { return Ok(true) };
+        while let Some(name) = plan.names.get(self.slots.len()) {
             let wait = if self.refusals == 0 { Duration::ZERO } else { wait };
-            let slot = match plan.mode {
+            let first_slots = |count| vec![1; count];
+            let taken = match plan.mode {
                 Mode::Exclusive if name.is_changelog() => {
-                    changelog(session, name, wait).await?.then_some(1)
+                    first_slots(changelog(session, name, wait).await?.into())
                 }
-                Mode::Exclusive => self.write(session, name, wait).await?.then_some(1),
-                Mode::Shared => read(session, name, wait).await?.then_some(1),
-                Mode::Slot => self.any_slot(session, name, plan.slots, wait).await?,
+                Mode::Exclusive => {
+                    first_slots(self.write(session, &plan.names[self.slots.len()..], wait).await?)
+                }
+                Mode::Shared => first_slots(read(session, name, wait).await?.into()),
+                Mode::Slot => Vec::from_iter(self.any_slot(session, name, plan.slots, wait).await?),
             };
-            let Some(slot) = slot else {
+            if taken.is_empty() {
                 self.refusals = self.refusals.saturating_add(1);
                 return Ok(false);
-            };
-            self.slots.push(slot);
+            }
+            self.slots.extend(taken);
             self.refusals = 0;
             self.at_turnstile = false;
         }
+        Ok(true)
     }
 
-    /// Takes as much of the rest of a set as one call can.
-    async fn take_free_names(
-        &mut self,
-        session: &mut BoundedSession,
-        plan: &Plan,
-    ) -> Result<(), Fault> {
-        let rest = &plan.names[self.slots.len()..];
-        if rest.len() > 1 && !self.goes_one_by_one {
-            let locks = rest.iter().map(|name| NativeLock::exclusive(session.key(name, 1)));
-            let taken = session.try_locks(&locks.collect::<Vec<_>>()).await?;
-            // After a name that came free, it is most likely the adapter that takes none.
-            self.goes_one_by_one = taken == 0 && !self.slots.is_empty();
-            self.slots.resize(self.slots.len() + taken, 1);
-        }
-        Ok(())
-    }
-
+    /// Takes the first of these names, and may go on to others. Says how many it has taken.
     async fn write(
         &mut self,
         session: &mut BoundedSession,
-        name: &Name,
+        names: &[Name],
         wait: Duration,
-    ) -> Result<bool, Fault> {
+    ) -> Result<usize, Fault> {
+        let name = &names[0];
         // Each slice loses its place in the server's queue, so overlapping readers could keep a
         // writer out for ever. One that has waited a whole slice shuts the turnstile on new readers.
         if session.server().capabilities.shared
@@ -88,7 +76,11 @@ impl HeldKeys {
                 .lock(NativeLock::exclusive(turnstile(session, name)), Duration::ZERO)
                 .await?;
         }
-        session.lock(NativeLock::exclusive(session.key(name, 1)), wait).await
+        // A wait is for one name, and an adapter that takes one at a time is not to be sent them all each time.
+        let count = if self.refusals == 0 { session.dialect.rows_per_statement } else { 1 };
+        let locks =
+            names.iter().take(count).map(|name| NativeLock::exclusive(session.key(name, 1)));
+        session.lock_some(&Vec::from_iter(locks), wait).await
     }
 
     async fn any_slot(
@@ -123,9 +115,7 @@ async fn changelog(
     wait: Duration,
 ) -> Result<bool, Fault> {
     let locks = changelog_locks(session, name);
-    let taken =
-        if locks.len() > 1 && wait.is_zero() { session.try_locks(&locks).await? } else { 0 };
-    if taken == 0 && !session.lock(locks[0].clone(), wait).await? {
+    if session.lock_some(&locks, wait).await? == 0 {
         return Ok(false);
     }
     for lock in locks {
@@ -150,19 +140,38 @@ fn changelog_locks(session: &BoundedSession, name: &Name) -> Vec<NativeLock> {
     for schema in &session.search_path.earlier {
         let key = session.changelog_key_in(schema);
         if locks.iter().all(|lock| lock.key != key) {
-            locks.push(NativeLock { key, shared: can_share });
+            locks.push(NativeLock { shared: can_share, ..NativeLock::exclusive(key) });
         }
     }
     locks
 }
 
 async fn read(session: &mut BoundedSession, name: &Name, wait: Duration) -> Result<bool, Fault> {
-    let held_before = session.held().len();
-    if !session.lock(NativeLock::shared(turnstile(session, name)), wait).await? {
+    let (held_before, key) = (session.held().len(), session.key(name, 1));
+    if !session.lock(NativeLock::shared(turnstile(session, name)), wait).await?
+        && has_live_writer(session, &key).await?
+    {
         return Ok(false);
     }
     session.unlock_to(held_before).await?;
-    session.lock(NativeLock::shared(session.key(name, 1)), wait).await
+    session.lock(NativeLock::shared(key), wait).await
+}
+
+/// A writer that has shut the turnstile holds the key or waits for it, unless it is frozen. It is out
+/// of sight between two slices, so that takes several looks.
+async fn has_live_writer(session: &mut BoundedSession, key: &Key) -> Result<bool, Fault> {
+    for _ in 0..LOOKS_FOR_WRITER {
+        let holders = match session.holders(key).await {
+            Err(_) if !session.in_doubt() => return Ok(true),
+            holders => holders?,
+        };
+        let may_wait = holders.waiters.map_or(!holders.sessions.is_empty(), |count| count > 0);
+        if may_wait || holders.sessions.iter().any(|peer| !peer.shared) {
+            return Ok(true);
+        }
+        sleep(PAUSE_BETWEEN_LOOKS).await;
+    }
+    Ok(false)
 }
 
 /// Behind a pooler, a waiter that holds any lock sits in a long transaction and has to wait from a
@@ -178,5 +187,5 @@ async fn is_turnstile_worth_it(session: &mut BoundedSession, name: &Name) -> boo
 }
 
 fn turnstile(session: &BoundedSession, name: &Name) -> Key {
-    session.dialect.named_key(&session.scope, &name.turnstile_text())
+    session.named_key(&name.turnstile_text())
 }

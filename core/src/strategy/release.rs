@@ -5,6 +5,7 @@ use super::contract::{Acquisition, OnProof, Proof, Work};
 use crate::adapter::{Answer, Call, Fault, FaultKind};
 use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::own::OwnRows;
+use crate::rows::sql::or_if;
 use crate::rows::stamp::Stamp;
 use crate::session::bounded::BoundedSession;
 
@@ -64,26 +65,25 @@ async fn give_back_at_once(
     on_proof: OnProof<'_>,
 ) -> Result<(), Fault> {
     let writes = rows.vacate_statements(session);
-    let mut calls = Vec::from_iter((!writes.is_empty()).then_some(Call::Ping));
+    let mut calls =
+        Vec::from_iter((!writes.is_empty()).then(|| Call::Ping(session.held().first().cloned())));
     calls.extend(writes.into_iter().map(Call::Execute));
     calls.push(Call::Unlock(session.held().to_vec()));
     let mut is_proved = false;
     let mut listen = |call: &Call, outcome: &Result<Answer, Fault>| {
-        let is_interrupted = matches!(call, Call::Ping)
+        let is_interrupted = matches!(call, Call::Ping(_))
             && outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Contended);
         if !is_proved && !is_interrupted && !matches!(call, Call::Execute(_)) {
             is_proved = true;
             on_proof(outcome.clone().map_or_else(proof_from, |_| Proof::Held));
         }
     };
-    let outcomes = session.send_together(&calls, &mut listen).await;
-    if !is_proved {
-        on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
-    }
+    let outcomes = session.pipeline_with(&calls, &mut listen).await;
     for (call, outcome) in calls.iter().zip(outcomes) {
         if let Call::Execute(_) = call {
-            rows.note_vacated(session, outcome.map(drop))?;
+            or_if(FaultKind::MissingTable, outcome.map(drop), ())?;
         }
     }
-    rows.vacate(session).await
+    rows.0.clear();
+    Ok(())
 }

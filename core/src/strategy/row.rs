@@ -4,65 +4,49 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::{Instant, sleep};
 
 use super::contract::{
-    Acquisition, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
+    Acquisition, Grant, OnProof, Policy, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
+use super::retries::{RETRY_PAUSE, Retries};
+use super::row_kind::RowKind;
 use super::{aftermath, attempt};
 use crate::adapter::{Fault, Server, log};
 use crate::model::clock::Moment;
 use crate::model::plan::Plan;
 use crate::model::settings::Settings;
-use crate::rows::claim::Obstacle;
 use crate::rows::holders;
 use crate::rows::layout::Freshness;
+use crate::rows::obstacle::Blocked;
 use crate::rows::orphans::{self, Orphans, Reach};
-use crate::rows::stamp::{RunId, Stamp, Writer};
-use crate::rows::store::Store;
+use crate::rows::stamp::Stamp;
 use crate::session::bounded::BoundedSession;
 use crate::session::calls::bounded;
 use crate::session::home::Subject;
 use crate::session::safety;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ROW_GONE: &str = "its row was removed, replaced or has expired";
-pub(super) const ANY_HOLDER: &str = "a killed, frozen or unplugged holder keeps the lock";
 
-/// What one kind of row lock has of its own.
-pub(super) trait RowKind: Send + Sync {
-    fn writer(&self) -> Writer;
+pub(super) struct RowLock {
+    pub settings: Arc<Settings>,
+    pub kind: RowKind,
+}
 
-    fn term(&self) -> Option<Term>;
-
-    fn interval(&self) -> Duration;
-
-    /// What a claim or a renewal writes beside the stamp. `beat` counts them.
-    fn freshness(&self, run: &RunId, beat: u64) -> Option<Freshness>;
-
-    fn can_extend(&self) -> bool {
-        false
+impl RowLock {
+    fn term(&self) -> Option<Term> {
+        self.kind.term(self.settings.timing)
     }
 
-    fn recovery(&self) -> Recovery;
-}
-
-pub(super) struct RowLock<K> {
-    pub settings: Arc<Settings>,
-    pub kind: K,
-}
-
-impl<K: RowKind> RowLock<K> {
     fn next_freshness(&self, acquisition: &mut Acquisition) -> Option<Freshness> {
         acquisition.beats += 1;
-        self.kind.freshness(&acquisition.claim.run, acquisition.beats)
+        self.kind.freshness(self.settings.timing, &acquisition.claim.run, acquisition.beats)
     }
 
     /// A silent connection is given up while there is still time to try another.
     fn time_to_answer(&self, acquisition: &Acquisition) -> Duration {
         let mut limit = self.settings.timing.timeout / 4;
-        if let Some(term) = self.kind.term() {
-            limit = limit.min(term.give_up.saturating_sub(self.kind.interval()) / 2);
+        if let Some(term) = self.term() {
+            limit = limit.min(term.give_up.saturating_sub(self.policy().interval) / 2);
         }
         limit * u32::try_from(acquisition.plan.names.len().div_ceil(100)).unwrap_or(1)
     }
@@ -80,15 +64,12 @@ impl<K: RowKind> RowLock<K> {
             Some(fresh) => {
                 (bounded(limit, rows.refresh(session, fresh)).await?, Proof::Renewed(sent))
             }
-            None => (bounded(limit, rows.are_there(session)).await?, Proof::Held),
+            None => (bounded(limit, rows.count_found(session)).await? == rows.0.len(), Proof::Held),
         };
         Ok(if are_ours { proof } else { Proof::Gone(ROW_GONE.to_owned()) })
     }
 
-    async fn take_rows(
-        &self,
-        acquisition: &mut Acquisition,
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+    async fn take_rows(&self, acquisition: &mut Acquisition) -> Result<Option<Blocked>, Fault> {
         let fresh = self.next_freshness(acquisition);
         let Acquisition { plan, loan, claim, .. } = acquisition;
         let session = loan.current()?;
@@ -97,17 +78,11 @@ impl<K: RowKind> RowLock<K> {
             return Ok(Some(busy));
         }
         session.find_home(Subject::of(plan)).await?;
-        for (index, name) in plan.names.iter().enumerate() {
-            let (store, stamp) = (Store::of(session, name), claim.stamp(self.kind.writer()));
-            match claim.take_row(session, &store, 1, stamp, fresh.as_ref()).await {
-                Ok(None) => {}
-                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
-                Err(fault) => {
-                    return Err(attempt::explain(session, &store.table, fault, |remedy| remedy));
-                }
-            }
-        }
-        match claim.look_elsewhere(session, &vec![1; plan.names.len()]).await? {
+        let row = |index| claim.row(session, index, 1, self.kind.writer(self.settings.timing));
+        let wanted = Vec::from_iter((0..plan.names.len()).map(row));
+        let table = &wanted[0].store.table;
+        let explain = |session: &_, fault| Err(attempt::explain(session, table, fault));
+        match claim.take_rows(session, &wanted, fresh.as_ref(), &explain).await? {
             None => self.find_session_holder(session, plan).await,
             busy => Ok(busy),
         }
@@ -119,50 +94,36 @@ impl<K: RowKind> RowLock<K> {
         &self,
         session: &mut BoundedSession,
         plan: &Plan,
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
+    ) -> Result<Option<Blocked>, Fault> {
         if safety::distrust(session.server(), &self.settings.config).is_some() {
             return Ok(None);
         }
-        Ok(holders::first_held(session, &plan.names).await?.map(|index| (index, Obstacle::Live)))
+        Ok(holders::first_held(session, &plan.names).await?.map(Blocked::by_live_row))
     }
 }
 
 #[async_trait]
-impl<K: RowKind> Strategy for RowLock<K> {
-    fn term(&self, _: &Server) -> Option<Term> {
-        self.kind.term()
-    }
-
-    fn interval(&self) -> Duration {
-        self.kind.interval()
-    }
-
-    fn retry_interval(&self) -> Duration {
-        if self.settings.config.heartbeat {
-            RETRY_PAUSE.min(self.interval() / 10)
-        } else {
-            self.interval()
+impl Strategy for RowLock {
+    fn policy(&self) -> Policy {
+        let interval = self.kind.interval(self.settings.timing);
+        let beats = self.settings.config.heartbeat;
+        Policy {
+            interval,
+            retry_interval: if beats { RETRY_PAUSE.min(interval / 10) } else { interval },
+            can_extend: self.kind == RowKind::Lease,
+            ends_with_session: false,
         }
     }
 
-    fn rests_on_native_lock(&self) -> bool {
-        false
-    }
-
-    fn can_extend(&self) -> bool {
-        self.kind.can_extend()
-    }
-
     fn recovery(&self, _: &Server) -> Recovery {
-        self.kind.recovery()
+        self.kind.recovery(self.settings.timing)
     }
 
     async fn claim(&self, acquisition: &mut Acquisition, _: Duration) -> Result<Step, Fault> {
         let mut confirmed = Moment::now();
         acquisition.claim.start_afresh(acquisition.loan.current()?).await?;
-        if let Some((index, obstacle)) = self.take_rows(acquisition).await? {
-            let session = acquisition.loan.current()?;
-            return attempt::step_back(&mut acquisition.claim, session, index, obstacle).await;
+        if let Some(blocked) = self.take_rows(acquisition).await? {
+            return attempt::step_back(acquisition, blocked).await;
         }
         let token = attempt::draw_token(acquisition.loan.current()?, &acquisition.plan).await?;
         // The rows must have outlasted the token, and a slow claim has used up some of its term.
@@ -170,19 +131,11 @@ impl<K: RowKind> Strategy for RowLock<K> {
             let fresh = self.next_freshness(acquisition);
             confirmed = Moment::now();
             if let Proof::Gone(_) = self.touch(acquisition, fresh, Duration::MAX).await? {
-                let session = acquisition.loan.current()?;
-                return attempt::step_back(&mut acquisition.claim, session, 0, Obstacle::Live)
-                    .await;
+                return attempt::step_back(acquisition, Blocked::by_live_row(0)).await;
             }
         }
-        let stamp = acquisition.claim.stamp(self.kind.writer());
-        Ok(Step::Granted(Grant {
-            confirmed,
-            term: self.kind.term(),
-            stamp: stamp.into(),
-            token,
-            previous: None,
-        }))
+        let stamp = acquisition.claim.stamp(self.kind.writer(self.settings.timing));
+        Ok(Step::Granted(Grant { confirmed, term: self.term(), stamp: stamp.into(), token }))
     }
 
     /// Without a heartbeat the rows are only read, so that the holder hears of a forced clear.
@@ -230,12 +183,12 @@ impl<K: RowKind> Strategy for RowLock<K> {
             && let Orphans::Left(reason) = end_orphans(acquisition, stamp, work).await
         {
             // A row that lapses is left for the next claimant to see to. One that cannot would stick.
-            if self.kind.term().is_some() {
+            if self.term().is_some() {
                 return Err(reason);
             }
             log::warn(reason.to_string());
         }
-        vacate_on_any_session(acquisition).await
+        attempt::vacate_on_any_session(acquisition).await
     }
 }
 
@@ -255,40 +208,5 @@ async fn end_orphans(acquisition: &mut Acquisition, stamp: &Stamp, work: Work) -
             Err(fault) if retries.pause_after(&fault).await => {}
             Err(fault) => return Orphans::Left(fault),
         }
-    }
-}
-
-/// Clears the rows that are still ours, through passing faults.
-pub(crate) async fn vacate_on_any_session(acquisition: &mut Acquisition) -> Result<(), Fault> {
-    let Acquisition { loan, claim, .. } = acquisition;
-    let mut retries = Retries::new(&loan.pool.settings);
-    loop {
-        let attempt = async { claim.rows.vacate(loan.connected().await?).await };
-        match attempt.await {
-            Err(fault) if retries.pause_after(&fault).await => {}
-            outcome => return outcome,
-        }
-    }
-}
-
-/// A step of a release is tried at least twice, and for a third of the timeout.
-pub(crate) struct Retries {
-    until: Instant,
-    has_retried: bool,
-}
-
-impl Retries {
-    pub fn new(settings: &Settings) -> Self {
-        Self { until: Instant::now() + settings.timing.timeout / 3, has_retried: false }
-    }
-
-    /// False if there is to be no further try.
-    pub async fn pause_after(&mut self, fault: &Fault) -> bool {
-        if !fault.is_retryable() || (self.has_retried && Instant::now() >= self.until) {
-            return false;
-        }
-        self.has_retried = true;
-        sleep(RETRY_PAUSE).await;
-        true
     }
 }

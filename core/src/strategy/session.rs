@@ -8,16 +8,15 @@ use async_trait::async_trait;
 
 use super::attempt;
 use super::contract::{
-    Acquisition, Blocked, Grant, OnProof, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
+    Acquisition, Grant, OnProof, Policy, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
 use super::release::{self, proof_from};
 use crate::adapter::{Fault, Server, log};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
-use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
-use crate::rows::claim::{Claim, Obstacle};
-use crate::rows::shortcut::Shortcut;
+use crate::rows::claim::Claim;
+use crate::rows::obstacle::Blocked;
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
 use crate::rows::store::Store;
 use crate::session::bounded::BoundedSession;
@@ -25,14 +24,6 @@ use crate::session::home::Subject;
 use crate::session::safety;
 
 const UNPROTECTED: &str = "if this process is killed, the next holder will not know of a statement that it leaves running";
-
-/// How the writing of the rows ended.
-enum Report {
-    /// A ping has followed it.
-    Confirmed,
-    Written,
-    Blocked(usize, Obstacle),
-}
 
 pub(super) struct SessionLock {
     settings: Arc<Settings>,
@@ -44,72 +35,41 @@ impl SessionLock {
         Self { settings, warned_of_no_row: Once::new() }
     }
 
+    fn term(&self, server: &Server) -> Term {
+        let timeout = self.settings.timing.timeout;
+        match server.capabilities.longest_silence {
+            Some(silence) if silence < timeout => {
+                let why_it_ends =
+                    "the server has not confirmed it, and may soon drop a silent session";
+                Term { why_it_ends, ..Term::of_silence(silence) }
+            }
+            _ => Term::of_silence(timeout),
+        }
+    }
+
+    /// Writes a row for each key that is held, or says what is in the way.
     async fn report(
         &self,
         claim: &mut Claim,
         session: &mut BoundedSession,
         plan: &Plan,
         slots: &[u32],
-    ) -> Result<Report, Fault> {
+    ) -> Result<Option<Blocked>, Fault> {
+        if !self.settings.reports() {
+            let has_own_sessions = plan.tags_sessions || plan.sampler.is_some();
+            if has_own_sessions && session.server().capabilities.end_sessions {
+                self.warn_of_no_row("no-report leaves no row:");
+            }
+            return Ok(None);
+        }
         session.find_home(Subject::of(plan)).await?;
-        let stamps = stamps(claim, session, plan, slots);
-        let shortcut = claim.take_free_rows(session, slots, stamps).await.map_err(|fault| {
-            let table = Store::of(session, &plan.names[0]).table;
-            attempt::explain(session, &table, fault, |remedy| remedy)
-        })?;
-        let in_the_way = match shortcut {
-            Shortcut::Confirmed => return Ok(Report::Confirmed),
-            Shortcut::Written(crowded) => {
-                self.judge_neighbours(claim, session, plan, slots, crowded).await?
-            }
-            Shortcut::Missed => self.take_each_row(claim, session, plan, slots).await?,
+        let row = |(index, &slot)| {
+            claim.row(session, index, slot, writer(session, plan, &plan.names[index], slot))
         };
-        let in_the_way = match in_the_way {
-            None => claim.look_elsewhere(session, slots).await?,
-            found => found,
-        };
-        Ok(in_the_way.map_or(Report::Written, |(index, obstacle)| Report::Blocked(index, obstacle)))
-    }
-
-    async fn judge_neighbours(
-        &self,
-        claim: &mut Claim,
-        session: &mut BoundedSession,
-        plan: &Plan,
-        slots: &[u32],
-        crowded: Vec<usize>,
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        for index in crowded {
-            let store = Store::of(session, &plan.names[index]);
-            match claim.look_for_newcomers(session, &store, &claim.slot_text(slots[index])).await {
-                Ok(None) => {}
-                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
-                Err(fault) => self.go_on_without_row(session, &store, fault)?,
-            }
-        }
-        Ok(None)
-    }
-
-    async fn take_each_row(
-        &self,
-        claim: &mut Claim,
-        session: &mut BoundedSession,
-        plan: &Plan,
-        slots: &[u32],
-    ) -> Result<Option<(usize, Obstacle)>, Fault> {
-        let stamps = stamps(claim, session, plan, slots);
-        if let Some(obstacle) = claim.look_for_unknown_run(session, &stamps[0]).await? {
-            return Ok(Some((0, obstacle)));
-        }
-        for (index, stamp) in stamps.into_iter().enumerate() {
-            let store = Store::of(session, &plan.names[index]);
-            match claim.take_row(session, &store, slots[index], stamp, None).await {
-                Ok(None) => {}
-                Ok(Some(obstacle)) => return Ok(Some((index, obstacle))),
-                Err(fault) => self.go_on_without_row(session, &store, fault)?,
-            }
-        }
-        Ok(None)
+        let wanted = Vec::from_iter(slots.iter().enumerate().map(row));
+        let on_fault =
+            |session: &_, fault| self.go_on_without_row(session, &wanted[0].store, fault);
+        claim.take_rows(session, &wanted, None, &on_fault).await
     }
 
     fn go_on_without_row(
@@ -118,27 +78,25 @@ impl SessionLock {
         store: &Store,
         fault: Fault,
     ) -> Result<(), Fault> {
-        let name = &store.name;
-        if self.needs_row(store) || !fault.leaves_no_row() {
-            let way_out = |remedy: Remedy| {
-                remedy
-                    .text("; if no stock Liquibase has to see the lock, set ")
-                    .setting("ignore-table-lock")
-            };
-            return Err(attempt::explain(session, &store.table, fault, way_out));
+        if !fault.leaves_no_row() {
+            return Err(attempt::explain(session, &store.table, fault));
         }
-        self.warned_of_no_row.call_once(|| {
-            log::warn(format!(
-                "lock {name} is held, but cannot be reported in its table: {fault}; {UNPROTECTED}"
-            ));
-        });
+        if self.needs_row(store) {
+            let fault = attempt::explain(session, &store.table, fault);
+            let remedy = fault.remedy.clone().unwrap_or_default();
+            let remedy = remedy.text("; if no stock Liquibase has to see the lock, set ");
+            return Err(fault.with_remedy(remedy.setting("ignore-table-lock")));
+        }
+        let name = &store.name;
+        self.warn_of_no_row(&format!(
+            "lock {name} is held, but cannot be reported in its table: {fault};"
+        ));
         Ok(())
     }
-}
 
-fn stamps(claim: &Claim, session: &BoundedSession, plan: &Plan, slots: &[u32]) -> Vec<Stamp> {
-    let stamp = |(name, &slot)| claim.stamp(writer(session, plan, name, slot));
-    plan.names.iter().zip(slots).map(stamp).collect()
+    fn warn_of_no_row(&self, cause: &str) {
+        self.warned_of_no_row.call_once(|| log::warn(format!("{cause} {UNPROTECTED}")));
+    }
 }
 
 fn writer(session: &BoundedSession, plan: &Plan, name: &Name, slot: u32) -> Writer {
@@ -148,24 +106,9 @@ fn writer(session: &BoundedSession, plan: &Plan, name: &Name, slot: u32) -> Writ
 
 #[async_trait]
 impl Strategy for SessionLock {
-    fn term(&self, server: &Server) -> Option<Term> {
-        let timeout = self.settings.timing.timeout;
-        Some(match server.capabilities.longest_silence {
-            Some(silence) if silence < timeout => {
-                let why_it_ends =
-                    "the server has not confirmed it, and may soon drop a silent session";
-                Term { why_it_ends, ..Term::of_silence(silence) }
-            }
-            _ => Term::of_silence(timeout),
-        })
-    }
-
-    fn interval(&self) -> Duration {
-        self.settings.timing.ping_interval()
-    }
-
-    fn rests_on_native_lock(&self) -> bool {
-        true
+    fn policy(&self) -> Policy {
+        let interval = self.settings.timing.ping_interval();
+        Policy { interval, retry_interval: interval, can_extend: false, ends_with_session: true }
     }
 
     /// Only in Liquibase's table, since stock Liquibase sees nothing else.
@@ -191,36 +134,20 @@ impl Strategy for SessionLock {
         }
         let slots = std::mem::take(keys).slots;
         claim.start_afresh(session).await?;
-        let has_own_sessions = plan.tags_sessions || plan.sampler.is_some();
-        let mut is_confirmed = true;
-        if self.settings.reports() {
-            match self.report(claim, session, plan, &slots).await? {
-                Report::Confirmed => {}
-                Report::Written => is_confirmed = false,
-                Report::Blocked(index, obstacle) => {
-                    return attempt::step_back(claim, session, index, obstacle).await;
-                }
-            }
-        } else if has_own_sessions && session.server().capabilities.end_sessions {
-            let warning = format!("no-report leaves no row: {UNPROTECTED}");
-            self.warned_of_no_row.call_once(|| log::warn(warning));
+        if let Some(blocked) = self.report(claim, session, plan, &slots).await? {
+            return attempt::step_back(acquisition, blocked).await;
         }
         let token = attempt::draw_token(session, plan).await?;
         session.show_presence().await?;
-        // The lock must have outlasted the rows and the token.
-        if is_confirmed && token.is_none() {
-            session.ping_if_due().await?;
-        } else {
-            session.ping().await?;
-        }
+        // The keys must have outlasted the rows and the token.
+        session.confirm().await?;
         let mut stamp = claim.stamp(writer(session, plan, &plan.names[0], slots[0]));
         stamp.key_space = plan.row_left_to_liquibase.then(|| session.key_space());
         Ok(Step::Granted(Grant {
             confirmed: session.confirmed(),
-            term: self.term(session.server()),
+            term: Some(self.term(session.server())),
             stamp: stamp.into(),
             token,
-            previous: None,
         }))
     }
 

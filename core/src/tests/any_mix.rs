@@ -96,7 +96,7 @@ async fn play(config: &Config, shape: Shape, case: Case<'_>) -> usize {
     let rival_lock = rival.locker.named(shape.name);
     if shape.is_usual {
         rival_lock.run(async {}).await.unwrap();
-        client.send_together();
+        client.pipeline();
     }
     let (leave, mishaps, leaves_at) =
         (Arc::new(Notify::new()), case.mishaps.to_vec(), case.leaves_at);

@@ -72,7 +72,7 @@ async fn the_socket_has_a_keepalive_and_the_driver_no_limits_of_its_own() {
 async fn a_redirect_is_followed_under_the_name_that_it_gives() {
     let node = Listener::plain(logged_in(&[])).await;
     let gateway = Listener::plain(vec![Reply::Redirect(r"127.0.0.1\worker", node.port)]).await;
-    assert_eq!(gateway.connect(PLAIN).await.unwrap().id(), "57");
+    assert_eq!(gateway.connect(PLAIN).await.unwrap().server().session.clone(), "57");
     let login = node.seen.borrow().requests[0].clone();
     assert!([r"127.0.0.1\worker", "dblock", "shop"].iter().all(|part| login.contains(part)));
 }
@@ -117,7 +117,7 @@ async fn a_grant_that_is_followed_by_an_error_is_no_grant() {
         (Reply::HangUp, Disconnected, "closed the connection"),
     ] {
         let mut session = Listener::plain(logged_in(&[reply])).await.connect(PLAIN).await.unwrap();
-        assert_fault(session.lock(&exclusive("k"), Duration::ZERO).await, kind, text);
+        assert_fault(session.lock(&[exclusive("k")], Duration::ZERO).await, kind, text);
     }
 }
 
@@ -126,7 +126,7 @@ async fn dropping_a_session_in_mid_call_closes_its_connection() {
     let mut listener = Listener::plain(logged_in(&[])).await;
     let (mut session, lock) = (listener.connect(PLAIN).await.unwrap(), exclusive("k"));
     tokio::select! {
-        _ = session.lock(&lock, Duration::from_secs(1)) => panic!("the server gave no answer"),
+        _ = session.lock(std::slice::from_ref(&lock), Duration::from_secs(1)) => panic!("the server gave no answer"),
         () = listener.wait_until(|seen| seen.has("sp_getapplock")) => {}
     }
     drop(session);

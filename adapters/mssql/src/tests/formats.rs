@@ -1,6 +1,6 @@
-use dblock_core::adapter::{Dialect, Scope, Table};
+use dblock_core::adapter::{Scope, Table};
 
-use crate::dialect::MsSql;
+use crate::dialect::DIALECT;
 
 fn scope(schema: &str, table: &str) -> Scope {
     Scope::new("shop", schema, Table::new("elsewhere", table))
@@ -8,7 +8,7 @@ fn scope(schema: &str, table: &str) -> Scope {
 
 #[test]
 fn changelog_keys_are_those_of_liquibase_sessionlock() {
-    let key = |schema, table| MsSql.changelog_key(&scope(schema, table)).to_string();
+    let key = |schema, table| (DIALECT.changelog_key)(&scope(schema, table)).to_string();
     assert_eq!(key("dbo", "DATABASECHANGELOGLOCK"), "DBO.DATABASECHANGELOGLOCK");
     assert_eq!(key("app", "My_Lock"), "APP.MY_LOCK");
     let longest = "a".repeat(128);
@@ -17,13 +17,13 @@ fn changelog_keys_are_those_of_liquibase_sessionlock() {
 
 #[test]
 fn a_named_key_fits_the_view_of_locks() {
-    let key = MsSql.named_key(&scope("dbo", "t"), "reindex");
+    let key = (DIALECT.named_key)(&scope("dbo", "t"), "reindex");
     assert_eq!(key.as_str(), "dblock.2ad945a5430f00fa44e90ef5");
     assert_eq!(key.as_str().len(), 31);
 }
 
 #[test]
 fn a_name_that_starts_with_a_number_sign_is_temporary() {
-    assert!(MsSql.is_temporary(&Table::new("dbo", "#lock")));
-    assert!(!MsSql.is_temporary(&Table::new("#dbo", "lock#")));
+    assert!((DIALECT.is_temporary)(&Table::new("dbo", "#lock")));
+    assert!(!(DIALECT.is_temporary)(&Table::new("#dbo", "lock#")));
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use dblock_core::adapter::FaultKind::{
     Contended, Disconnected, NotReady, Other, Unsafe, Unsupported,
 };
-use dblock_core::adapter::{Key, Session, Statement};
+use dblock_core::adapter::{Key, Kind, Session, Statement, Table};
 
 use super::script::{BABELFISH, SQL_SERVER, error, rows, session};
 use super::{assert_fault, exclusive};
@@ -14,21 +14,21 @@ const NOW: Duration = Duration::ZERO;
 async fn only_a_grant_is_held_and_only_a_timeout_is_busy() {
     for server in [SQL_SERVER, BABELFISH] {
         for (answer, expected) in [
-            (rows("0"), Ok(true)),
-            (rows("1"), Ok(true)),
-            (rows("-1"), Ok(false)),
-            (rows("-2"), Err(Contended)),
-            (rows("-3"), Err(Contended)),
-            (rows("-999"), Err(Other)),
-            (rows("2"), Err(Other)),
-            (rows("NULL"), Err(Other)),
+            (rows("0,1"), Ok(1)),
+            (rows("1,1"), Ok(1)),
+            (rows("-1,1"), Ok(0)),
+            (rows("-2,1"), Err(Contended)),
+            (rows("-3,1"), Err(Contended)),
+            (rows("-999,1"), Err(Other)),
+            (rows("2,1"), Err(Other)),
+            (rows("NULL,1"), Err(Other)),
             (rows(""), Err(Other)),
-            (rows("0\n0"), Err(Other)),
+            (rows("0,1\n0,1"), Err(Other)),
             (error(1222), Err(Contended)),
             (error(596), Err(NotReady)),
         ] {
             let (mut session, _) = session(server, [answer.clone()]).await;
-            let outcome = session.lock(&exclusive("k"), NOW).await;
+            let outcome = session.lock(&[exclusive("k")], NOW).await;
             assert_eq!(outcome.map_err(|fault| fault.kind()), expected, "{answer:?}");
         }
     }
@@ -41,8 +41,8 @@ async fn a_wait_is_rounded_up_and_never_endless() {
         (SQL_SERVER, Duration::MAX, "2147483647"),
         (BABELFISH, NOW, "1"),
     ] {
-        let (mut session, script) = session(server, [rows("-1")]).await;
-        session.lock(&exclusive("it's"), wait).await.unwrap();
+        let (mut session, script) = session(server, [rows("-1,1")]).await;
+        session.lock(&[exclusive("it's")], wait).await.unwrap();
         assert!(script.batches()[2].contains(&format!("@LockTimeout = {millis};")));
         assert_eq!(script.last_parameters(), ["it's"]);
     }
@@ -52,35 +52,35 @@ async fn a_wait_is_rounded_up_and_never_endless() {
 async fn of_a_set_only_what_was_granted_is_held() {
     let set = [exclusive("a"), exclusive("b")];
     for (answer, expected) in [
-        ("2,0", Ok(2)),
-        ("1,-1", Ok(1)),
-        ("0,-1", Ok(0)),
-        ("1,-3", Err(Contended)),
-        ("1,NULL", Err(Other)),
-        ("3,0", Err(Other)),
+        ("0,2", Ok(2)),
+        ("-1,2", Ok(1)),
+        ("-1,1", Ok(0)),
+        ("-3,2", Err(Contended)),
+        ("NULL,2", Err(Other)),
+        ("0,3", Err(Other)),
+        ("-1,0", Err(Other)),
     ] {
         let (mut session, _) = session(SQL_SERVER, [rows(answer)]).await;
-        assert_eq!(session.try_locks(&set).await.map_err(|it| it.kind()), expected, "{answer}");
+        assert_eq!(session.lock(&set, NOW).await.map_err(|it| it.kind()), expected, "{answer}");
     }
-    let (mut session, script) =
-        session(SQL_SERVER, ["1,-1", "Exclusive,READ_WRITE"].map(rows)).await;
-    session.try_locks(&set).await.unwrap();
-    session.ping().await.unwrap();
-    assert_eq!(script.last_parameters(), ["a"]);
 }
 
 #[tokio::test]
 async fn a_key_that_the_server_would_cut_is_never_sent() {
-    let (mut session, script) = session(SQL_SERVER, [rows("0")]).await;
+    let (mut session, script) = session(SQL_SERVER, [rows("0,1")]).await;
     let before = script.batches();
     for key in ["", "a\0", &"a".repeat(256), &"😀".repeat(128)] {
         let lock = exclusive(key);
-        assert_fault(session.lock(&lock, NOW).await, Unsupported, "not a lock key");
+        assert_fault(
+            session.lock(std::slice::from_ref(&lock), NOW).await,
+            Unsupported,
+            "not a lock key",
+        );
         assert_fault(session.holders(&lock.key).await, Unsupported, "not a lock key");
         assert_fault(session.unlock(&[lock]).await, Unsupported, "not a lock key");
     }
     assert_eq!(script.batches(), before);
-    assert!(session.lock(&exclusive(&"é".repeat(255)), NOW).await.unwrap());
+    assert_eq!(session.lock(&[exclusive(&"é".repeat(255))], NOW).await.unwrap(), 1);
 }
 
 #[tokio::test]
@@ -108,32 +108,26 @@ async fn a_large_set_is_released_in_several_batches() {
 #[tokio::test]
 async fn a_ping_proves_that_the_oldest_lock_is_still_held() {
     for answer in ["NoLock,READ_WRITE", "Shared,READ_WRITE", "NULL,READ_WRITE"] {
-        let answers = ["-1", "0", "0", "1,READ_WRITE", "Exclusive,READ_WRITE", answer].map(rows);
-        let (mut session, script) = session(SQL_SERVER, answers).await;
-        for key in ["refused", "oldest", "newest"] {
-            session.lock(&exclusive(key), NOW).await.unwrap();
-        }
-        session.unlock(&[exclusive("newest")]).await.unwrap();
-        session.ping().await.unwrap();
+        let (mut session, script) =
+            session(SQL_SERVER, ["Exclusive,READ_WRITE", answer].map(rows)).await;
+        let oldest = exclusive("oldest");
+        session.ping(Some(&oldest)).await.unwrap();
         assert_eq!(script.last_parameters(), ["oldest"]);
-        assert_fault(session.ping().await, Disconnected, "reset or replaced");
+        assert_fault(session.ping(Some(&oldest)).await, Disconnected, "reset or replaced");
     }
 }
 
 #[tokio::test]
 async fn a_ping_fails_once_the_database_is_read_only() {
-    let (mut session, _) = session(SQL_SERVER, ["0", "Exclusive,READ_ONLY"].map(rows)).await;
-    session.lock(&exclusive("k"), NOW).await.unwrap();
-    assert_fault(session.ping().await, Unsafe, "read-only");
+    let (mut session, _) = session(SQL_SERVER, [rows("Exclusive,READ_ONLY")]).await;
+    assert_fault(session.ping(Some(&exclusive("k"))).await, Unsafe, "read-only");
 }
 
 #[tokio::test]
 async fn with_no_lock_a_ping_checks_the_session_id() {
-    let (mut session, _) = session(SQL_SERVER, ["0", "1,READ_WRITE", "57", "58"].map(rows)).await;
-    session.lock(&exclusive("k"), NOW).await.unwrap();
-    session.unlock(&[exclusive("k")]).await.unwrap();
-    session.ping().await.unwrap();
-    assert_fault(session.ping().await, Disconnected, "reset or replaced");
+    let (mut session, _) = session(SQL_SERVER, ["57", "58"].map(rows)).await;
+    session.ping(None).await.unwrap();
+    assert_fault(session.ping(None).await, Disconnected, "reset or replaced");
 }
 
 #[tokio::test]
@@ -146,7 +140,8 @@ async fn a_holder_counts_on_less_time_than_the_servers_retransmissions_take() {
 #[tokio::test]
 async fn row_statements_are_counted_by_the_server() {
     let (mut session, script) = session(SQL_SERVER, [rows("1"), rows("NULL"), error(1222)]).await;
-    let update = Statement::new("UPDATE t SET a = @P1", &["x"]);
+    let kind = Kind::Change { table: Table::new("dbo", "t"), filter: String::new() };
+    let update = Statement::new(kind, "UPDATE t SET a = @P1", &["x"]);
     assert_eq!(session.execute(&update).await.unwrap(), 1);
     assert_eq!(script.last_parameters(), ["x"]);
     assert_fault(session.execute(&update).await, Other, "@@ROWCOUNT");
@@ -161,16 +156,4 @@ async fn a_key_is_free_only_if_the_server_says_that_it_would_be_granted() {
     assert_eq!(script.last_parameters(), ["a", "b", "c"]);
     let (mut on_babelfish, _) = session(BABELFISH, []).await;
     assert_eq!(on_babelfish.keys_in_use(&keys).await.unwrap_err().kind(), Unsupported);
-}
-
-#[tokio::test]
-async fn a_seat_is_left_while_a_later_lock_is_kept() {
-    let answers = [rows("0"), rows("0"), rows("1,READ_WRITE"), rows("Exclusive,READ_WRITE")];
-    let ((mut session, script), seat) = (session(SQL_SERVER, answers).await, Key::new("seat"));
-    assert!(session.take_seat(&seat, NOW).await.unwrap());
-    assert!(session.lock(&exclusive("k"), NOW).await.unwrap());
-    session.leave_seat(&seat).await.unwrap();
-    assert_eq!(script.last_parameters(), ["seat"]);
-    session.ping().await.unwrap();
-    assert_eq!(script.last_parameters(), ["k"]);
 }

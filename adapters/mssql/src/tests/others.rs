@@ -1,12 +1,10 @@
 //! Seeing and ending other sessions.
 
-use std::time::Duration;
-
 use dblock_core::adapter::FaultKind::{Denied, NotReady, Other, Unsupported};
 use dblock_core::adapter::{Fault, Key, Peer, Session};
 
-use super::script::{AZURE, Answer, LOGIN_TIME, SQL_SERVER, error, rows, session};
-use super::{assert_fault, exclusive};
+use super::assert_fault;
+use super::script::{AZURE, Answer, SQL_SERVER, error, rows, session};
 
 const LONG_KEY: &str = "A_LONG_SCHEMA_NAME.DATABASECHANGELOGLOCK";
 
@@ -47,14 +45,6 @@ async fn without_the_grant_a_holder_is_seen_but_not_named() {
 }
 
 #[tokio::test]
-async fn without_the_grant_a_session_still_sees_its_own_lock() {
-    let (mut session, _) = session(SQL_SERVER, [rows("0"), error(300), rows("1,1")]).await;
-    session.lock(&exclusive("k"), Duration::ZERO).await.unwrap();
-    let holders = session.holders(&Key::new("k")).await.unwrap();
-    assert_eq!(holders.sessions, [Peer::new(Some("57".into()), Some(LOGIN_TIME.into()), false)]);
-}
-
-#[tokio::test]
 async fn a_held_key_that_the_view_misses_is_never_called_free() {
     let missed = ["", "0,0", "", "0,0", "", "0,0"].map(rows);
     assert_eq!(holders("k", &missed).await.unwrap(), somebody(false));
@@ -77,11 +67,15 @@ async fn a_long_key_is_not_mistaken_for_one_that_starts_the_same_way() {
 
 #[tokio::test]
 async fn tagged_sessions_are_not_taken_for_gone_by_an_account_that_cannot_see_them() {
-    let (mut session, script) = session(SQL_SERVER, ["1", "61,noon,shop", "0"].map(rows)).await;
+    let listed = "shop dblock-1,61,noon,shop\ndblock-2,62,noon,shop";
+    let (mut session, _) = session(SQL_SERVER, ["1", listed, "0"].map(rows)).await;
     let in_shop = peer("61", false).in_database(Some("shop".into()));
-    assert_eq!(session.tagged_sessions("dblock-1").await.unwrap(), [in_shop]);
-    assert_eq!(script.last_parameters(), ["dblock-1"]);
-    assert_fault(session.tagged_sessions("dblock-1").await, Denied, "GRANT VIEW SERVER STATE TO");
+    assert_eq!(session.tagged_sessions(&["dblock-1".into()]).await.unwrap(), [[in_shop]]);
+    assert_fault(
+        session.tagged_sessions(&["dblock-1".into()]).await,
+        Denied,
+        "GRANT VIEW SERVER STATE TO",
+    );
 }
 
 #[tokio::test]
@@ -108,16 +102,12 @@ async fn only_a_numbered_session_is_killed() {
 
 #[tokio::test]
 async fn on_azure_a_server_role_shows_sessions_as_a_permission_does() {
-    let answers = [rows("0"), rows("1"), rows("61,noon,shop"), rows("0"), error(262)];
+    let answers = [rows("0"), rows("1"), rows("dblock-1,61,noon,shop"), rows("0"), error(262)];
     let (mut session, _) = session(AZURE, answers).await;
-    assert_eq!(session.tagged_sessions("dblock-1").await.unwrap().len(), 1);
-    assert_fault(session.tagged_sessions("dblock-1").await, Denied, "VIEW DATABASE STATE");
-}
-
-#[tokio::test]
-async fn a_tag_is_unused_only_for_an_account_that_would_see_it() {
-    let tags = ["dblock-a", "dblock-b"].map(String::from);
-    let (mut session, _) = session(SQL_SERVER, ["1", "NULL\nshop DBLOCK-A", "0"].map(rows)).await;
-    assert_eq!(session.tags_in_use(&tags).await.unwrap(), [true, false]);
-    assert_eq!(session.tags_in_use(&tags).await.unwrap(), [true, true]);
+    assert_eq!(session.tagged_sessions(&["dblock-1".into()]).await.unwrap()[0].len(), 1);
+    assert_fault(
+        session.tagged_sessions(&["dblock-1".into()]).await,
+        Denied,
+        "VIEW DATABASE STATE",
+    );
 }

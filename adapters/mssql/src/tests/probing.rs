@@ -41,8 +41,14 @@ async fn only_forced_delayed_durability_and_tempdb_are_volatile() {
 
 #[tokio::test]
 async fn missing_grants_are_given_in_the_editions_words() {
-    let missing = async |server, answers| {
-        let grants = session(server, answers).await.0.missing_grants().await.unwrap();
+    let missing = async |server, [first, second]: [_; 2]| {
+        let grants = session(server, [first, second, rows("")])
+            .await
+            .0
+            .advice()
+            .await
+            .unwrap()
+            .missing_grants;
         grants.iter().map(|grant| grant.split_once(": ").unwrap().1.to_owned()).collect::<Vec<_>>()
     };
     assert_eq!(missing(SQL_SERVER, [rows("1"), rows("1")]).await, [""; 0]);
@@ -78,15 +84,16 @@ async fn the_rights_to_create_a_table_are_asked_for_one_by_one() {
 
 #[tokio::test]
 async fn a_session_knows_its_login_time_where_it_may_read_it() {
-    assert_eq!(session(SQL_SERVER, []).await.0.incarnation().unwrap(), LOGIN_TIME);
+    assert_eq!(session(SQL_SERVER, []).await.0.server().incarnation.clone().unwrap(), LOGIN_TIME);
     let (hardened, _) = session_after([error(229), rows(""), rows(SQL_SERVER)]).await;
-    assert_eq!(hardened.incarnation(), None);
+    assert_eq!(hardened.server().incarnation.clone(), None);
 }
 
 #[tokio::test]
 async fn the_keepalive_is_reported_where_it_can_be_read() {
-    let (mut session, _) = session(SQL_SERVER, [rows("30000"), error(300), rows("")]).await;
+    let answers = [rows("30000"), error(300), rows("")].map(|it| [rows("1"), rows("1"), it]);
+    let (mut session, _) = session(SQL_SERVER, answers.concat()).await;
     for expected in ["is 30000 ms", "is not known", "is not known"] {
-        assert!(session.limits_on_silence().await.unwrap().concat().contains(expected));
+        assert!(session.advice().await.unwrap().limits_on_silence.concat().contains(expected));
     }
 }

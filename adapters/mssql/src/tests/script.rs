@@ -51,7 +51,7 @@ impl Wire for Script {
     async fn run(&mut self, sql: &str, parameters: &[&str]) -> Answer {
         let markers = (1..).take_while(|position| sql.contains(&format!("@P{position}"))).count();
         assert_eq!(markers, parameters.len(), "{sql}");
-        self.calls.lock().unwrap().push(Statement::new(sql, parameters));
+        self.calls.lock().unwrap().push(Statement::inquiry(sql, parameters));
         let answer = self.answers.lock().unwrap().pop_front();
         match answer {
             Some(answer) => answer,

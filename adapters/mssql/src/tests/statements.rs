@@ -9,7 +9,7 @@ use dblock_statements::{Record, Sent, table_statements};
 use super::script::{AZURE, Answer, BABELFISH, SQL_SERVER, error, rows, session, session_after};
 use super::{caller, exclusive};
 use crate::CallerLock;
-use crate::dialect::MsSql;
+use crate::dialect::DIALECT;
 use crate::session::MsSqlSession;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -30,35 +30,33 @@ async fn sent(
 
 async fn locks(session: &mut MsSqlSession) {
     let (writer, reader, seat) = (exclusive("a"), NativeLock::shared(Key::new("b")), Key::new("s"));
-    session.ping().await.unwrap();
+    session.ping(None).await.unwrap();
     for wait in [Duration::ZERO, SECOND] {
-        session.lock(&writer, wait).await.unwrap();
-        session.lock(&reader, wait).await.unwrap();
+        session.lock(std::slice::from_ref(&writer), wait).await.unwrap();
+        session.lock(std::slice::from_ref(&reader), wait).await.unwrap();
     }
-    session.ping().await.unwrap();
+    session.ping(Some(&writer)).await.unwrap();
     session.unlock(&[reader]).await.unwrap();
-    session.take_seat(&seat, SECOND).await.unwrap();
-    session.leave_seat(&seat).await.unwrap();
+    session.lock(&[NativeLock::seat(seat.clone())], SECOND).await.unwrap();
+    session.unlock(&[NativeLock::seat(seat.clone())]).await.unwrap();
     session.keys_in_use(&[seat.clone(), seat]).await.unwrap();
     let set = [exclusive("c"), exclusive("d")];
-    session.try_locks(&set).await.unwrap();
+    session.lock(&set, Duration::ZERO).await.unwrap();
     session.unlock(&set).await.unwrap();
 }
 
 async fn others(session: &mut MsSqlSession) {
     session.holders(&Key::new("a")).await.unwrap();
-    session.tagged_sessions("dblock-1").await.unwrap();
-    session.tags_in_use(&["dblock-1".into()]).await.unwrap();
+    session.tagged_sessions(&["dblock-1".into()]).await.unwrap();
     session.end_session(&Peer::new(Some("61".into()), Some("1".into()), false)).await.unwrap();
 }
 
 async fn grants(session: &mut MsSqlSession) {
-    session.missing_grants().await.unwrap();
-    session.tagged_sessions("dblock-1").await.unwrap();
+    session.advice().await.unwrap();
+    session.tagged_sessions(&["dblock-1".into()]).await.unwrap();
 }
 
 async fn doctor(session: &mut MsSqlSession) {
-    session.limits_on_silence().await.unwrap();
     for _ in ["a schema", "none"] {
         session.creation_obstacle(&Table::new("locks", "t")).await.unwrap();
     }
@@ -66,7 +64,7 @@ async fn doctor(session: &mut MsSqlSession) {
 }
 
 async fn callers_lock(options: &'static str) -> Vec<String> {
-    let answers = ["0", options, "", SQL_SERVER, "0", "0", "0", "2,READ_WRITE"];
+    let answers = ["0", options, "", SQL_SERVER, "0,1", "0,1", "0", "2,READ_WRITE"];
     let (client, listener) = caller::client(&answers).await;
     let mut config = Config::default();
     config.wait = Duration::ZERO.into();
@@ -82,17 +80,16 @@ async fn the_record_is_up_to_date() {
     let (_, script) = session_after([error(229), rows(""), rows(SQL_SERVER)]).await;
     record.add("The same, where the account may not see its own session", script.batches());
 
-    let answers =
-        "57|-1|-1|0|0|Exclusive,READ_WRITE|1,READ_WRITE|0|1,READ_WRITE|1,1|2,0|2,READ_WRITE";
+    let answers = "57|-1,1|-1,1|0,1|0,1|Exclusive,READ_WRITE|1,READ_WRITE|0,1|1,READ_WRITE|1,1|0,2|2,READ_WRITE";
     record.add("Locks, pings and the line of waiters", sent(SQL_SERVER, answers, locks).await);
     let heading = "Other sessions: status, clear, and what a dead run has left";
-    record.add(heading, sent(SQL_SERVER, "|1,1|1||1||", others).await);
-    record.add("doctor", sent(SQL_SERVER, "|1|0|1|1|1|1|1|1|1|", doctor).await);
-    record.add("On Azure SQL Database", sent(AZURE, "1|1|1|", grants).await);
-    record.add("On Babelfish", sent(BABELFISH, "1|1|1|", grants).await);
+    record.add(heading, sent(SQL_SERVER, "|1,1|1||", others).await);
+    record.add("doctor", sent(SQL_SERVER, "1|0|1|1|1|1|1|1||1|", doctor).await);
+    record.add("On Azure SQL Database", sent(AZURE, "1|1||1|", grants).await);
+    record.add("On Babelfish", sent(BABELFISH, "1|1||1|", grants).await);
     record.add("CallerLock", [callers_lock("0").await, callers_lock("16384").await].concat());
 
-    for (heading, statements) in table_statements(&MsSql, plain.server().clone()).await.unwrap() {
+    for (heading, statements) in table_statements(&DIALECT, plain.server().clone()).await.unwrap() {
         let (mut session, script) = session(SQL_SERVER, vec![rows("1"); statements.len()]).await;
         for statement in statements {
             match statement {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use dblock_core::Config;
-use dblock_core::adapter::FaultKind::Incompatible;
+use dblock_core::adapter::FaultKind::{Disconnected, Incompatible};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::NamedTempFile;
 use tiberius::EncryptionLevel::{NotSupported, Off, Required};
@@ -103,7 +103,7 @@ async fn no_password_goes_to_a_server_that_declines_required_encryption() {
         let server = Listener::start(declined, None, logged_in(&[])).await;
         assert_fault(
             server.connect("trustServerCertificate=true").await,
-            Incompatible,
+            Disconnected,
             "encryption",
         );
         assert_eq!(server.seen.borrow().requests.len(), 0);

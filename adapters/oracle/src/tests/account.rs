@@ -48,12 +48,12 @@ async fn the_servers_limits_are_reported_where_they_can_be_read() {
     )
     .next("v$parameter", Reply::Rows(&[&["MAX_IDLE_TIME", "0"]]))
     .next("v$parameter", HIDDEN);
-    let limits = session.limits_on_silence().await.unwrap().join("\n");
+    let limits = session.advice().await.unwrap().limits_on_silence.join("\n");
     for part in
         ["IDLE_TIME 5, CONNECT_TIME UNLIMITED", "MAX_IDLE_TIME 0", "EXPIRE_TIME is not known"]
     {
         assert!(limits.contains(part), "{limits}");
     }
-    let limits = session.limits_on_silence().await.unwrap().concat();
+    let limits = session.advice().await.unwrap().limits_on_silence.concat();
     assert!(limits.contains("GRANT SELECT ON SYS.V_$PARAMETER TO APP"), "{limits}");
 }

@@ -20,8 +20,11 @@ async fn the_server_is_described() {
         Reply::Rows(&[&[IDENTITY, "42", "2", "SHOP", "APP", "app user", "PRIMARY", "tcps"]]);
     let session = fake.next("DATABASE_ROLE", facts).session().await;
     let server = session.server();
-    assert_eq!((session.id().as_str(), server.product.as_str()), ("42.2", "Oracle Database 23.9"));
-    assert_eq!(session.incarnation().unwrap(), "5501");
+    assert_eq!(
+        (session.server().session.as_str(), server.product.as_str()),
+        ("42.2", "Oracle Database 23.9")
+    );
+    assert_eq!(session.server().incarnation.clone().unwrap(), "5501");
     assert_eq!((server.database.as_deref(), server.schema.as_deref()), (Some("SHOP"), Some("APP")));
     assert_eq!((server.grantee.as_str(), server.tls), ("\"app user\"", Some(true)));
     assert_eq!((&server.unsafe_because, &server.volatile_because), (&None, &None));

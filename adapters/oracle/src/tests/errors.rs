@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use dblock_core::adapter::{FaultKind, Statement};
+use dblock_core::adapter::{FaultKind, Kind, Statement, Table};
 use dblock_core::{Config, Locker};
 
 use super::fake::{Fake, IDLE, Reply};
@@ -48,7 +48,8 @@ async fn statement_errors_are_told_apart() {
         ("NULL value found", Other),
     ] {
         fake.next("UPDATE", Reply::Error(message));
-        let fault = session.execute(&Statement::new("UPDATE t", &[])).await.unwrap_err();
+        let fault =
+            session.execute(&Statement::new(Kind::Other, "UPDATE t", &[])).await.unwrap_err();
         assert_eq!(fault.kind(), kind, "{message}");
         assert!(!fault.to_string().contains('\n'), "{fault}");
     }
@@ -58,7 +59,7 @@ async fn statement_errors_are_told_apart() {
 async fn a_dead_session_is_disconnected_on_every_call_whatever_killed_it() {
     let fake = Fake::default();
     let (mut session, lock) = (fake.session().await, exclusive("a"));
-    let statement = Statement::new("SELECT 1", &[]);
+    let statement = Statement::inquiry("SELECT 1", &[]);
     let peer = dblock_core::adapter::Peer::new(Some("7.1".into()), Some("9".into()), false);
     for message in [
         "DPI-1080: connection was closed by ORA-00028\nORA-00028: your session has been killed",
@@ -70,15 +71,15 @@ async fn a_dead_session_is_disconnected_on_every_call_whatever_killed_it() {
             fake.next("", Reply::Error(message));
         }
         for outcome in [
-            session.lock(&lock, NOW).await.map(drop),
+            session.lock(std::slice::from_ref(&lock), NOW).await.map(drop),
             session.unlock(std::slice::from_ref(&lock)).await,
-            session.ping().await,
+            session.ping(None).await,
             session.holders(&lock.key).await.map(drop),
-            session.tagged_sessions("dblock-1").await.map(drop),
+            session.tagged_sessions(&["dblock-1".into()]).await.map(drop),
             session.end_session(&peer).await,
             session.execute(&statement).await.map(drop),
             session.query(&statement).await.map(drop),
-            session.missing_grants().await.map(drop),
+            session.advice().await.map(drop),
         ] {
             assert_eq!(outcome.unwrap_err().kind(), FaultKind::Disconnected, "{message}");
         }
@@ -99,15 +100,21 @@ async fn a_missing_right_comes_with_its_statement() {
     .next("INSERT", Reply::Error("ORA-01950: no privileges on tablespace 'USERS'"));
     for (outcome, help) in [
         (
-            session.lock(&exclusive("a"), NOW).await.map(drop),
+            session.lock(&[exclusive("a")], NOW).await.map(drop),
             "GRANT EXECUTE ON SYS.DBMS_LOCK TO APP",
         ),
         (
-            session.execute(&Statement::new("CREATE TABLE t", &[])).await.map(drop),
+            session
+                .execute(&Statement::new(Kind::Create(Table::new("A", "T")), "CREATE TABLE t", &[]))
+                .await
+                .map(drop),
             "GRANT CREATE TABLE TO APP",
         ),
         (
-            session.execute(&Statement::new("INSERT INTO t", &[])).await.map(drop),
+            session
+                .execute(&Statement::new(Kind::Insert(Table::new("A", "T")), "INSERT INTO t", &[]))
+                .await
+                .map(drop),
             "ALTER USER APP QUOTA",
         ),
     ] {
@@ -120,7 +127,13 @@ async fn a_missing_right_comes_with_its_statement() {
 async fn the_server_gives_up_on_a_write_before_the_client_does() {
     let fake = Fake::default();
     let mut session = fake.next("UPDATE", Reply::Raw(Some("0"))).session().await;
-    let update = Statement::new(r#"UPDATE "A"."T WHERE x" SET a = :1 WHERE b = :2"#, &["é", "x"]);
+    let kind = Kind::Change { table: Table::new("A", "T WHERE x"), filter: "b = :2".to_owned() };
+    // The wording is not that of any of the core's statements.
+    let update = Statement::new(
+        kind,
+        r#"UPDATE /* x */ "A"."T WHERE x" SET a = :1 where b = :2"#,
+        &["é", "x"],
+    );
     assert_eq!(session.execute(&update).await.unwrap(), 0);
     let call = &fake.calls("UPDATE")[0];
     assert!(
@@ -128,7 +141,7 @@ async fn the_server_gives_up_on_a_write_before_the_client_does() {
         "{call:?}"
     );
     assert_eq!((call.limit, &call.parameters), (Some(Duration::from_secs(11)), &update.parameters));
-    session.ping().await.unwrap();
+    session.ping(None).await.unwrap();
     assert_eq!(fake.calls("alive")[0].limit, Some(IDLE));
     fake.next("UPDATE", Reply::Raw(None));
     assert_eq!(session.execute(&update).await.unwrap_err().kind(), FaultKind::Other);
@@ -138,7 +151,11 @@ async fn the_server_gives_up_on_a_write_before_the_client_does() {
 async fn any_other_statement_goes_as_it_is() {
     let fake = Fake::default();
     let mut session = fake.next("ALTER TABLE", Reply::Count(0)).session().await;
-    let alter = Statement::new(r#"ALTER TABLE "A"."T" ADD heartbeat VARCHAR2(255)"#, &[]);
+    let alter = Statement::new(
+        Kind::Alter(Table::new("A", "T")),
+        r#"ALTER TABLE "A"."T" ADD heartbeat VARCHAR2(255)"#,
+        &[],
+    );
     assert_eq!(session.execute(&alter).await.unwrap(), 0);
     assert_eq!(fake.calls("ALTER TABLE")[0].sql, alter.sql);
 }
@@ -147,7 +164,7 @@ async fn any_other_statement_goes_as_it_is() {
 async fn the_grant_for_the_changelog_table_comes_with_the_way_around_it() {
     let fake = Fake::default();
     let missing = || Reply::Error("ORA-00942: table or view does not exist");
-    fake.next("UPDATE", missing()).next("SELECT CASE", missing());
+    fake.next("SELECT CASE", missing());
     fake.next("CREATE TABLE", Reply::Error("ORA-01031: insufficient privileges"));
     let mut config = Config::default();
     config.table = Some("DATABASECHANGELOGLOCK".to_owned());

@@ -41,9 +41,9 @@ async fn without_the_views_the_lock_itself_says_how_it_is_held() {
 async fn a_session_does_not_test_a_lock_that_it_holds() {
     let fake = Fake::default();
     let mut session = fake.next("gv$lock", Reply::Error(HIDDEN)).session().await;
-    session.lock(&exclusive("a"), NOW).await.unwrap();
+    session.lock(&[exclusive("a")], NOW).await.unwrap();
     let holders = session.holders(&Key::new("a")).await.unwrap();
-    assert_eq!(holders.sessions, [Peer::new(Some(session.id()), Some("5501".into()), false)]);
+    assert_eq!(holders.sessions, [], "the core adds it");
     assert!(fake.calls("release(").is_empty());
 }
 
@@ -63,11 +63,17 @@ async fn a_test_that_may_have_kept_the_lock_ends_the_session() {
 #[tokio::test]
 async fn tagged_sessions_are_listed_or_refused_but_never_taken_for_none() {
     let fake = Fake::default();
-    fake.next("program", Reply::Rows(&[&["7.1", "90"]])).next("program", Reply::Error(HIDDEN));
+    fake.next(
+        "program",
+        Reply::Rows(&[&["java dblock-1", "7.1", "90"], &["dblock-2", "8.1", "91"]]),
+    )
+    .next("program", Reply::Error(HIDDEN));
     let mut session = fake.session().await;
-    assert_eq!(session.tagged_sessions("dblock-1").await.unwrap(), [peer("7.1", "90", false)]);
-    assert_eq!(fake.calls("program")[0].parameters, ["dblock-1"]);
-    let fault = session.tagged_sessions("dblock-1").await.unwrap_err();
+    assert_eq!(
+        session.tagged_sessions(&["dblock-1".into()]).await.unwrap(),
+        [[peer("7.1", "90", false)]]
+    );
+    let fault = session.tagged_sessions(&["dblock-1".into()]).await.unwrap_err();
     assert_eq!(fault.kind(), FaultKind::Denied);
     assert!(fault.to_string().contains("GRANT SELECT ON SYS.GV_$SESSION TO APP"), "{fault}");
 }
@@ -112,7 +118,7 @@ async fn a_refused_kill_names_the_grants() {
 async fn missing_grants_are_listed() {
     let fake = Fake::default();
     let mut session = fake.session().await;
-    assert_eq!(session.missing_grants().await.unwrap(), [""; 0]);
+    assert_eq!(session.advice().await.unwrap().missing_grants, [""; 0]);
     fake.next(
         "dbms_lock",
         Reply::Error("ORA-06550: line 1:\nPLS-00201: identifier must be declared"),
@@ -121,7 +127,7 @@ async fn missing_grants_are_listed() {
     .next("GV$SESSION", Reply::Error(HIDDEN))
     .next("GV$SQL", Reply::Error(HIDDEN))
     .next("session_privs", Reply::Rows(&[]));
-    let missing = session.missing_grants().await.unwrap();
+    let missing = session.advice().await.unwrap().missing_grants;
     assert_eq!(
         missing.iter().map(|line| line.split_once(": ").unwrap().1).collect::<Vec<_>>(),
         [
@@ -132,13 +138,4 @@ async fn missing_grants_are_listed() {
             "GRANT ALTER SYSTEM TO APP",
         ]
     );
-}
-
-#[tokio::test]
-async fn a_tag_is_unused_only_for_an_account_that_would_see_it() {
-    let (fake, tags) = (Fake::default(), ["dblock-a", "dblock-b"].map(String::from));
-    fake.next("program", Reply::Rows(&[&["java dblock-a"]])).next("program", Reply::Error(HIDDEN));
-    let mut session = fake.session().await;
-    assert_eq!(session.tags_in_use(&tags).await.unwrap(), [true, false]);
-    assert_eq!(session.tags_in_use(&tags).await.unwrap(), [true, true]);
 }

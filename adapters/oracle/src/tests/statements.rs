@@ -10,7 +10,7 @@ use dblock_statements::{Record, Sent, table_statements};
 use super::fake::{Fake, FakeWire, Reply};
 use super::{NOW, exclusive};
 use crate::caller::Blocking;
-use crate::dialect::Oracle;
+use crate::dialect::DIALECT;
 
 #[tokio::test]
 async fn the_record_is_up_to_date() {
@@ -24,22 +24,21 @@ async fn the_record_is_up_to_date() {
     add("On logging in");
 
     let (reader, seats) = (NativeLock::shared(Key::new("b")), ["s", "t"].map(Key::new));
-    session.ping().await.unwrap();
+    session.ping(None).await.unwrap();
     for lock in [exclusive("a"), reader] {
         fake.next("request", Reply::Answer("1"));
-        session.lock(&lock, NOW).await.unwrap();
-        session.lock(&lock, Duration::from_secs(1)).await.unwrap();
-        session.ping().await.unwrap();
+        session.lock(std::slice::from_ref(&lock), NOW).await.unwrap();
+        session.lock(std::slice::from_ref(&lock), Duration::from_secs(1)).await.unwrap();
+        session.ping(None).await.unwrap();
         session.unlock(&[lock]).await.unwrap();
     }
     session.keys_in_use(&seats).await.unwrap();
-    session.take_seat(&seats[0], NOW).await.unwrap();
-    session.leave_seat(&seats[0]).await.unwrap();
+    session.lock(&[NativeLock::seat(seats[0].clone())], NOW).await.unwrap();
+    session.unlock(&[NativeLock::seat(seats[0].clone())]).await.unwrap();
     add("Locks, pings and the line of waiters");
 
     session.holders(&seats[0]).await.unwrap();
-    session.tagged_sessions("dblock-1").await.unwrap();
-    session.tags_in_use(&["dblock-1".into()]).await.unwrap();
+    session.tagged_sessions(&["dblock-1".into()]).await.unwrap();
     session.end_session(&Peer::new(Some("7.1".into()), Some("5502".into()), false)).await.unwrap();
     add("Other sessions: status, clear, and what a dead run has left");
 
@@ -47,8 +46,7 @@ async fn the_record_is_up_to_date() {
     session.holders(&seats[0]).await.unwrap();
     add("The same, where the account may not read the views");
 
-    session.missing_grants().await.unwrap();
-    session.limits_on_silence().await.unwrap();
+    session.advice().await.unwrap();
     fake.next("all_users", Reply::Rows(&[&["1"]]));
     for schema in ["APP", "LOCKS"] {
         session.creation_obstacle(&Table::new(schema, "T")).await.unwrap();
@@ -60,7 +58,7 @@ async fn the_record_is_up_to_date() {
     lock.release().await.unwrap();
     add("CallerLock");
 
-    for (heading, statements) in table_statements(&Oracle, session.server().clone()).await.unwrap()
+    for (heading, statements) in table_statements(&DIALECT, session.server().clone()).await.unwrap()
     {
         for statement in statements {
             match statement {

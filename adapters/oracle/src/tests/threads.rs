@@ -19,8 +19,8 @@ fn locker(fake: &Fake, configure: impl FnOnce(&mut Config)) -> Locker {
 async fn everything_happens_on_the_connections_thread_which_ends_with_it() {
     let fake = Fake::default();
     let mut session = fake.session().await;
-    session.lock(&exclusive("a"), NOW).await.unwrap();
-    session.close().await;
+    session.lock(&[exclusive("a")], NOW).await.unwrap();
+    session.close(None).await;
     assert_eq!(fake.calls(CLOSE).len(), 1);
     fake.sees(THREAD_END).await;
     assert_eq!(fake.calls(DROP).len(), 1);
@@ -45,7 +45,7 @@ async fn a_grant_that_comes_after_its_call_was_cancelled_goes_with_the_session()
     let (fake, lock) = (Fake::default(), exclusive("a"));
     let (gate, mut session) = (fake.stall("request"), fake.session().await);
     tokio::select! {
-        outcome = session.lock(&lock, NOW) => panic!("{outcome:?}"),
+        outcome = session.lock(std::slice::from_ref(&lock), NOW) => panic!("{outcome:?}"),
         () = fake.sees("request") => drop(session),
     }
     assert!(fake.calls(DROP).is_empty());
@@ -116,6 +116,6 @@ async fn a_holder_counts_on_no_more_time_than_the_shortest_expire_time() {
 async fn a_signal_that_the_program_has_blocked_stays_blocked() {
     nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGINT).thread_block().unwrap();
     let fake = Fake::default();
-    fake.session().await.ping().await.unwrap();
+    fake.session().await.ping(None).await.unwrap();
     assert!(fake.calls("DECLARE")[0].blocks_sigint);
 }

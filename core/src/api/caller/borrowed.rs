@@ -75,27 +75,34 @@ impl<D: Driver> Session for Borrowed<D> {
         &self.server
     }
 
-    fn id(&self) -> String {
-        "the caller's".to_owned()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        D::lock(self.connection.lock().await.get(), &self.server, lock, wait).await
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let mut connection = self.connection.lock().await;
+        D::lock(connection.get(), &self.server, &locks[0], wait).await.map(usize::from)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
         D::unlock(self.connection.lock().await.get(), locks).await
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
+    async fn ping(&mut self, _: Option<&NativeLock>) -> Result<(), Fault> {
         D::in_transaction(self.connection.lock().await.get()).await.map(drop)
     }
+
+    async fn ended(&mut self) -> Fault {
+        std::future::pending().await
+    }
+
+    async fn close(self: Box<Self>, _: Option<&Statement>) {}
 
     async fn holders(&mut self, _: &Key) -> Result<Holders, Fault> {
         locks_only()
     }
 
-    async fn tagged_sessions(&mut self, _: &str) -> Result<Vec<Peer>, Fault> {
+    async fn keys_in_use(&mut self, _: &[Key]) -> Result<Vec<bool>, Fault> {
+        locks_only()
+    }
+
+    async fn tagged_sessions(&mut self, _: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
         locks_only()
     }
 

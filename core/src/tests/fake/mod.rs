@@ -88,7 +88,26 @@ impl FakeServer {
             end_sessions: true,
             ..Capabilities::default()
         };
-        let facts = Server { schema: Some("main".into()), capabilities, ..Server::default() };
+        let facts = Server {
+            session: String::new(),
+            incarnation: None,
+            product: String::new(),
+            database: None,
+            schema: Some("main".into()),
+            lacks_schema: false,
+            creates_schema: false,
+            search_path: Vec::new(),
+            path_of_role: None,
+            key_space: None,
+            grantee: String::new(),
+            tls: None,
+            pooled: false,
+            proxy_limits: Vec::new(),
+            unsafe_because: None,
+            volatile_because: None,
+            without_idle_limit: "",
+            capabilities,
+        };
         let script = Box::new(|_: &str| Act::Answer);
         let state = ClientState {
             script,
@@ -143,7 +162,7 @@ impl Client {
     }
 
     /// From now on the calls after one that fails are made too, as in a pipeline.
-    pub fn send_together(&self) {
+    pub fn pipeline(&self) {
         self.line.state().sends_together = true;
     }
 

@@ -97,7 +97,7 @@ impl FakeServer {
 
     /// The first column of a statement's rows.
     pub fn sql(&self, sql: &str) -> Vec<String> {
-        let (rows, _) = self.state().run(&Statement::new(sql, &[])).unwrap();
+        let (rows, _) = self.state().run(&Statement::inquiry(sql, &[])).unwrap();
         rows.into_iter().map(|row| row[0].clone().unwrap_or_default()).collect()
     }
 
@@ -172,7 +172,10 @@ impl State {
     }
 
     pub fn unlock(&mut self, id: u32, locks: &[NativeLock]) {
-        let held = &mut self.sessions.get_mut(&id).unwrap().locks;
+        let Backend { locks: held, seats, .. } = self.sessions.get_mut(&id).unwrap();
+        if locks[0].is_seat {
+            return seats.retain(|own| *own != locks[0].key);
+        }
         if !held.ends_with(locks) {
             self.misuses.push(format!("unlocked {locks:?} of {held:?}"));
         }

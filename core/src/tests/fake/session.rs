@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::server::State;
-use super::sql::FakeDialect;
+use super::sql::DIALECT;
 use super::{Act, Line};
 use crate::adapter::{
     Adapter, Answer, Call, Dialect, Fault, FaultKind, Holders, Key, Limits, NativeLock, OnAnswer,
@@ -19,7 +19,6 @@ const POLL: Duration = Duration::from_millis(20);
 struct FakeSession {
     line: Line,
     id: u32,
-    peer: Peer,
     facts: Server,
     in_doubt: bool,
 }
@@ -47,16 +46,17 @@ async fn perform<T>(act: Act, effect: impl Future<Output = Result<T, Fault>>) ->
 
 #[async_trait]
 impl Adapter for Line {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &FakeDialect
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
     }
 
     async fn connect(&self, limits: Limits) -> Result<Box<dyn Session>, Fault> {
         perform(self.act("connect"), async {
-            let (id, facts) =
+            let (id, mut facts) =
                 (self.server.state().open(limits.idle, None), self.state().facts.clone());
             let peer = self.server.state().sessions[&id].peer.clone();
-            Ok(Box::new(FakeSession { line: self.clone(), id, peer, facts, in_doubt: false }) as _)
+            (facts.session, facts.incarnation) = (peer.id.unwrap(), peer.incarnation);
+            Ok(Box::new(FakeSession { line: self.clone(), id, facts, in_doubt: false }) as _)
         })
         .await
     }
@@ -126,28 +126,27 @@ impl Session for FakeSession {
         &self.facts
     }
 
-    fn id(&self) -> String {
-        self.peer.id.clone().unwrap()
-    }
-
-    fn incarnation(&self) -> Option<String> {
-        self.peer.incarnation.clone()
-    }
-
-    async fn lock(&mut self, lock: &NativeLock, wait: Duration) -> Result<bool, Fault> {
-        self.wait_for("lock", &lock.key, wait, |state, id| state.try_lock(id, lock)).await
+    async fn lock(&mut self, locks: &[NativeLock], wait: Duration) -> Result<usize, Fault> {
+        let (lock, key) = (&locks[0], &locks[0].key);
+        let is_granted = match lock.is_seat {
+            true => {
+                self.wait_for("take_seat", key, wait, |state, id| state.try_seat(id, key)).await
+            }
+            false => self.wait_for("lock", key, wait, |state, id| state.try_lock(id, lock)).await,
+        };
+        is_granted.map(usize::from)
     }
 
     async fn unlock(&mut self, locks: &[NativeLock]) -> Result<(), Fault> {
         let id = self.id;
-        self.call("unlock", |state| {
+        self.call(if locks[0].is_seat { "leave_seat" } else { "unlock" }, |state| {
             state.unlock(id, locks);
             Ok(())
         })
         .await
     }
 
-    async fn ping(&mut self) -> Result<(), Fault> {
+    async fn ping(&mut self, _: Option<&NativeLock>) -> Result<(), Fault> {
         self.call("ping", |_| Ok(())).await
     }
 
@@ -170,7 +169,10 @@ impl Session for FakeSession {
                     .find(|lock| lock.key == *key)
                     .map(|lock| Peer { shared: lock.shared, ..backend.peer.clone() })
             });
-            Ok(Holders { is_complete: state.reuses_ids, ..Holders::new(holders.collect(), None) })
+            let waiters =
+                state.waits.iter().filter(|(id, it)| it == key && state.sessions.contains_key(id));
+            let holders = Holders::new(holders.collect(), Some(waiters.count() as u32));
+            Ok(Holders { is_complete: state.reuses_ids, ..holders })
         })
         .await
     }
@@ -183,18 +185,22 @@ impl Session for FakeSession {
         .await
     }
 
-    async fn send_together(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
+    async fn pipeline(&mut self, calls: &[Call], on_answer: OnAnswer<'_>) {
         if !self.line.state().sends_together {
             return;
         }
         for call in calls {
             let outcome = match call {
-                Call::Ping => self.ping().await.map(|()| Answer::Done),
-                Call::Execute(statement) => self.execute(statement).await.map(Answer::Matched),
+                Call::Lock(lock) => {
+                    let count = self.lock(std::slice::from_ref(lock), Duration::ZERO).await;
+                    count.map(|count| Answer::Count(count as u64))
+                }
+                Call::Ping(_) => self.ping(None).await.map(|()| Answer::Done),
+                Call::Execute(statement) => self.execute(statement).await.map(Answer::Count),
                 Call::Query(statement) => self.query(statement).await.map(Answer::Rows),
                 Call::Unlock(locks) => self.unlock(locks).await.map(|()| Answer::Done),
             };
-            if let (Call::Ping, Err(fault)) = (call, &outcome) {
+            if let (Call::Ping(_), Err(fault)) = (call, &outcome) {
                 self.in_doubt = fault.kind != FaultKind::Contended;
             }
             on_answer(outcome);
@@ -204,23 +210,11 @@ impl Session for FakeSession {
         }
     }
 
-    async fn take_seat(&mut self, seat: &Key, wait: Duration) -> Result<bool, Fault> {
-        self.wait_for("take_seat", seat, wait, |state, id| state.try_seat(id, seat)).await
-    }
-
-    async fn leave_seat(&mut self, seat: &Key) -> Result<(), Fault> {
-        let id = self.id;
-        self.call("leave_seat", |state| {
-            state.sessions.get_mut(&id).unwrap().seats.retain(|own| own != seat);
-            Ok(())
-        })
-        .await
-    }
-
-    async fn tagged_sessions(&mut self, tag: &str) -> Result<Vec<Peer>, Fault> {
+    async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {
         self.call("tagged_sessions", |state| {
-            let tagged = state.sessions.values().filter(|it| it.tag.as_deref() == Some(tag));
-            Ok(tagged.map(|backend| backend.peer.clone()).collect())
+            let labelled =
+                state.sessions.values().filter_map(|it| Some((it.tag.clone()?, it.peer.clone())));
+            Ok(Peer::by_tag(tags, &Vec::from_iter(labelled)))
         })
         .await
     }
@@ -247,12 +241,11 @@ impl Session for FakeSession {
         Ok(self.call(&statement.sql, |state| state.run(statement)).await?.0)
     }
 
-    async fn cancel(self: Box<Self>, _: &Statement) {
-        self.line.act("cancel");
-    }
-
-    async fn close(mut self: Box<Self>) {
-        let _ = self.call("close", |_| Ok(())).await;
+    async fn close(mut self: Box<Self>, abandoned: Option<&Statement>) {
+        match abandoned {
+            Some(_) => _ = self.line.act("cancel"),
+            None => _ = self.call("close", |_| Ok(())).await,
+        }
     }
 }
 

@@ -5,43 +5,44 @@ use std::time::Duration;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use crate::adapter::{Dialect, Fault, FaultKind, Key, Rows, Scope, Statement, Table, digest};
+use crate::adapter::{Dialect, Fault, FaultKind, Key, Rows, Statement, digest};
 
-pub struct FakeDialect;
-
-impl Dialect for FakeDialect {
-    fn changelog_key(&self, scope: &Scope) -> Key {
-        Key::new(format!("{}.{}", scope.schema, scope.table.name))
-    }
-
-    fn named_key(&self, _: &Scope, text: &str) -> Key {
-        Key::new(hex::encode(&digest(text)[..8]))
-    }
-
-    fn placeholder(&self, position: usize) -> String {
-        format!("?{position}")
-    }
-
-    fn now(&self) -> &'static str {
-        "CURRENT_TIMESTAMP"
-    }
-
-    fn now_millis(&self) -> &'static str {
-        "(SELECT millis FROM clock)"
-    }
-
-    fn changelog_columns(&self, _: &Table) -> String {
+pub static DIALECT: Dialect = Dialect {
+    changelog_key: |scope| Key::new(format!("{}.{}", scope.schema, scope.table.name)),
+    named_key: |_, text| Key::new(hex::encode(&digest(text)[..8])),
+    is_key: |_| true,
+    schemas_are_databases: false,
+    schema_beside: None,
+    quotes: ['"', '"'],
+    longest_name: None,
+    fold_schema: str::to_owned,
+    fold_table: str::to_owned,
+    is_temporary: |_| false,
+    placeholder: |position| format!("?{position}"),
+    booleans: ["0", "1"],
+    now: "CURRENT_TIMESTAMP",
+    seconds_since_granted: "NULL",
+    now_millis: "(SELECT millis FROM clock)",
+    changelog_columns: |_| {
         "ID INTEGER PRIMARY KEY, LOCKED BOOLEAN NOT NULL, LOCKGRANTED TEXT, LOCKEDBY TEXT".into()
-    }
-
-    fn first_rows(&self, count: usize) -> String {
-        format!("LIMIT {count}")
-    }
-
-    fn find_table(&self, table: &Table) -> Statement {
-        Statement::new("SELECT 1 FROM sqlite_schema WHERE name = ?1", &[&table.name])
-    }
-}
+    },
+    ascii_type: |_| "TEXT".into(),
+    unicode_type: |_| "TEXT".into(),
+    bigint_type: "BIGINT",
+    as_text: str::to_owned,
+    rows_per_statement: 1,
+    skip_duplicates: "",
+    first_rows: |count| format!("LIMIT {count}"),
+    find_table: |table| {
+        Statement::inquiry("SELECT 1 FROM sqlite_schema WHERE name = ?1", &[&table.name])
+    },
+    hides_tables: false,
+    find_other_table: |_, _| Statement::inquiry("SELECT 1 FROM clock", &[]),
+    list_tables: |_| Statement::inquiry("SELECT 1 WHERE 0", &[]),
+    find_schema: None,
+    schemas: None,
+    sessions: None,
+};
 
 pub fn open() -> Connection {
     let tables = Connection::open_in_memory().unwrap();

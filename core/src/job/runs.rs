@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::creation::create_own;
-use super::holders::time_at;
-use super::sql::{Parameters, columns};
-use crate::adapter::{Fault, Table};
+use crate::adapter::{Fault, Statement, Table};
 use crate::model::name::{Name, hash, unescaped};
 use crate::model::run::{Outcome, Run};
 use crate::model::session_id::SessionId;
+use crate::rows::creation::create_own;
+use crate::rows::holders::time_at;
+use crate::rows::sql::{Sql, columns};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::{RUNS, SPARE_SCHEMA};
 use crate::session::scope::STOCK_SCHEMA;
@@ -32,8 +32,8 @@ pub(crate) struct Entry {
 pub(crate) async fn create(session: &mut BoundedSession, table: &Table) -> Result<(), Fault> {
     let dialect = session.dialect;
     let (hash, word, number) =
-        (dialect.ascii_type(64), dialect.ascii_type(16), dialect.bigint_type());
-    let text = dialect.unicode_type(200);
+        ((dialect.ascii_type)(64), (dialect.ascii_type)(16), dialect.bigint_type);
+    let text = (dialect.unicode_type)(200);
     // Each UNIQUE has the primary key in it, and is there for its index. Unlike CREATE INDEX, it
     // comes with the table or not at all.
     let columns = format!(
@@ -77,9 +77,9 @@ pub(crate) fn lock_id(
         if has_schemas && home_of(schema) != home_of(&table.schema) {
             home = home_of(schema);
         }
-    } else if dialect.schemas_are_databases() && scope.database != table.schema {
+    } else if dialect.schemas_are_databases && scope.database != table.schema {
         home = scope.database.clone();
-    } else if dialect.schemas().is_some() && !session.home.is_fixed && !is_at_home {
+    } else if dialect.schemas.is_some() && !session.home.is_fixed && !is_at_home {
         home = dialect.cut_short(schema).to_owned();
     }
     hash(&format!("{}\0{home}\0{lock_table}", name.as_str()))
@@ -87,7 +87,7 @@ pub(crate) fn lock_id(
 
 /// Whether the table stands apart from the default schema, and says nothing of whose its runs are.
 pub(crate) fn is_shared(session: &BoundedSession, table: &Table) -> bool {
-    let is_spare = session.dialect.schemas().is_some() && table.schema == SPARE_SCHEMA;
+    let is_spare = session.dialect.schemas.is_some() && table.schema == SPARE_SCHEMA;
     (is_spare && !session.home.is_fixed) || session.is_beside(table)
 }
 
@@ -117,8 +117,17 @@ pub(super) fn path_ids(session: &BoundedSession) -> Vec<String> {
 pub(crate) async fn other_defaults(session: &mut BoundedSession) -> Result<Vec<String>, Fault> {
     let mut schemas = session.search_path.other_defaults(&session.scope.schema);
     schemas.push(session.scope.schema.clone());
-    if let Some(server) = session.dialect.schemas().filter(|_| session.search_path.role.is_some()) {
-        schemas.extend(session.query(&server.list()).await?.into_iter().flatten().flatten());
+    if let Some(server) =
+        session.dialect.schemas.as_ref().filter(|_| session.search_path.role.is_some())
+    {
+        schemas.extend(
+            session
+                .query(&Statement::inquiry(server.list, &[]))
+                .await?
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
     }
     Ok(schemas)
 }
@@ -130,15 +139,15 @@ pub(crate) async fn newest(
     lock_ids: Option<&[String]>,
     limit: usize,
 ) -> Result<Vec<Entry>, Fault> {
-    let mut parameters = Parameters::new(session);
+    let mut sql = Sql::on(session, table);
     let filter = match lock_ids {
         Some([]) => return Ok(Vec::new()),
-        Some(ids) => format!("lock_id IN ({})", parameters.bind_all(ids)),
+        Some(ids) => format!("lock_id IN ({})", sql.bind_all(ids)),
         None => "1 = 1".to_owned(),
     };
-    let first = session.dialect.first_rows(limit);
+    let first = (session.dialect.first_rows)(limit);
     let filter = format!("{filter} ORDER BY started_ms DESC, run_number DESC {first}");
-    select(session, table, parameters, &filter).await
+    select(session, table, sql, &filter).await
 }
 
 /// The id and the name of each lock in a journal.
@@ -146,9 +155,8 @@ pub(crate) async fn locks_in(
     session: &mut BoundedSession,
     table: &Table,
 ) -> Result<Vec<(String, String)>, Fault> {
-    let table = session.dialect.qualify(table);
-    let select = format!("SELECT lock_id, MAX(lock_name) FROM {table} GROUP BY lock_id");
-    let rows = session.query(&Parameters::new(session).finish(select)).await?;
+    let select = Sql::on(session, table).select("lock_id, MAX(lock_name)", "GROUP BY lock_id");
+    let rows = session.query(&select).await?;
     let lock =
         |row| columns(row).map(|[id, name]| (id.unwrap_or_default(), name.unwrap_or_default()));
     rows.into_iter().map(lock).collect()
@@ -157,12 +165,11 @@ pub(crate) async fn locks_in(
 pub(super) async fn select(
     session: &mut BoundedSession,
     table: &Table,
-    parameters: Parameters,
+    sql: Sql,
     filter: &str,
 ) -> Result<Vec<Entry>, Fault> {
-    let (name, now) = (session.dialect.qualify(table), session.dialect.now_millis());
-    let sql = format!("SELECT {COLUMNS}, {now} - started_ms FROM {name} WHERE {filter}");
-    let rows = session.query(&parameters.finish(sql)).await?;
+    let columns = format!("{COLUMNS}, {} - started_ms", session.dialect.now_millis);
+    let rows = session.query(&sql.select(&columns, &format!("WHERE {filter}"))).await?;
     rows.into_iter().map(|row| entry(session, table, row)).collect()
 }
 
@@ -189,7 +196,8 @@ fn entry(
     let run = Run {
         lock: unescaped(lock.unwrap_or_default(), is_the_lock),
         schema: None,
-        outcome: Outcome::from_stored(&outcome.unwrap_or_default()),
+        // A word from a later version is no success.
+        outcome: outcome.and_then(|word| word.parse().ok()).unwrap_or(Outcome::Failed),
         owner,
         program,
         started: time(started),

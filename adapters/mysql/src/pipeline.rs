@@ -1,13 +1,17 @@
 //! Several statements in one query. The server answers each as it ends, and stops at an error.
 
-use dblock_core::adapter::{Answer, Call, Fault, NativeLock, OnAnswer};
+use std::slice;
+use std::time::Duration;
+
+use dblock_core::adapter::{Answer, Call, Fault, OnAnswer};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, QueryResult, TextProtocol};
 
-use crate::dialect::inline;
 use crate::fault::fault;
+use crate::sql::inline;
 use crate::user_lock::{
-    UserLocks, is_same_session, to_text, unless_read_only, unlock_all, were_held,
+    UserLocks, count_granted, is_same_session, lock_all, to_text, unless_read_only, unlock_all,
+    were_held,
 };
 
 type Results<'a> = QueryResult<'a, 'static, TextProtocol>;
@@ -15,11 +19,10 @@ type Results<'a> = QueryResult<'a, 'static, TextProtocol>;
 pub(crate) struct Sender<'a> {
     pub locks: UserLocks,
     pub id: &'a str,
-    pub held: &'a mut Vec<NativeLock>,
 }
 
 impl Sender<'_> {
-    pub async fn send(mut self, conn: &mut Conn, calls: &[Call], on_answer: OnAnswer<'_>) {
+    pub async fn send(self, conn: &mut Conn, calls: &[Call], on_answer: OnAnswer<'_>) {
         let statements = calls.iter().map_while(|call| self.sql(call)).collect::<Vec<_>>();
         if statements.len() < calls.len() {
             return;
@@ -38,9 +41,9 @@ impl Sender<'_> {
     fn sql(&self, call: &Call) -> Option<String> {
         let select = match call {
             Call::Execute(statement) | Call::Query(statement) => return Some(inline(statement)),
-            Call::Ping => self.locks.ping_question(self.held.first()),
+            Call::Lock(lock) => lock_all(slice::from_ref(lock), Duration::ZERO),
             Call::Unlock(locks) => unlock_all(locks),
-            _ => return None,
+            Call::Ping(oldest) => self.locks.ping_question(oldest.as_ref()),
         };
         Some(self.locks.question(&select.ok()?))
     }
@@ -48,7 +51,7 @@ impl Sender<'_> {
     /// The driver does not report the end of one result until the next has begun, which may be much
     /// later. So an answer is passed on before that, where it can be. An error ends the query.
     async fn read(
-        &mut self,
+        &self,
         results: &mut Results<'_>,
         call: &Call,
         on_answer: OnAnswer<'_>,
@@ -63,19 +66,21 @@ impl Sender<'_> {
                 on_answer(Ok(Answer::Rows(rows)));
                 return Ok(());
             }
-            Call::Execute(_) => on_answer(Ok(Answer::Matched(results.affected_rows()))),
+            Call::Execute(_) => on_answer(Ok(Answer::Count(results.affected_rows()))),
             _ => {
                 let row = results.next().await.map_err(fault)?.map(to_text).unwrap_or_default();
-                on_answer(self.judge(call, row).map(|()| Answer::Done));
+                on_answer(self.judge(call, row));
             }
         }
         results.next().await.map(drop).map_err(fault)
     }
 
-    fn judge(&mut self, call: &Call, row: Vec<Option<String>>) -> Result<(), Fault> {
+    fn judge(&self, call: &Call, row: Vec<Option<String>>) -> Result<Answer, Fault> {
         let answers = unless_read_only(row)?;
-        let Call::Unlock(locks) = call else { return is_same_session(&answers, self.id) };
-        self.held.truncate(self.held.len().saturating_sub(locks.len()));
-        were_held(&answers, locks)
+        match call {
+            Call::Lock(_) => count_granted(&answers).map(|count| Answer::Count(count as u64)),
+            Call::Unlock(locks) => were_held(&answers, locks).map(|()| Answer::Done),
+            _ => is_same_session(&answers, self.id).map(|()| Answer::Done),
+        }
     }
 }

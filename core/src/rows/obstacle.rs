@@ -1,97 +1,64 @@
-//! Finds out who is in a waiter's way, for its observer and for its last error.
+//! What has kept a claimant out, who that is, and what can be done about it.
 
-use std::sync::Arc;
-
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
-
-use super::deadline::{OVERTIME, Refusal};
-use super::queue::{LOOK_INTERVAL, Queue};
-use crate::adapter::{Fault, log};
+use super::holders;
+use super::store::Store;
+use crate::adapter::Fault;
+use crate::model::config::Config;
 use crate::model::holder::{Holder, State};
+use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::remedy::{Remedy, RemedyPart};
-use crate::model::strategy::Strategy as Setting;
-use crate::rows::claim::Obstacle;
-use crate::rows::holders;
-use crate::rows::store::Store;
+use crate::model::strategy::Strategy;
 use crate::session::bounded::BoundedSession;
 use crate::session::home::Subject;
-use crate::strategy::contract::{Acquisition, Blocked, Strategy};
 
-pub(super) struct Lookout {
-    pub observer: Option<watch::Sender<Vec<Holder>>>,
-    /// The tasks in it have no session to look with.
-    queue: Arc<Queue>,
-    last_look: Option<Instant>,
-    last_seen: Vec<Holder>,
-    may_read_rows: bool,
+#[derive(Clone)]
+pub(crate) struct Blocked {
+    /// Which of the plan's names.
+    pub index: usize,
+    /// `None` when it is the native key that is busy.
+    pub row: Option<Obstacle>,
 }
 
-impl Lookout {
-    pub fn new(
-        observer: Option<watch::Sender<Vec<Holder>>>,
-        queue: Arc<Queue>,
-        may_read_rows: bool,
-    ) -> Self {
-        Self { observer, queue, last_look: None, last_seen: Vec::new(), may_read_rows }
+#[derive(Clone)]
+pub(crate) enum Obstacle {
+    Live,
+    Foreign,
+    /// The sessions of a dead run.
+    Orphans(Fault),
+    /// The same, where waiting is all that can be done.
+    Doubt(Fault),
+    /// A row in one of [`Store::others`].
+    Elsewhere(Box<Holder>),
+}
+
+impl Blocked {
+    pub fn by_live_row(index: usize) -> Self {
+        Self { index, row: Some(Obstacle::Live) }
     }
 
-    pub async fn tell_observers(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) {
-        if self.last_look.is_none() {
-            log::debug(format!("lock {} is busy; waiting", acquisition.plan.names[blocked.index]));
+    pub async fn holders(
+        &self,
+        session: &mut BoundedSession,
+        plan: &Plan,
+        reads_rows: bool,
+    ) -> Result<Vec<Holder>, Fault> {
+        if let Some(Obstacle::Elsewhere(holder)) = &self.row {
+            return Ok(vec![Holder::clone(holder)]);
         }
-        let is_due = self.last_look.is_none_or(|last| last.elapsed() >= LOOK_INTERVAL);
-        if is_due {
-            self.last_look = Some(Instant::now());
-        }
-        let observer = self.observer.clone().filter(|_| is_due);
-        if observer.is_none() && !self.queue.wants_sighting() {
-            return;
-        }
-        self.last_seen = self.look(acquisition, blocked).await;
-        self.queue.note_sighting(self.last_seen.clone());
-        if let Some(observer) = observer {
-            observer.send_replace(self.last_seen.clone());
-        }
+        // While the key is held, the work is under way.
+        session.only_glances = self.row.is_none();
+        let holders = find_holders(session, plan, self.index, reads_rows).await;
+        session.only_glances = false;
+        holders
     }
 
-    async fn look(&mut self, acquisition: &mut Acquisition, blocked: &Blocked) -> Vec<Holder> {
-        if let Some(Obstacle::Elsewhere(holder)) = &blocked.row {
-            return vec![Holder::clone(holder)];
-        }
-        let (plan, until) = (&acquisition.plan, Instant::now() + OVERTIME);
-        let Ok(session) = acquisition.loan.current() else { return self.last_seen.clone() };
-        loop {
-            session.only_glances = blocked.row.is_none();
-            let look = holders_of(session, plan, blocked.index, self.may_read_rows);
-            let found = timeout_at(until, look).await;
-            session.only_glances = false;
-            match found {
-                Ok(Ok(holders)) => return holders,
-                // Asked again each second, a refused query would fill the server's log.
-                Ok(Err(fault)) if self.may_read_rows && !fault.is_retryable() => {
-                    self.may_read_rows = false
-                }
-                _ => return Vec::new(),
-            }
-        }
-    }
-
-    /// For the error of a wait that has run out.
-    pub async fn refusal(
-        &mut self,
-        acquisition: &mut Acquisition,
-        strategy: &dyn Strategy,
-        blocked: Blocked,
-    ) -> Refusal {
-        let holders = self.look(acquisition, &blocked).await;
-        let name = &acquisition.plan.names[blocked.index];
+    pub fn remedy(&self, name: &Name, holders: &[Holder], config: &Config) -> Remedy {
         let (lock, status) =
             (name.as_str().to_owned(), RemedyPart::Status(name.as_str().to_owned()));
         // By the time that someone acts on this, the lock may have a healthy successor.
         let is_over = |it: &&Holder| it.state == State::Stale;
-        let clear = match (holders.as_slice(), &blocked.row) {
+        let clear = match (holders, &self.row) {
             ([only], _) => RemedyPart::ForceClearHolder(lock, only.id()),
             // The others may be healthy readers, or have other slots.
             (_, Some(Obstacle::Doubt(_) | Obstacle::Orphans(_))) => {
@@ -102,14 +69,14 @@ impl Lookout {
             }
             _ => RemedyPart::ForceClear(lock),
         };
-        let has_heartbeat = holders.iter().any(|holder| holder.strategy == Setting::Table);
-        let remedy = match blocked.row {
+        let has_heartbeat = holders.iter().any(|holder| holder.strategy == Strategy::Table);
+        match &self.row {
             Some(Obstacle::Foreign) => {
                 let cannot_tell = "dblock cannot tell whether the row's writer is alive";
                 let remedy = Remedy::new(cannot_tell)
                     .text(". If it is dead, remove the row with ")
                     .part(clear);
-                if strategy.rests_on_native_lock() {
+                if config.strategy == Strategy::Session {
                     remedy
                         .text("; if nothing relies on the table lock any more, set ")
                         .setting("ignore-table-lock")
@@ -131,7 +98,7 @@ impl Lookout {
                 .part(clear),
             Some(Obstacle::Elsewhere(holder)) => Remedy::new(format!(
                 "the row is in schema {:?}, which earlier runs may have used. If its writer is dead, ",
-                holder.schema.unwrap_or_default()
+                holder.schema.as_deref().unwrap_or_default()
             ))
             .part(clear)
             .text(" removes it; if it is another lock's, give this lock's own schema as ")
@@ -149,14 +116,11 @@ impl Lookout {
                 .setting("wait")
                 .text(", or see what the holder is doing with ")
                 .part(status),
-        };
-        let refusal = Refusal { label: format!("lock {name}"), holders, remedy };
-        self.queue.note_refusal(refusal.clone());
-        refusal
+        }
     }
 }
 
-async fn holders_of(
+async fn find_holders(
     session: &mut BoundedSession,
     plan: &Plan,
     index: usize,

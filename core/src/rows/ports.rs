@@ -32,7 +32,7 @@ struct Watched {
     next_look: Option<Instant>,
 }
 
-pub(super) struct Ports {
+pub(crate) struct Ports {
     /// `None` where ports say nothing.
     sampler: Option<Sampler>,
     next_sample: Instant,

@@ -6,28 +6,30 @@ use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 
 use crate::adapter::{Fault, FaultKind, log};
+use crate::model::backoff::Backoff;
 use crate::model::clock::jittered;
 use crate::model::config::{Config, Wait};
 use crate::model::remedy::Remedy;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PAUSES: Backoff = Backoff::from_millis(50, 1000);
+/// A server that is full must get room to breathe, and not all its callers back at once.
+const PAUSE_IF_PUT_OFF: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The failed logins before a task's first session.
-pub(crate) struct Arrival {
+pub(crate) struct ServerWait {
     limit: Option<Wait>,
     started: Instant,
-    pause: Duration,
+    pauses: Backoff,
     last_said: Option<Instant>,
     /// A server that says "not yet" often closes its port once more before it is ready.
     has_answered: bool,
 }
 
-impl Arrival {
+impl ServerWait {
     pub fn new(config: &Config) -> Self {
         let (limit, started) = (config.wait_for_server, Instant::now());
-        Self { limit, started, pause: FIRST_PAUSE, last_said: None, has_answered: false }
+        Self { limit, started, pauses: PAUSES, last_said: None, has_answered: false }
     }
 
     /// What is left of `wait-for-server`.
@@ -54,15 +56,16 @@ impl Arrival {
             self.last_said = Some(Instant::now());
             log::notice(format!("waiting for the server: {}", fault.message));
         }
-        // A server that is full must get room to breathe, and not all its callers back at once.
-        let is_put_off = fault.is_put_off();
-        let pause = if is_put_off { jittered(LONGEST_PAUSE) } else { self.pause };
+        let pause =
+            if fault.is_put_off() { jittered(PAUSE_IF_PUT_OFF) } else { self.pauses.next() };
         sleep(pause.min(left)).await;
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
         Ok(())
     }
 
     fn give_up(&self, fault: Fault) -> Fault {
+        if fault.kind == FaultKind::Full {
+            return fault;
+        }
         if self.last_said.is_some() {
             let waited =
                 Duration::from_millis(self.started.elapsed().as_millis() as u64 / 100 * 100);

@@ -1,24 +1,39 @@
 //! Several calls of a bounded session in one round trip.
 
+use std::time::Duration;
+
 use super::bounded::BoundedSession;
 use super::calls::no_answer;
-use crate::adapter::{Answer, Call, Fault, FaultKind, Statement};
+use crate::adapter::{Answer, Call, Fault, FaultKind, Rows, Statement};
 use crate::model::clock::Moment;
 
 type Outcome = Result<Answer, Fault>;
 type Listener<'a> = &'a mut (dyn FnMut(&Call, &Outcome) + Send);
 
+impl Answer {
+    pub(crate) fn into_rows(self) -> Rows {
+        if let Self::Rows(rows) = self { rows } else { Rows::new() }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        if let Self::Count(count) = self { *count } else { 0 }
+    }
+}
+
 impl BoundedSession {
-    /// Makes these calls in order, and gives the outcomes of those that were made, which `listener`
-    /// hears as they come. The calls after a fault may or may not be made.
-    pub async fn send_together(&mut self, calls: &[Call], listener: Listener<'_>) -> Vec<Outcome> {
+    /// Makes these calls in order, and gives the outcome of each. One that fails does not stop the
+    /// others, unless it leaves the session in doubt.
+    pub async fn pipeline(&mut self, calls: &[Call]) -> Vec<Outcome> {
+        self.pipeline_with(calls, &mut |_, _| {}).await
+    }
+
+    /// The same, for a `listener` that must hear each outcome as it comes.
+    pub async fn pipeline_with(&mut self, calls: &[Call], listener: Listener<'_>) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
-        if calls.len() > 1 {
+        if calls.len() > 1 && !self.only_glances {
             self.in_one_round_trip(calls, listener, &mut outcomes).await;
         }
-        while outcomes.iter().all(Result::is_ok)
-            && let Some(call) = calls.get(outcomes.len())
-        {
+        for call in &calls[outcomes.len()..] {
             let outcome = self.alone(call).await;
             listener(call, &outcome);
             outcomes.push(outcome);
@@ -27,14 +42,18 @@ impl BoundedSession {
     }
 
     async fn alone(&mut self, call: &Call) -> Outcome {
-        match call {
-            Call::Ping => self.ping().await.map(|()| Answer::Done),
-            Call::Execute(statement) => self.execute(statement).await.map(Answer::Matched),
-            Call::Query(statement) => self.query(statement).await.map(Answer::Rows),
-            Call::Unlock(locks) => {
-                self.unlock_to(self.held.len() - locks.len()).await.map(|()| Answer::Done)
+        Ok(match call {
+            Call::Lock(lock) => {
+                Answer::Count(self.lock(lock.clone(), Duration::ZERO).await?.into())
             }
-        }
+            Call::Unlock(locks) => {
+                self.unlock_to(self.held.len() - locks.len()).await?;
+                Answer::Done
+            }
+            Call::Ping(_) => self.ping().await.map(|()| Answer::Done)?,
+            Call::Execute(statement) => Answer::Count(self.execute(statement).await?),
+            Call::Query(statement) => Answer::Rows(self.query(statement).await?),
+        })
     }
 
     async fn in_one_round_trip(
@@ -56,10 +75,15 @@ impl BoundedSession {
                 (_, Err(fault)) if puts_in_doubt(call, fault) => {
                     doubt.get_or_insert_with(|| fault.clone());
                 }
-                (Call::Ping, Ok(_)) => self.confirmed = sent,
+                (Call::Ping(_), Ok(_)) => self.confirmed = sent,
+                (Call::Lock(lock), Ok(granted)) => {
+                    self.held.extend((granted.count() > 0).then(|| lock.clone()));
+                    self.confirmed = sent;
+                }
                 (Call::Unlock(locks), Ok(_)) => self.held.truncate(self.held.len() - locks.len()),
                 _ => {}
             }
+            self.is_confirmed = matches!(call, Call::Ping(_) | Call::Lock(_)) && outcome.is_ok();
             if doubt.is_none() {
                 last_answer.set_to_now();
             }
@@ -69,7 +93,7 @@ impl BoundedSession {
         };
         let is_silent = tokio::select! {
             biased;
-            () = self.session.send_together(calls, &mut on_answer) => false,
+            () = self.session.pipeline(calls, &mut on_answer) => false,
             () = last_answer.silent_for(limit) => true,
         };
         if is_silent {
@@ -96,7 +120,7 @@ fn first_write(calls: &[Call]) -> Option<Statement> {
 fn puts_in_doubt(call: &Call, fault: &Fault) -> bool {
     match call {
         Call::Execute(_) | Call::Query(_) => fault.is_disconnection(),
-        Call::Ping => fault.kind != FaultKind::Contended,
-        Call::Unlock(_) => true,
+        Call::Ping(_) => fault.kind != FaultKind::Contended,
+        Call::Lock(_) | Call::Unlock(_) => true,
     }
 }

@@ -1,15 +1,15 @@
 //! A run's own entry in the journal.
 
-use super::creation::lock_home;
-use super::page::Page;
 use super::runs::{self, COLUMNS};
-use super::sql::{Parameters, create, or_if};
-use super::stamp::Stamp;
+use super::series::Series;
 use crate::adapter::{Fault, FaultKind, Rows, Statement};
 use crate::model::clock::Moment;
 use crate::model::name::{escaped, hash};
 use crate::model::plan::Plan;
 use crate::model::run::Outcome;
+use crate::rows::creation::lock_home;
+use crate::rows::sql::{Sql, changed_one, create, or_if};
+use crate::rows::stamp::Stamp;
 use crate::session::bounded::BoundedSession;
 
 /// More failures than this are not those of a first deploy.
@@ -18,9 +18,10 @@ const MOST_SET_ASIDE: usize = 1000;
 /// An entry that this run has written, or may have, or will.
 #[derive(Clone)]
 pub(crate) struct OwnEntry {
-    pub page: Page,
+    pub series: Series,
     pub number: i64,
     pub stamp: Stamp,
+    pub once: Option<String>,
     pub began: Moment,
     /// While it waits for the work to make a table: the entries that are to be put back with it.
     pub waits_with: Option<Rows>,
@@ -33,20 +34,19 @@ impl OwnEntry {
         &self,
         session: &mut BoundedSession,
     ) -> Result<Option<Rows>, Fault> {
-        let (table, first) =
-            (session.dialect.qualify(&self.page.table), session.dialect.first_rows(MOST_SET_ASIDE));
-        let select = format!("SELECT {COLUMNS} FROM {table} ORDER BY lock_id, run_number {first}");
-        let rows = session.query(&Statement::new(select, &[])).await?;
+        let first = (session.dialect.first_rows)(MOST_SET_ASIDE);
+        let order = format!("ORDER BY lock_id, run_number {first}");
+        let rows = session.query(&self.sql(session).select(COLUMNS, &order)).await?;
         let is_own_failure = |row: &Vec<Option<String>>| match &row[..] {
             [Some(id), _, _, _, Some(outcome), ..] => {
-                *id == self.page.lock_id && outcome != Outcome::Succeeded.as_str()
+                *id == self.series.lock_id && outcome.parse() != Ok(Outcome::Succeeded)
             }
             _ => false,
         };
         if rows.len() >= MOST_SET_ASIDE || !rows.iter().all(is_own_failure) {
             return Ok(None);
         }
-        let dropped = session.execute(&Statement::new(format!("DROP TABLE {table}"), &[])).await;
+        let dropped = session.execute(&self.sql(session).drop_table()).await;
         or_if(FaultKind::Denied, dropped.map(|_| Some(rows)), None)
     }
 
@@ -59,8 +59,8 @@ impl OwnEntry {
     ) -> Result<(), Fault> {
         let held_before = lock_home(session).await?;
         let written = async {
-            if !session.has_table(&self.page.table).await? {
-                runs::create(session, &self.page.table).await?;
+            if !session.has_table(&self.series.table).await? {
+                runs::create(session, &self.series.table).await?;
             } else if self.outcome(session).await?.is_some() {
                 return Ok(());
             }
@@ -74,27 +74,21 @@ impl OwnEntry {
     }
 
     fn put_back(&self, session: &BoundedSession, row: &[Option<String>]) -> Statement {
-        let mut parameters = Parameters::new(session);
+        let mut sql = self.sql(session);
         let mut values = Vec::new();
         for (column, value) in COLUMNS.split(", ").zip(row) {
             let is_number = ["run_number", "started_ms", "ended_ms", "exit_code"].contains(&column);
             values.push(match value {
-                Some(text) if !is_number => parameters.bind(text),
+                Some(text) if !is_number => sql.bind(text),
                 Some(number) if number.parse::<i64>().is_ok() => number.clone(),
                 _ => "NULL".to_owned(),
             });
         }
-        self.insert_statement(session, parameters, &values)
+        sql.insert(COLUMNS, &format!("VALUES ({})", values.join(", ")))
     }
 
-    fn insert_statement(
-        &self,
-        session: &BoundedSession,
-        parameters: Parameters,
-        values: &[String],
-    ) -> Statement {
-        let table = session.dialect.qualify(&self.page.table);
-        parameters.finish(format!("INSERT INTO {table} ({COLUMNS}) VALUES ({})", values.join(", ")))
+    fn sql(&self, session: &BoundedSession) -> Sql {
+        Sql::on(session, &self.series.table)
     }
 
     /// False if another run has the number.
@@ -119,11 +113,11 @@ impl OwnEntry {
         owner: &str,
         spell: fn(&str) -> String,
     ) -> Result<bool, Fault> {
-        let once = plan.journal.as_ref().and_then(|rule| rule.once.as_deref());
-        let mut parameters = Parameters::new(session);
-        let mut bind = |text: Option<String>| text.map_or("NULL".into(), |it| parameters.bind(&it));
+        let once = self.once.as_deref();
+        let mut sql = self.sql(session);
+        let mut bind = |text: Option<String>| text.map_or("NULL".into(), |it| sql.bind(&it));
         let values = [
-            bind(Some(self.page.lock_id.clone())),
+            bind(Some(self.series.lock_id.clone())),
             self.number.to_string(),
             bind(Some(self.stamp.run.to_string())),
             bind(Some(spell(plan.names[0].as_str()))),
@@ -133,11 +127,11 @@ impl OwnEntry {
             bind(once.map(spell)),
             bind(once.map(hash)),
             bind(self.stamp.session().map(ToString::to_string)),
-            format!("{} - {}", session.dialect.now_millis(), self.began.elapsed().as_millis()),
+            format!("{} - {}", session.dialect.now_millis, self.began.elapsed().as_millis()),
             "NULL, NULL".to_owned(),
             bind(runs::path_ids(session).into_iter().next()),
         ];
-        create(session, self.insert_statement(session, parameters, &values)).await
+        create(session, sql.insert(COLUMNS, &format!("VALUES ({})", values.join(", ")))).await
     }
 
     /// False if it has ended already, or is gone.
@@ -147,32 +141,26 @@ impl OwnEntry {
         outcome: Outcome,
         exit_code: Option<i32>,
     ) -> Result<bool, Fault> {
-        let update = format!(
-            "UPDATE {} SET outcome = '{outcome}', ended_ms = {}, exit_code = {}",
-            session.dialect.qualify(&self.page.table),
-            session.dialect.now_millis(),
+        let assignments = format!(
+            "outcome = '{outcome}', ended_ms = {}, exit_code = {}",
+            session.dialect.now_millis,
             exit_code.map_or("NULL".to_owned(), |code| code.to_string()),
         );
-        self.change_if_running(session, &update).await
+        let (sql, filter) =
+            self.series.if_running(session, self.number, &self.stamp.run.to_string());
+        changed_one(session, sql.update(&assignments, &filter)).await
     }
 
     /// Takes back the start of a run that did no work.
     pub async fn withdraw(&self, session: &mut BoundedSession) -> Result<(), Fault> {
-        let delete = format!("DELETE FROM {}", session.dialect.qualify(&self.page.table));
-        self.change_if_running(session, &delete).await.map(drop)
+        let (sql, filter) =
+            self.series.if_running(session, self.number, &self.stamp.run.to_string());
+        changed_one(session, sql.delete(&filter)).await.map(drop)
     }
 
     /// `None` if it is gone.
     pub async fn outcome(&self, session: &mut BoundedSession) -> Result<Option<Outcome>, Fault> {
-        let entry = self.page.entry(session, self.number).await?;
+        let entry = self.series.entry(session, self.number).await?;
         Ok(entry.filter(|entry| entry.run.tag == self.stamp.run.tag()).map(|it| it.run.outcome))
-    }
-
-    async fn change_if_running(
-        &self,
-        session: &mut BoundedSession,
-        change: &str,
-    ) -> Result<bool, Fault> {
-        self.page.change_if_running(session, change, self.number, &self.stamp.run.to_string()).await
     }
 }

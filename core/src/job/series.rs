@@ -1,4 +1,4 @@
-//! One lock's entries in the journal. Every write is a compare-and-swap.
+//! A *series*: one lock's entries in one journal. Every write is a compare-and-swap.
 //!
 //! A run takes the next number only once the entry before it has ended, and an entry ends only once.
 //! So a success is either recorded before the next run looks for it, or not at all.
@@ -6,11 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::runs::{self, Entry};
-use super::sql::{Parameters, changed_one, in_other_schema, or_if};
 use crate::adapter::{Fault, FaultKind, Table};
 use crate::model::name::{Name, hash};
-use crate::model::plan::SkipRule;
-use crate::model::run::Outcome;
+use crate::rows::sql::{Sql, changed_one, in_other_schema, or_if};
 use crate::session::bounded::BoundedSession;
 use crate::session::home::RUNS;
 
@@ -19,7 +17,7 @@ const RUNS_KEPT: i64 = 10_000;
 const RUNS_PER_PRUNING: i64 = 100;
 
 #[derive(Clone)]
-pub(crate) struct Page {
+pub(crate) struct Series {
     pub table: Table,
     pub(super) lock_id: String,
     /// If there are any, only the entries with one of these count.
@@ -27,15 +25,15 @@ pub(crate) struct Page {
     is_own: bool,
 }
 
-impl Page {
-    /// The page that this session's runs are written on.
+impl Series {
+    /// The series that this session's runs are written in.
     pub fn own(session: &BoundedSession, name: &Name) -> Self {
         Self::written_in(session, session.own_table(RUNS), name)
     }
 
     /// The same while the database has no table, where there is a file beside it.
     pub fn beside(session: &BoundedSession, name: &Name) -> Option<Self> {
-        let table = Table::new(session.dialect.schema_beside()?, &session.own_table(RUNS).name);
+        let table = Table::new(session.dialect.schema_beside?, &session.own_table(RUNS).name);
         Some(Self::written_in(session, table, name))
     }
 
@@ -49,16 +47,16 @@ impl Page {
         Self { table, lock_id, path_ids: Vec::new(), is_own: false }
     }
 
-    /// All of the lock's pages whose table exists, its own first.
+    /// All of the lock's series whose table exists, its own first.
     ///
-    /// Work that creates a schema or changes the search path moves the default schema, and the page
+    /// Work that creates a schema or changes the search path moves the default schema, and the series
     /// with it. So a run also reads what others with its path or account have written elsewhere. Any
     /// other entry there is a different application's, whose ids say nothing of this one's work.
     pub async fn all(session: &mut BoundedSession, name: &Name) -> Result<Vec<Self>, Fault> {
-        let (own, mut tables, mut pages) = (Self::own(session, name), Vec::new(), Vec::new());
+        let (own, mut tables, mut all) = (Self::own(session, name), Vec::new(), Vec::new());
         if session.has_table(&own.table).await? {
             tables.push(own.table.clone());
-            pages.push(own.clone());
+            all.push(own.clone());
         }
         tables.extend(session.tables_like(&own.table));
         let defaults =
@@ -68,12 +66,12 @@ impl Page {
             let present = runs::lock_id(session, &table, runs::schema_of_ids(session), name);
             let mut ids = BTreeSet::new();
             ids.extend(defaults.iter().map(|schema| runs::lock_id(session, &table, schema, name)));
-            let page =
+            let series =
                 |lock_id, path_ids| Self { table: table.clone(), lock_id, path_ids, is_own: false };
             // This one has the default schema in its id, so it is the lock's whoever wrote it.
             if table.schema == own.table.schema || runs::is_shared(session, &table) {
                 ids.remove(&present);
-                pages.extend((table != own.table).then(|| page(present, Vec::new())));
+                all.extend((table != own.table).then(|| series(present, Vec::new())));
             }
             let found = ids_with_path(session, &table, Vec::from_iter(ids), &path_ids).await;
             let found = or_if(FaultKind::Denied, found, Vec::new());
@@ -81,9 +79,9 @@ impl Page {
                 Err(fault) if table != own.table => Err(in_other_schema(session, &table, fault)),
                 found => found,
             }?;
-            pages.extend(found.into_iter().map(|lock_id| page(lock_id, path_ids.clone())));
+            all.extend(found.into_iter().map(|lock_id| series(lock_id, path_ids.clone())));
         }
-        Ok(pages)
+        Ok(all)
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -95,10 +93,9 @@ impl Page {
         session: &mut BoundedSession,
         limit: usize,
     ) -> Result<Vec<Entry>, Fault> {
-        let mut parameters = Parameters::new(session);
-        let (filter, first) = (self.filter(&mut parameters), session.dialect.first_rows(limit));
-        self.select(session, parameters, &format!("{filter} ORDER BY run_number DESC {first}"))
-            .await
+        let mut sql = Sql::on(session, &self.table);
+        let (filter, first) = (self.filter(&mut sql), (session.dialect.first_rows)(limit));
+        self.select(session, sql, &format!("{filter} ORDER BY run_number DESC {first}")).await
     }
 
     pub async fn entry(
@@ -106,9 +103,9 @@ impl Page {
         session: &mut BoundedSession,
         number: i64,
     ) -> Result<Option<Entry>, Fault> {
-        let mut parameters = Parameters::new(session);
-        let filter = self.address(&mut parameters, number);
-        let entries = self.select(session, parameters, &filter).await;
+        let mut sql = Sql::on(session, &self.table);
+        let filter = self.address(&mut sql, number);
+        let entries = self.select(session, sql, &filter).await;
         Ok(or_if(FaultKind::MissingTable, entries, Vec::new())?.pop())
     }
 
@@ -116,27 +113,16 @@ impl Page {
         self.last_with(session, &[]).await
     }
 
-    /// The success that leaves a run with nothing to do, if there is one.
-    pub async fn reason_to_skip(
+    /// With `once`, the last with that id.
+    pub async fn last_success(
         &self,
         session: &mut BoundedSession,
-        rule: &SkipRule,
+        once: Option<&str>,
     ) -> Result<Option<Entry>, Fault> {
-        if let Some(id) = &rule.once {
-            let success = [("once_hash", &*hash(id)), ("outcome", Outcome::Succeeded.as_str())];
-            if let Some(success) = self.last_with(session, &success).await? {
-                return Ok(Some(success));
-            }
-        }
-        let Some(interval) = rule.min_interval else { return Ok(None) };
-        // A start far in the future, from a clock that was wrong, must not stop all runs until then.
-        let is_recent =
-            |success: &Entry| u128::from(success.age_millis.unsigned_abs()) < interval.as_millis();
-        Ok(self.last_success(session).await?.filter(is_recent))
-    }
-
-    async fn last_success(&self, session: &mut BoundedSession) -> Result<Option<Entry>, Fault> {
-        self.last_with(session, &[("outcome", Outcome::Succeeded.as_str())]).await
+        let once_hash = once.map(hash);
+        let mut values = Vec::from_iter(once_hash.as_deref().map(|hash| ("once_hash", hash)));
+        values.push(("outcome", "succeeded"));
+        self.last_with(session, &values).await
     }
 
     async fn last_with(
@@ -144,34 +130,34 @@ impl Page {
         session: &mut BoundedSession,
         values: &[(&str, &str)],
     ) -> Result<Option<Entry>, Fault> {
-        let mut parameters = Parameters::new(session);
+        let mut sql = Sql::on(session, &self.table);
         let mut filter = format!(
             "lock_id = {} AND run_number = (SELECT MAX(run_number) FROM {} WHERE {}",
-            parameters.bind(&self.lock_id),
+            sql.bind(&self.lock_id),
             session.dialect.qualify(&self.table),
-            self.filter(&mut parameters),
+            self.filter(&mut sql),
         );
         for (column, value) in values {
-            filter += &format!(" AND {column} = {}", parameters.bind(value));
+            filter += &format!(" AND {column} = {}", sql.bind(value));
         }
-        Ok(self.select(session, parameters, &format!("{filter})")).await?.pop())
+        Ok(self.select(session, sql, &format!("{filter})")).await?.pop())
     }
 
-    fn filter(&self, parameters: &mut Parameters) -> String {
-        let lock = format!("lock_id = {}", parameters.bind(&self.lock_id));
+    fn filter(&self, sql: &mut Sql) -> String {
+        let lock = format!("lock_id = {}", sql.bind(&self.lock_id));
         match &self.path_ids[..] {
             [] => lock,
-            ids => format!("{lock} AND path_id IN ({})", parameters.bind_all(ids)),
+            ids => format!("{lock} AND path_id IN ({})", sql.bind_all(ids)),
         }
     }
 
     async fn select(
         &self,
         session: &mut BoundedSession,
-        parameters: Parameters,
+        sql: Sql,
         filter: &str,
     ) -> Result<Vec<Entry>, Fault> {
-        match runs::select(session, &self.table, parameters, filter).await {
+        match runs::select(session, &self.table, sql, filter).await {
             // Then it was never this account's journal.
             Err(fault) if fault.kind == FaultKind::Denied && !self.is_own => Ok(Vec::new()),
             entries => entries.map_err(|fault| self.explain(session, fault)),
@@ -196,9 +182,8 @@ impl Page {
         session: &mut BoundedSession,
         entry: &Entry,
     ) -> Result<bool, Fault> {
-        let update =
-            format!("UPDATE {} SET outcome = 'died'", session.dialect.qualify(&self.table));
-        let marked = self.change_if_running(session, &update, entry.number, &entry.run_id).await;
+        let (sql, filter) = self.if_running(session, entry.number, &entry.run_id);
+        let marked = changed_one(session, sql.update("outcome = 'died'", &filter)).await;
         marked.map_err(|fault| self.explain(session, fault))
     }
 
@@ -207,33 +192,31 @@ impl Page {
         if number <= RUNS_KEPT || number % RUNS_PER_PRUNING != 0 {
             return Ok(());
         }
-        let last_success = self.last_success(session).await?.map_or(0, |entry| entry.number);
-        let mut parameters = Parameters::new(session);
-        let delete = format!(
-            "DELETE FROM {} WHERE lock_id = {} AND run_number <= {} AND run_number <> {last_success} \
+        let last_success = self.last_success(session, None).await?.map_or(0, |entry| entry.number);
+        let mut sql = Sql::on(session, &self.table);
+        let filter = format!(
+            "lock_id = {} AND run_number <= {} AND run_number <> {last_success} \
              AND (once_hash IS NULL OR outcome <> 'succeeded')",
-            session.dialect.qualify(&self.table),
-            parameters.bind(&self.lock_id),
+            sql.bind(&self.lock_id),
             number - RUNS_KEPT,
         );
-        session.execute(&parameters.finish(delete)).await.map(drop)
+        session.execute(&sql.delete(&filter)).await.map(drop)
     }
 
-    pub(super) async fn change_if_running(
+    /// The start of a change to an entry that has not ended, and its condition.
+    pub(super) fn if_running(
         &self,
-        session: &mut BoundedSession,
-        change: &str,
+        session: &BoundedSession,
         number: i64,
         run_id: &str,
-    ) -> Result<bool, Fault> {
-        let mut parameters = Parameters::new(session);
-        let (entry, run_id) = (self.address(&mut parameters, number), parameters.bind(run_id));
-        let sql = format!("{change} WHERE {entry} AND run_id = {run_id} AND outcome = 'running'");
-        changed_one(session, parameters.finish(sql)).await
+    ) -> (Sql, String) {
+        let mut sql = Sql::on(session, &self.table);
+        let (entry, run_id) = (self.address(&mut sql, number), sql.bind(run_id));
+        (sql, format!("{entry} AND run_id = {run_id} AND outcome = 'running'"))
     }
 
-    fn address(&self, parameters: &mut Parameters, number: i64) -> String {
-        format!("lock_id = {} AND run_number = {number}", parameters.bind(&self.lock_id))
+    fn address(&self, sql: &mut Sql, number: i64) -> String {
+        format!("lock_id = {} AND run_number = {number}", sql.bind(&self.lock_id))
     }
 }
 
@@ -245,17 +228,15 @@ async fn ids_with_path(
     path_ids: &[String],
 ) -> Result<Vec<String>, Fault> {
     let mut found = Vec::new();
-    for ids in lock_ids.chunks(session.dialect.rows_per_statement()) {
-        let mut parameters = Parameters::new(session);
-        let select = format!(
-            "SELECT DISTINCT lock_id FROM {} WHERE lock_id IN ({}) AND path_id IN ({})",
-            session.dialect.qualify(table),
-            parameters.bind_all(ids),
-            parameters.bind_all(path_ids),
+    for ids in lock_ids.chunks(session.dialect.rows_per_statement) {
+        let mut sql = Sql::on(session, table);
+        let filter = format!(
+            "WHERE lock_id IN ({}) AND path_id IN ({})",
+            sql.bind_all(ids),
+            sql.bind_all(path_ids)
         );
-        found.extend(
-            session.query(&parameters.finish(select)).await?.into_iter().flatten().flatten(),
-        );
+        let rows = session.query(&sql.select("DISTINCT lock_id", &filter)).await?;
+        found.extend(rows.into_iter().flatten().flatten());
     }
     Ok(found)
 }
