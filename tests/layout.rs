@@ -29,6 +29,12 @@ fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
     all
 }
 
+fn library() -> Vec<(PathBuf, String)> {
+    let adapters = fs::read_dir(root().join("adapters")).unwrap().map(|it| it.unwrap().path());
+    let crates = adapters.chain(["core", "connection", ""].map(|name| root().join(name)));
+    crates.flat_map(|folder| sources(&folder.join("src"))).collect()
+}
+
 /// The names that come straight after `prefix`, alone or in braces.
 fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
     let first_word = |text: &'a str| {
@@ -53,7 +59,7 @@ fn assert_imports_run_down(source: &str, layers: &[&str]) {
 
 #[test]
 fn folders_import_only_those_below_them() {
-    let core = ["api", "admin", "engine", "strategy", "rows", "session", "adapter", "model"];
+    let core = ["api", "admin", "job", "engine", "strategy", "rows", "session", "adapter", "model"];
     assert_imports_run_down("core/src", &core);
     let cli = ["commands", "supervise", "keeper", "wrap", "settings", "process", "output"];
     assert_imports_run_down("cli/src", &cli);
@@ -62,9 +68,10 @@ fn folders_import_only_those_below_them() {
 #[test]
 fn no_files_of_a_folder_import_each_other_in_a_circle() {
     let mut imports = BTreeMap::<PathBuf, BTreeSet<PathBuf>>::new();
-    for (path, code) in ["core/src", "cli/src"].iter().flat_map(|it| sources(&root().join(it))) {
+    for (path, code) in library().into_iter().chain(sources(&root().join("cli/src"))) {
         let folder = path.parent().unwrap();
-        let own = format!("crate::{}::", folder.file_name().unwrap().display());
+        let own =
+            format!("crate::{}::", folder.file_name().unwrap().display()).replace("src::", "");
         let siblings =
             ["super::", "self::", &own].map(|prefix| names_after(prefix, &code)).concat();
         let file_of = |name: &str| {
@@ -89,16 +96,23 @@ fn no_files_of_a_folder_import_each_other_in_a_circle() {
 
 #[test]
 fn the_library_names_no_flag_or_variable_of_the_command() {
-    let adapters =
-        fs::read_dir(root().join("adapters")).unwrap().map(|it| it.unwrap().path().join("src"));
-    for folder in adapters.chain([root().join("core/src"), root().join("src")]) {
-        for (path, code) in sources(&folder) {
-            for sign in [" --", "\"--", "DBLOCK_", "`dblock "] {
-                // A certificate's first line, and the start of a comment in SQL.
-                let code =
-                    code.replace("-----BEGIN", "").replace("\"--\"", "").replace("\"-- \"", "");
-                assert!(!code.contains(sign), "{} has {sign:?}", path.display());
-            }
+    for (path, code) in library() {
+        for sign in [" --", "\"--", "DBLOCK_", "`dblock "] {
+            // A certificate's first line, and the start of a comment in SQL.
+            let code = code.replace("-----BEGIN", "").replace("\"--\"", "").replace("\"-- \"", "");
+            assert!(!code.contains(sign), "{} has {sign:?}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_engine_knows_no_job_no_liquibase_and_no_strategy_by_name() {
+    for (path, code) in sources(&root().join("core/src/engine")) {
+        for word in
+            ["journal", "unless", "liquibase", "strategy::session", "strategy::row", "heartbeat"]
+        {
+            let code = code.to_lowercase();
+            assert!(!code.contains(word), "{} has {word:?}", path.display());
         }
     }
 }

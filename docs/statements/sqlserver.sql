@@ -18,16 +18,16 @@ GO
 SELECT CAST(@@SPID AS int)
 GO
 
-DECLARE @code int; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0; SELECT @code
+DECLARE @code int, @last int = 1; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0; SELECT @code, @last
 GO
 
-DECLARE @code int; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Shared', @LockOwner = 'Session', @LockTimeout = 0; SELECT @code
+DECLARE @code int, @last int = 1; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Shared', @LockOwner = 'Session', @LockTimeout = 0; SELECT @code, @last
 GO
 
-DECLARE @code int; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 1000; SELECT @code
+DECLARE @code int, @last int = 1; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 1000; SELECT @code, @last
 GO
 
-DECLARE @code int; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Shared', @LockOwner = 'Session', @LockTimeout = 1000; SELECT @code
+DECLARE @code int, @last int = 1; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Shared', @LockOwner = 'Session', @LockTimeout = 1000; SELECT @code, @last
 GO
 
 SELECT APPLOCK_MODE('public', @P1, 'Session'), CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128))
@@ -41,10 +41,8 @@ GO
 SELECT CAST(APPLOCK_TEST('public', @P1, 'Exclusive', 'Session') AS int), CAST(APPLOCK_TEST('public', @P2, 'Exclusive', 'Session') AS int)
 GO
 
-DECLARE @code int = 0, @taken int = 0;
-IF @taken = 0 BEGIN EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0; IF @code IN (0, 1) SET @taken = @taken + 1; END;
-IF @taken = 1 BEGIN EXEC @code = sp_getapplock @Resource = @P2, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0; IF @code IN (0, 1) SET @taken = @taken + 1; END;
-SELECT @taken, @code
+DECLARE @code int, @last int = 1; EXEC @code = sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0;
+IF @code IN (0, 1) BEGIN SET @last = 2; EXEC @code = sp_getapplock @Resource = @P2, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 0; END; SELECT @code, @last
 GO
 
 DECLARE @code int, @freed int = 0;
@@ -64,19 +62,13 @@ GO
 SELECT CASE WHEN HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER STATE') = 1 OR HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER PERFORMANCE STATE') = 1 THEN 1 ELSE 0 END
 GO
 
-SELECT s.session_id, DATEDIFF_BIG(millisecond, '20000101', s.login_time), COALESCE(DB_NAME(s.database_id), N'') FROM sys.dm_exec_sessions s WHERE CHARINDEX(@P1, s.program_name) > 0 AND s.session_id <> @@SPID
-GO
-
-SELECT DISTINCT s.program_name FROM sys.dm_exec_sessions s
+SELECT LOWER(s.program_name), s.session_id, DATEDIFF_BIG(millisecond, '20000101', s.login_time), COALESCE(DB_NAME(s.database_id), N'') FROM sys.dm_exec_sessions s WHERE CHARINDEX(N'dblock-', s.program_name) > 0 AND s.session_id <> @@SPID
 GO
 
 IF EXISTS (SELECT 1 FROM sys.dm_exec_sessions s WHERE s.session_id = 61 AND DATEDIFF_BIG(millisecond, '20000101', s.login_time) = CAST(@P1 AS bigint)) KILL 61
 GO
 
 -- doctor
-
-SELECT CAST(value_data AS nvarchar(32)) FROM sys.dm_server_registry WHERE registry_key LIKE N'%SuperSocketNetLib_Tcp' AND value_name = N'KeepAlive'
-GO
 
 SELECT CASE WHEN HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE') = 1 THEN 1 ELSE 0 END
 GO
@@ -94,6 +86,9 @@ SELECT COUNT(*) FROM sys.dm_tran_locks WHERE request_session_id = @@SPID
 GO
 
 SELECT CASE WHEN HAS_PERMS_BY_NAME(NULL, NULL, 'ALTER ANY CONNECTION') = 1 THEN 1 ELSE 0 END
+GO
+
+SELECT CAST(value_data AS nvarchar(32)) FROM sys.dm_server_registry WHERE registry_key LIKE N'%SuperSocketNetLib_Tcp' AND value_name = N'KeepAlive'
 GO
 
 -- On Azure SQL Database
@@ -132,9 +127,6 @@ SELECT 1 FROM [dbo].[dblock_runs] WHERE 1 = 0
 GO
 
 SELECT ORIGINAL_LOGIN(), CAST(CONNECTIONPROPERTY('client_net_address') AS nvarchar(48)), @@SERVERNAME, (SELECT (DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) - DATEDIFF_BIG(millisecond, create_date, SYSDATETIME())) FROM sys.databases WHERE name = N'tempdb'), DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME())
-GO
-
-INSERT INTO [dbo].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
 SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [dbo].[dblock_locks] WHERE lock_id IN (@P1) ORDER BY slot
@@ -190,9 +182,6 @@ GO
 
 -- run --lock NAME: its table and its row
 
-INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
-GO
-
 SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1) ORDER BY slot
 GO
 
@@ -202,15 +191,18 @@ GO
 CREATE TABLE [locks].[dblock_locks] (lock_id varchar(64) COLLATE Latin1_General_BIN2 NOT NULL, slot varchar(32) COLLATE Latin1_General_BIN2 NOT NULL, lock_name nvarchar(400) NOT NULL, lockedby nvarchar(510) NOT NULL, heartbeat varchar(255) COLLATE Latin1_General_BIN2, expires_ms BIGINT, PRIMARY KEY (lock_id, slot)); SELECT @@ROWCOUNT
 GO
 
+INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL); SELECT @@ROWCOUNT
+GO
+
 DELETE FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2 AND lockedby LIKE @P3; SELECT @@ROWCOUNT
 GO
 
 -- run with several names
 
-INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL), (@P5, @P6, @P7, @P8, NULL, NULL); SELECT @@ROWCOUNT
+SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1, @P2) ORDER BY slot
 GO
 
-SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1, @P2) ORDER BY slot
+INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL), (@P5, @P6, @P7, @P8, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
 DELETE FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2 AND lockedby LIKE @P3 OR lock_id = @P4 AND slot = @P5 AND lockedby LIKE @P6; SELECT @@ROWCOUNT
@@ -218,10 +210,10 @@ GO
 
 -- run: the changelog lock's table and its row
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1 WHERE ID = 1 AND LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%'); SELECT @@ROWCOUNT
+SELECT CASE WHEN LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%') THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(NULL AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
 GO
 
-SELECT CASE WHEN LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%') THEN 0 ELSE 1 END, CAST(LOCKEDBY AS nvarchar(4000)), CAST(NULL AS nvarchar(4000)) FROM [locks].[DATABASECHANGELOGLOCK] WHERE ID = 1
+SELECT 1 FROM [locks].[DATABASECHANGELOGLOCK] WHERE 1 = 0
 GO
 
 CREATE TABLE [locks].[DATABASECHANGELOGLOCK] (ID int NOT NULL, LOCKED bit NOT NULL, LOCKGRANTED datetime2(3) NULL, LOCKEDBY nvarchar(255) NULL, CONSTRAINT [PK_DATABASECHANGELOGLOCK] PRIMARY KEY (ID)); SELECT @@ROWCOUNT
@@ -230,10 +222,10 @@ GO
 INSERT INTO [locks].[DATABASECHANGELOGLOCK] (ID, LOCKED) VALUES (1, 0); SELECT @@ROWCOUNT
 GO
 
-UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY LIKE @P1; SELECT @@ROWCOUNT
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 1, LOCKGRANTED = GETDATE(), LOCKEDBY = @P1 WHERE ID = 1 AND LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%'); SELECT @@ROWCOUNT
 GO
 
-SELECT 1 FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2
+UPDATE [locks].[DATABASECHANGELOGLOCK] SET LOCKED = 0, LOCKGRANTED = NULL, LOCKEDBY = NULL WHERE ID = 1 AND (LOCKED = 1 OR LOCKEDBY LIKE '%#dblock_1_% unlocked%') AND LOCKEDBY LIKE @P1; SELECT @@ROWCOUNT
 GO
 
 -- doctor, on the tables
@@ -376,10 +368,10 @@ GO
 SELECT c.session_id, CAST(c.client_net_address AS nvarchar(48)), CAST(LEFT(t.text, 1000) AS nvarchar(2000)), s.login_name FROM sys.dm_exec_connections c JOIN sys.dm_exec_sessions s ON s.session_id = c.session_id LEFT JOIN sys.dm_exec_requests r ON r.session_id = c.session_id OUTER APPLY sys.dm_exec_sql_text(r.sql_handle) t WHERE CAST(c.session_id AS nvarchar(10)) IN (@P1)
 GO
 
-INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL), (@P5, @P6, @P7, @P8, NULL, NULL), (@P9, @P10, @P11, @P12, NULL, NULL), (@P13, @P14, @P15, @P16, NULL, NULL), (@P17, @P18, @P19, @P20, NULL, NULL); SELECT @@ROWCOUNT
+SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1, @P2, @P3, @P4, @P5) ORDER BY slot
 GO
 
-SELECT lock_id, slot, lockedby, heartbeat, expires_ms, CASE WHEN expires_ms <= DATEDIFF_BIG(millisecond, CAST('1970-01-01' AS datetime2), SYSUTCDATETIME()) THEN 1 ELSE 0 END FROM [locks].[dblock_locks] WHERE lock_id IN (@P1, @P2, @P3, @P4, @P5) ORDER BY slot
+INSERT INTO [locks].[dblock_locks] (lock_id, slot, lock_name, lockedby, heartbeat, expires_ms) VALUES (@P1, @P2, @P3, @P4, NULL, NULL), (@P5, @P6, @P7, @P8, NULL, NULL), (@P9, @P10, @P11, @P12, NULL, NULL), (@P13, @P14, @P15, @P16, NULL, NULL), (@P17, @P18, @P19, @P20, NULL, NULL); SELECT @@ROWCOUNT
 GO
 
 DELETE FROM [locks].[dblock_locks] WHERE lock_id = @P1 AND slot = @P2 AND lockedby LIKE @P3 OR lock_id = @P4 AND slot = @P5 AND lockedby LIKE @P6 OR lock_id = @P7 AND slot = @P8 AND lockedby LIKE @P9 OR lock_id = @P10 AND slot = @P11 AND lockedby LIKE @P12 OR lock_id = @P13 AND slot = @P14 AND lockedby LIKE @P15; SELECT @@ROWCOUNT

@@ -62,9 +62,9 @@ async fn fill(url: &str, size: usize) -> Result<()> {
     let adapter = dblock::adapter_for(&Config::new(url))?;
     let mut session = adapter.connect(Limits::new(PATIENCE, PATIENCE)).await?;
     let table = tables::own(url, "dblock_runs");
-    session.execute(&Statement::new(format!("DROP TABLE IF EXISTS {table}"), &[])).await?;
+    session.execute(&Statement::new(dblock::adapter::Kind::Other, format!("DROP TABLE IF EXISTS {table}"), &[])).await?;
     dblock::connect(url).await?.named("job").recorded().run(async |_| anyhow::Ok(())).await?;
-    let first = Statement::new(format!("SELECT lock_id, started_ms FROM {table}"), &[]);
+    let first = Statement::inquiry(format!("SELECT lock_id, started_ms FROM {table}"), &[]);
     let first = Vec::from_iter(session.query(&first).await?.into_iter().flatten().flatten());
     let (lock, started) = (&first[0], &first[1]);
     let row = |number: &usize| {
@@ -80,7 +80,7 @@ async fn fill(url: &str, size: usize) -> Result<()> {
              once_hash, started_ms) VALUES {}",
             Vec::from_iter(numbers.iter().map(row)).join(", ")
         );
-        session.execute(&Statement::new(insert, &[])).await?;
+        session.execute(&Statement::new(dblock::adapter::Kind::Other, insert, &[])).await?;
     }
     session.close(None).await;
     Ok(())

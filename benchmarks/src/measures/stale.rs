@@ -50,7 +50,7 @@ async fn leave_rows(url: &str) -> Result<()> {
     let rows = Vec::from_iter((0..ROWS).map(row)).join(", ");
     let table = tables::own(url, "dblock_locks");
     let insert = format!("INSERT INTO {table} (lock_id, slot, lock_name, lockedby) VALUES {rows}");
-    session.execute(&Statement::new(insert, &[])).await?;
+    session.execute(&Statement::new(dblock::adapter::Kind::Other, insert, &[])).await?;
     session.close(None).await;
     Ok(())
 }

@@ -52,7 +52,7 @@ fn print_settings(mut rows: Vec<[String; 3]>, with_defaults: bool) -> io::Result
         return text::print("Nothing is set.");
     }
     let rows = rows.into_iter().map(|row| Row::from(row.map(Some))).collect();
-    Table { header: ["SETTING", "VALUE", "FROM"], optional: &["FROM"], rows }.print()
+    Table { header: ["SETTING", "VALUE", "FROM"], rows }.print()
 }
 
 fn print_checks(checks: &[Check]) -> io::Result<()> {
@@ -64,7 +64,7 @@ fn print_checks(checks: &[Check]) -> io::Result<()> {
     };
     text::print("")?;
     let rows = checks.iter().map(row).collect();
-    Table { header: ["CHECK", "RESULT", "DETAIL"], optional: &[], rows }.print()?;
+    Table { header: ["CHECK", "RESULT", "DETAIL"], rows }.print()?;
     let count = |verdict| checks.iter().filter(|check| check.verdict == verdict).count();
     let (word, meaning) = match count(Verdict::Warning) {
         _ if count(Verdict::Unsafe) > 0 => {

@@ -32,7 +32,6 @@ pub async fn history(settings: &Settings, as_json: bool, limit: Option<usize>) -
             header: [
                 "STARTED", "LOCK", "SCHEMA", "OUTCOME", "EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM",
             ],
-            optional: &["EXIT", "TOOK", "ONCE", "OWNER", "PROGRAM"],
             rows: runs.into_iter().map(to_row).collect(),
         }
         .print()?;

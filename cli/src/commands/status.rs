@@ -15,10 +15,6 @@ const HEADER: [&str; 14] = [
     "LOCK", "SCHEMA", "STATE", "MODE", "STRATEGY", "OWNER", "ACCOUNT", "PID", "PROGRAM", "ADDRESS",
     "SESSION", "FOR", "EXPIRES", "WAITERS",
 ];
-#[rustfmt::skip]
-const OPTIONAL: &[&str] = &[
-    "OWNER", "ACCOUNT", "SESSION", "WAITERS", "PROGRAM", "PID", "EXPIRES", "ADDRESS", "STRATEGY", "MODE",
-];
 
 pub async fn status(settings: &Settings, as_json: bool) -> Outcome {
     let locker = settings.observer()?;
@@ -36,8 +32,7 @@ async fn show(settings: &Settings, locker: &Locker, as_json: bool) -> Outcome {
     if as_json {
         text::print_json(&holders.iter().map(to_json).collect::<Vec<_>>())?;
     } else if !holders.is_empty() {
-        Table { header: HEADER, optional: OPTIONAL, rows: holders.iter().map(to_row).collect() }
-            .print()?;
+        Table { header: HEADER, rows: holders.iter().map(to_row).collect() }.print()?;
     } else if settings.locks.is_empty() {
         text::print("No lock is held.")?;
     } else {

@@ -2,20 +2,18 @@
 
 use std::io;
 
-use console::{Alignment, Style, Term, measure_text_width, pad_str};
+use comfy_table::ContentArrangement::Dynamic;
+use comfy_table::presets::NOTHING;
+use console::{Style, Term, measure_text_width};
 
-use super::text::{self, printable, shortened};
+use super::text::{self, printable};
 
-const GAP: usize = 2;
-/// The last column wraps, if it has this much room.
-const NARROWEST_TO_WRAP: usize = 24;
-const NARROWEST_TO_SHORTEN: usize = 10;
 const COLOURED: [&str; 3] = ["STATE", "RESULT", "OUTCOME"];
+/// More columns than this cannot be read once they wrap.
+const MOST_TO_WRAP: usize = 3;
 
 pub struct Table<const N: usize> {
     pub header: [&'static str; N],
-    /// The columns that go below their row where there is no room, the most wanted first.
-    pub optional: &'static [&'static str],
     pub rows: Vec<Row<N>>,
 }
 
@@ -31,117 +29,68 @@ impl<const N: usize> From<[Option<String>; N]> for Row<N> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Column {
-    index: usize,
-    width: usize,
-}
-
 impl<const N: usize> Table<N> {
-    /// A column with nothing in it is left out.
-    pub fn print(mut self) -> io::Result<()> {
-        for cell in self.rows.iter_mut().flat_map(|row| &mut row.cells).flatten() {
-            *cell = printable(cell);
+    /// In a pipe or a file, nothing is wrapped.
+    pub fn print(self) -> io::Result<()> {
+        let lines = self.grid(None);
+        let width = Term::stdout().size_checked().map(|(_, columns)| columns);
+        let is_too_narrow =
+            |width: &u16| lines.iter().any(|it| measure_text_width(it) > (*width).into());
+        let lines = match width.filter(is_too_narrow) {
+            None => lines,
+            width if N <= MOST_TO_WRAP => self.grid(width),
+            width => self.lists(width),
+        };
+        text::print(lines.join("\n").trim_end())
+    }
+
+    /// A column with nothing in it is left out. Only a table that never wraps has notes.
+    fn grid(&self, width: Option<u16>) -> Vec<String> {
+        let is_used = |index: &usize| self.rows.iter().any(|row| row.cells[*index].is_some());
+        let used = Vec::from_iter((0..N).filter(is_used));
+        let mut rows = vec![used.iter().map(|&index| self.heading(index)).collect()];
+        let cells =
+            |row| used.iter().map(|&index| self.cell(row, index).unwrap_or("-".into())).collect();
+        rows.extend(self.rows.iter().map(cells));
+        let mut lines = lay_out(rows, width);
+        for (index, row) in self.rows.iter().enumerate().rev() {
+            let notes = row.notes.iter().map(|note| format!("  {}", printable(note)));
+            lines.splice(index + 2..index + 2, notes);
         }
-        let room = terminal_width();
-        let (columns, below) = self.lay_out(room);
-        let mut lines = Vec::new();
-        let header = self.line(&columns, |index| self.header[index]);
-        lines.push(Style::new().bold().apply_to(header).to_string());
+        lines
+    }
+
+    /// Each row by itself, with a line for each cell.
+    fn lists(&self, width: Option<u16>) -> Vec<String> {
+        let mut pairs = Vec::new();
         for row in &self.rows {
-            lines.push(self.line(&columns, |index| row.cells[index].as_deref().unwrap_or("-")));
-            let labelled = |&index: &usize| {
-                Some(format!(
-                    "{} {}",
-                    self.header[index].to_lowercase(),
-                    row.cells[index].as_ref()?
-                ))
-            };
-            let rest = below.iter().filter_map(labelled).collect::<Vec<_>>();
-            let notes = row.notes.iter().map(|note| printable(note));
-            for note in packed(rest, room.saturating_sub(GAP)).into_iter().chain(notes) {
-                lines.extend(
-                    wrapped(&note, room.saturating_sub(GAP)).iter().map(|it| format!("  {it}")),
-                );
-            }
+            pairs.extend(
+                (0..N).filter_map(|index| Some(vec![self.heading(index), self.cell(row, index)?])),
+            );
+            pairs.extend(row.notes.iter().map(|note| vec![String::new(), printable(note)]));
+            pairs.push(Vec::new());
         }
-        text::print(&lines.join("\n"))
+        lay_out(pairs, width)
     }
 
-    /// The columns that stand side by side, and the indexes of those that go below.
-    fn lay_out(&self, room: usize) -> (Vec<Column>, Vec<usize>) {
-        let column = |index: usize| {
-            let cells = self.rows.iter().filter_map(|row| row.cells[index].as_deref());
-            let width = cells.map(measure_text_width).max()?;
-            Some(Column { index, width: width.max(self.header[index].len()) })
-        };
-        let rank =
-            |it: &Column| self.optional.iter().position(|name| *name == self.header[it.index]);
-        let mut wanted = (0..N).filter_map(column).collect::<Vec<_>>();
-        wanted.sort_by_key(rank);
-        let (mut columns, mut below) = (Vec::new(), Vec::new());
-        for column in wanted {
-            if rank(&column).is_none() || span(&columns) + column.width <= room {
-                columns.push(column);
-            } else {
-                below.push(column.index);
-            }
-        }
-        columns.sort_by_key(|column| column.index);
-        below.sort();
-        if let Some((last, others)) = columns.split_last_mut() {
-            let least = last.width.min(NARROWEST_TO_WRAP);
-            let excess = (span(others) + least).saturating_sub(room);
-            if let Some(widest) = others.iter_mut().max_by_key(|column| column.width) {
-                widest.width -= excess.min(widest.width.saturating_sub(NARROWEST_TO_SHORTEN));
-            }
-            last.width = room.saturating_sub(span(others)).max(least);
-        }
-        (columns, below)
+    fn heading(&self, index: usize) -> String {
+        Style::new().bold().apply_to(self.header[index]).to_string()
     }
 
-    fn line<'a>(&self, columns: &[Column], cell: impl Fn(usize) -> &'a str) -> String {
-        let Some((last, others)) = columns.split_last() else { return String::new() };
-        let painted = |index: usize, text: &str| {
-            if COLOURED.contains(&self.header[index]) { coloured(text) } else { text.to_owned() }
-        };
-        let mut line = String::new();
-        for &Column { index, width } in others {
-            let text = painted(index, &shortened(cell(index), width));
-            line += &pad_str(&text, width + GAP, Alignment::Left, None);
-        }
-        let parts = wrapped(cell(last.index), last.width);
-        line + &painted(last.index, &parts.join(&format!("\n{}", " ".repeat(span(others)))))
+    fn cell(&self, row: &Row<N>, index: usize) -> Option<String> {
+        let text = printable(row.cells[index].as_ref()?);
+        Some(if COLOURED.contains(&self.header[index]) { coloured(&text) } else { text })
     }
 }
 
-/// The width of these columns, with the gap after each.
-fn span(columns: &[Column]) -> usize {
-    columns.iter().map(|column| column.width + GAP).sum()
-}
-
-/// Joins `parts` with commas, and breaks a line only between two.
-fn packed(parts: Vec<String>, room: usize) -> Vec<String> {
-    let mut lines = Vec::<String>::new();
-    for part in parts {
-        match lines.last_mut() {
-            Some(line) if measure_text_width(&format!("{line}, {part}")) <= room => {
-                *line += &format!(", {part}");
-            }
-            _ => lines.push(part),
-        }
+fn lay_out(rows: Vec<Vec<String>>, width: Option<u16>) -> Vec<String> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(NOTHING).add_rows(rows);
+    if let Some(width) = width {
+        table.set_content_arrangement(Dynamic).set_width(width);
     }
-    lines
-}
-
-fn wrapped(text: &str, room: usize) -> Vec<String> {
-    let options = textwrap::Options::new(room).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::wrap(text, options).into_iter().map(String::from).collect()
-}
-
-/// In a pipe or a file, nothing is wrapped or cut.
-fn terminal_width() -> usize {
-    Term::stdout().size_checked().map_or(u32::MAX as usize, |(_, columns)| columns.into())
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt().lines().map(str::to_owned).collect()
 }
 
 /// A state, a verdict or an outcome, in its colour where the terminal has any.

@@ -13,7 +13,7 @@ use crate::harness::{DBLOCK, POSTGRES, SQLITE, Scene, until};
 
 cases! {
     POSTGRES => tables_fit_and_lose_nothing;
-    SQLITE => a_long_name_is_shortened, the_live_line_keeps_the_age, colour_follows_the_terminal_and_no_color;
+    SQLITE => a_long_name_is_wrapped, the_live_line_keeps_the_age, colour_follows_the_terminal_and_no_color;
 }
 
 const POD: &str = "deploy@shop-migrations-7d9f8b6c5d-x2k4p";
@@ -66,7 +66,7 @@ fn tables_fit_and_lose_nothing(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-fn a_long_name_is_shortened(scene: &Scene) -> Result<()> {
+fn a_long_name_is_wrapped(scene: &Scene) -> Result<()> {
     let name = format!("start-{}-end", "锁".repeat(150));
     let _holder = scene.holder(&format!("--history --lock {name}"))?;
     for words in ["status", "history"] {

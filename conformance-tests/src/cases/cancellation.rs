@@ -10,7 +10,8 @@ use dblock::{ErrorKind, Locker};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{Contender, Context, Hook, SOON, failure, soon, until};
+use crate::harness::Point::{self, After, Before};
+use crate::harness::{Call, Contender, Context, Hook, SOON, failure, soon, until};
 
 cases![
     an_acquire_can_be_cancelled_at_any_moment,
@@ -31,17 +32,32 @@ impl Trap {
     where
         F: Future<Output = Result<(), Fault>> + Send + 'static,
     {
+        Self::set_among(|_| true, at, act)
+    }
+
+    fn set_among<F>(
+        counts: impl Fn(Point) -> bool + Send + Sync + 'static,
+        at: usize,
+        act: impl Fn() -> F + Send + Sync + 'static,
+    ) -> (Self, Hook)
+    where
+        F: Future<Output = Result<(), Fault>> + Send + 'static,
+    {
         let trap = Self { points: Arc::default(), at };
         let points = trap.points.clone();
-        let hook = Hook::new(move |_| {
-            let action = (points.fetch_add(1, Ordering::SeqCst) == at).then(&act);
+        let hook = Hook::new(move |point| {
+            let action = (counts(point) && points.fetch_add(1, Ordering::SeqCst) == at).then(&act);
             async move { if let Some(action) = action { action.await } else { Ok(()) } }
         });
         (trap, hook)
     }
 
     fn failing(at: usize, kind: FaultKind) -> (Self, Hook) {
-        Self::set(at, move || async move { Err(Fault::new(kind, "a planted fault")) })
+        // A waiter does without a line that it may not look at.
+        let counts = move |point| {
+            kind != FaultKind::Other || !matches!(point, Before(Call::Line) | After(Call::Line))
+        };
+        Self::set_among(counts, at, move || async move { Err(Fault::new(kind, "a planted fault")) })
     }
 
     fn has_sprung(&self) -> bool {

@@ -64,20 +64,20 @@ async fn few_keep_a_connection(
 async fn more_may_wait_than_the_account_has_connections(cx: &Context) -> Result<()> {
     require(!cx.sql().await?.session.server().pooled, "a pooler has limits of its own")?;
     let (mut admin, user) = (cx.admin().await?, cx.database.user());
-    let (limit, eight, none) = match cx.family() {
-        Family::Postgres => (format!("ALTER ROLE {user} CONNECTION LIMIT"), "8", "-1"),
+    let (limit, five, none) = match cx.family() {
+        Family::Postgres => (format!("ALTER ROLE {user} CONNECTION LIMIT"), "5", "-1"),
         Family::MySql | Family::MariaDb => {
-            (format!("ALTER USER {user} WITH MAX_USER_CONNECTIONS"), "8", "0")
+            (format!("ALTER USER {user} WITH MAX_USER_CONNECTIONS"), "5", "0")
         }
         Family::Oracle => {
-            ("ALTER PROFILE DEFAULT LIMIT SESSIONS_PER_USER".to_owned(), "8", "UNLIMITED")
+            ("ALTER PROFILE DEFAULT LIMIT SESSIONS_PER_USER".to_owned(), "5", "UNLIMITED")
         }
         Family::SqlServer | Family::Sqlite => {
             return unsupported("an account has no limit on connections");
         }
         Family::Other => return unsupported(UNKNOWN_FAMILY),
     };
-    admin.execute(&format!("{limit} {eight}"), &[]).await?;
+    admin.execute(&format!("{limit} {five}"), &[]).await?;
     let outcome = crowd_leaves_room_for_the_work(cx).await;
     admin.execute(&format!("{limit} {none}"), &[]).await?;
     outcome
@@ -85,14 +85,21 @@ async fn more_may_wait_than_the_account_has_connections(cx: &Context) -> Result<
 
 async fn crowd_leaves_room_for_the_work(cx: &Context) -> Result<()> {
     let guard = cx.changelog().acquire().await?;
-    let crowd = Crowd::gather(vec![cx.changelog(); 2 * CROWD]).await?;
-    // A waiter's look can take a connection for a moment, so there may be a second try.
+    let crowd = Crowd::gather(vec![cx.changelog(); CROWD / 2]).await?;
+    // The holder and one waiter have two of the five. A
+    // look can take a connection for a moment, so there may be a second try.
     let mut work = Vec::new();
     let has_connected = async || {
         work.extend(cx.sql().await);
-        Ok(work.len() == 2)
+        Ok(work.len() == 3)
     };
     until("the holder's work to connect", has_connected).await?;
+    let is_full = async || {
+        let error = cx.named("another").lock()?.try_acquire().await.err();
+        Ok(error.is_some_and(|error| error.to_string().contains("the server is full")))
+    };
+    until("a further lock to find the server full", is_full).await?;
+    drop(work);
     guard.release().await?;
     crowd.each_has_a_turn().await.map(drop)
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dblock::ErrorKind;
+use dblock::{ErrorKind, State};
 
-use crate::harness::{Call, Context, Inside, Process, Tally, Turns, Way, failure};
+use crate::harness::{Call, Context, Inside, Process, Tally, Turns, Way, failure, require, until};
 
 cases![
     a_set_holds_every_name_on_one_session,
@@ -13,6 +13,7 @@ cases![
     overlapping_sets_never_deadlock_while_some_are_killed,
     overlapping_sets_of_rows_never_deadlock,
     a_killed_holder_frees_the_whole_set,
+    the_dead_rows_of_a_set_go_together,
     a_row_in_the_way_of_a_large_set_leaves_none_of_its_rows;
     alone:
     a_thousand_names_work,
@@ -74,6 +75,23 @@ async fn a_killed_holder_frees_the_whole_set(cx: &Context) -> Result<()> {
     waiter.granted().await?.release().await?;
     set.finds_it_free().await?;
     ensure!(set.status().await? == []);
+    Ok(())
+}
+
+async fn the_dead_rows_of_a_set_go_together(cx: &Context) -> Result<()> {
+    let (names, tally) = (100, Tally::default());
+    let batch = cx.sql().await?.dialect.rows_per_statement;
+    require(batch >= names, "a statement names one row")?;
+    let set = cx.all((0..names).map(|number| format!("tenant {number}")));
+    Process::holding(&set).await?.kill().await?;
+    until("its rows to be stale", async || {
+        Ok(set.status().await?.iter().all(|it| it.state == State::Stale))
+    })
+    .await?;
+    let guard = set.hooked(tally.hook()).acquire().await?;
+    let writes = tally.count(Call::Execute);
+    ensure!(writes < 10, "{writes} writes");
+    ensure!(set.status().await?.iter().all(|holder| holder.tag == guard.tag()));
     Ok(())
 }
 

@@ -17,6 +17,7 @@ cases![
     readers_and_writers_keep_apart_while_some_are_killed,
     a_stream_of_readers_does_not_starve_a_writer,
     a_writer_that_gives_up_lets_readers_in_again,
+    a_frozen_writer_holds_no_reader_back,
     a_dead_holder_blocks_neither_reader_nor_writer,
     a_reader_removes_the_rows_of_dead_readers,
     clear_removes_them_beside_a_live_reader,
@@ -99,6 +100,21 @@ async fn a_writer_that_gives_up_lets_readers_in_again(cx: &Context) -> Result<()
     let lock = writer.lock()?.wait(Duration::from_millis(2500));
     failure(ErrorKind::TimedOut, lock.acquire().await)?;
     reader.finds_it_free().await
+}
+
+async fn a_frozen_writer_holds_no_reader_back(cx: &Context) -> Result<()> {
+    let (reader, writer) = reader_and_writer(cx).await?;
+    let (reading, next_reader) = (reader.acquire().await?, reader.lock()?);
+    // It outlasts this case, so its session is not ended for being silent.
+    let frozen = Process::waiting(&writer.timeout(10 * SOON)).await?;
+    let is_shut_out = async || Ok(next_reader.try_acquire().await?.is_none());
+    until("the writer to shut new readers out", is_shut_out).await?;
+    frozen.freeze().await?;
+    let waits = async || Ok(reader.sole_holder().await?.waiters.unwrap_or(0) == 0);
+    until("its last wait to end", waits).await?;
+    reading.release().await?;
+    let _first = next_reader.clone().wait(SOON).acquire().await?;
+    Ok(next_reader.wait(SOON).acquire().await?.release().await?)
 }
 
 async fn a_dead_holder_blocks_neither_reader_nor_writer(cx: &Context) -> Result<()> {

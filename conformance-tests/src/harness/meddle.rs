@@ -12,6 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+const SEATS: usize = 54;
+
 /// A mistake that the suite must catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Flaw {
@@ -29,6 +31,8 @@ pub enum Call {
     Sessions,
     /// Taking or leaving a place in line.
     Seat,
+    /// A look at all the seats of a line, which is only advice.
+    Line,
     Execute,
     Query,
 }
@@ -160,6 +164,7 @@ impl Session for MeddledSession {
     }
 
     async fn ping(&mut self, oldest: Option<&NativeLock>) -> Result<(), Fault> {
+        let oldest = oldest.filter(|_| self.by.flaw != Some(Flaw::AlwaysGrants));
         let answer = self.by.hook.around(Call::Ping, self.session.ping(oldest)).await;
         if answer.is_err() && self.by.flaw == Some(Flaw::ReconnectsSilently) {
             self.session = self.by.adapter.connect(self.limits).await?;
@@ -184,7 +189,8 @@ impl Session for MeddledSession {
     }
 
     async fn keys_in_use(&mut self, keys: &[Key]) -> Result<Vec<bool>, Fault> {
-        self.by.hook.around(Call::Sessions, self.session.keys_in_use(keys)).await
+        let call = if keys.len() == SEATS { Call::Line } else { Call::Sessions };
+        self.by.hook.around(call, self.session.keys_in_use(keys)).await
     }
 
     async fn tagged_sessions(&mut self, tags: &[String]) -> Result<Vec<Vec<Peer>>, Fault> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::Instant;
 
+use crate::model::clock::Moment;
 use crate::model::config::Wait;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::holder::Holder;
@@ -24,6 +25,8 @@ pub(super) struct Refusal {
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
     limit: Wait,
+    /// How much of it had gone at that moment.
+    waited: (Duration, Moment),
     /// `None` for a wait without end, or one too long to count.
     end_of_overtime: Option<Instant>,
 }
@@ -36,7 +39,13 @@ impl Deadline {
             }
             Wait::Forever => None,
         };
-        Self { limit, end_of_overtime }
+        Self { limit, waited: (waited, Moment::now()), end_of_overtime }
+    }
+
+    /// Timers stand still while the machine is suspended.
+    pub fn counting_suspend(self) -> Self {
+        let (waited, then) = self.waited;
+        Self::after(self.limit, waited + then.elapsed())
     }
 
     pub fn restarted(self) -> Self {

@@ -52,7 +52,7 @@ pub(super) struct Line {
     is_eager: bool,
     /// How long the last login took.
     pub login_time: Duration,
-    /// `None` before its first attempt, and when the next must not be put off.
+    /// `None` if its next attempt must not be put off.
     last_try: Option<Instant>,
     row_polls: Backoff,
     /// `None` until it has asked.
@@ -67,7 +67,7 @@ impl Line {
             arrived: Instant::now(),
             is_eager,
             login_time: Duration::ZERO,
-            last_try: None,
+            last_try: Some(Instant::now()),
             row_polls: ROW_POLLS,
             is_cramped: None,
             is_off: false,

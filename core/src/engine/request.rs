@@ -51,14 +51,11 @@ impl Request {
 
     /// The caller may have been frozen, or the session ended, since the grant. No work has begun, so it
     /// is still a waiter, unless its time is up.
-    pub fn is_still_held(&self, handle: &Handle) -> Result<bool> {
+    pub fn is_still_held(&mut self, handle: &Handle) -> Result<bool> {
         match handle.tenure.check() {
             Err(loss) if loss.kind() == ErrorKind::Lost => {
-                if self.attempts.deadline.has_passed() {
-                    Err(loss)
-                } else {
-                    Ok(false)
-                }
+                self.attempts.deadline = self.attempts.deadline.counting_suspend();
+                if self.attempts.deadline.has_passed() { Err(loss) } else { Ok(false) }
             }
             _ => Ok(true),
         }

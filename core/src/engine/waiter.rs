@@ -93,6 +93,8 @@ impl Waiter {
     /// Acquires, hands the lock over, and goes on to hold it.
     pub async fn serve(mut self, mut caller: Caller) {
         let outcome = self.wait(&mut caller).await;
+        let has_waited_long = self.attempts.has_waited && self.line.waited() > NO_REAL_WAIT;
+        self.acquisition.loan.keeps_no_session = has_waited_long && !self.queue.has_followers();
         attempt::warn_of_strays(&self.acquisition, self.strategy.policy());
         let answer = match outcome {
             Ok(Some(grant)) => return self.go_on_to_hold(grant, caller).await,
@@ -115,7 +117,6 @@ impl Waiter {
         // Where one reader has got in, so can the rest.
         let is_reader = self.acquisition.plan.mode == Mode::Shared;
         self.queue.tell(if is_reader { News::GoAlone } else { News::Granted });
-        self.acquisition.loan.keeps_no_session &= !self.queue.has_followers();
         drop(self.turn);
         let hand_over = |handle| drop(caller.send(Ok(Some((handle, self.attempts)))));
         hold(self.strategy, self.acquisition, grant, hand_over).await;
@@ -206,8 +207,6 @@ impl Waiter {
                 "the grant arrived too late to be trusted",
             ));
         }
-        self.acquisition.loan.keeps_no_session =
-            self.blocked.is_some() && self.line.waited() > NO_REAL_WAIT;
         Ok(Round::Granted(grant))
     }
 
@@ -224,8 +223,6 @@ impl Waiter {
 
     async fn still_busy(&mut self, blocked: &Blocked) -> Error {
         let refusal = self.observer.look(&mut self.acquisition, blocked, &self.queue).await;
-        self.acquisition.loan.keeps_no_session =
-            self.line.waited() > NO_REAL_WAIT && !self.queue.has_followers();
         self.attempts.deadline.missed_for(refusal)
     }
 

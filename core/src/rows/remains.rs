@@ -50,18 +50,29 @@ impl DeadRuns {
                 runs.push(stamp);
             }
         }
-        let (started, mut remains) = (Instant::now(), HashMap::new());
+        // Every run's sessions are ended first, since one's could pass for another's suspects.
+        let mut looked_at = Vec::new();
         for (stamp, is_quiet) in runs.iter().zip(are_quiet(session, &runs).await?) {
             if is_quiet && !self.0.contains_key(&stamp.run) {
                 continue;
             }
             let own = rows.iter().filter(|(_, it)| it.run == stamp.run).map(|(found, _)| *found);
-            let new = || DeadRun { stamp: (*stamp).clone(), ended: Vec::new(), refusal: None };
-            let run = self.0.entry(stamp.run.clone()).or_insert_with(new);
-            remains.insert(&stamp.run, run.see_to(session, &Vec::from_iter(own), started).await?);
+            let own = Vec::from_iter(own);
+            looked_at.push((stamp, own[0], self.entry(stamp).end_sessions(session, &own).await?));
+        }
+        let (started, mut remains) = (Instant::now(), HashMap::new());
+        for (stamp, first_row, so_far) in looked_at {
+            let left =
+                self.entry(stamp).await_suspects(session, first_row, so_far, started).await?;
+            remains.insert(&stamp.run, left);
         }
         let of_row = |(_, stamp): &DeadRow<'_>| remains.get(&stamp.run).cloned();
         Ok(rows.iter().map(|row| of_row(row).unwrap_or(Remains::None)).collect())
+    }
+
+    fn entry(&mut self, stamp: &Stamp) -> &mut DeadRun {
+        let new = || DeadRun { stamp: stamp.clone(), ended: Vec::new(), refusal: None };
+        self.0.entry(stamp.run.clone()).or_insert_with(new)
     }
 
     /// The ids of the run's sessions that had to be ended.
@@ -71,11 +82,10 @@ impl DeadRuns {
 }
 
 impl DeadRun {
-    async fn see_to(
+    async fn end_sessions(
         &mut self,
         session: &mut BoundedSession,
         rows: &[(&Store, &Row)],
-        started: Instant,
     ) -> Result<Remains, Fault> {
         let reach = Reach::of_dead_row(session, &self.stamp);
         // Asked again at each attempt, the server would log a refusal each time.
@@ -91,19 +101,38 @@ impl DeadRun {
         if rows.iter().zip(now).any(|((_, row), now)| !now.contains(row)) {
             return Ok(Remains::Changed);
         }
-        let mut doubt = suspects::outlast_holder(session, &mut self.stamp).await?;
-        if doubt.is_none() {
-            match orphans::end(session, &self.stamp, reach).await? {
-                Orphans::Gone(ids) => self.ended.extend(ids),
-                Orphans::Left(reason) => {
-                    self.refusal = Some(reason.clone()).filter(|it| it.kind == FaultKind::Denied);
-                    return Ok(Remains::Orphans(reason));
-                }
-            }
-            doubt = suspects::look(session, &mut self.stamp, reach, Among::All, started).await?;
+        if let Some(reason) = suspects::outlast_holder(session, &mut self.stamp).await? {
+            return Ok(Remains::Doubt(reason));
         }
+        Ok(match orphans::end(session, &self.stamp, reach).await? {
+            Orphans::Gone(ids) => {
+                self.ended.extend(ids);
+                Remains::None
+            }
+            Orphans::Left(reason) => {
+                self.refusal = Some(reason.clone()).filter(|it| it.kind == FaultKind::Denied);
+                Remains::Orphans(reason)
+            }
+        })
+    }
+
+    /// Notes in the row how far a wait has got.
+    async fn await_suspects(
+        &mut self,
+        session: &mut BoundedSession,
+        (store, row): (&Store, &Row),
+        so_far: Remains,
+        started: Instant,
+    ) -> Result<Remains, Fault> {
+        let reach = Reach::of_dead_row(session, &self.stamp);
+        let doubt = match so_far {
+            Remains::None => {
+                suspects::look(session, &mut self.stamp, reach, Among::All, started).await?
+            }
+            Remains::Doubt(reason) => Some(reason),
+            Remains::Changed | Remains::Orphans(_) => return Ok(so_far),
+        };
         let Some(reason) = doubt else { return Ok(Remains::None) };
-        let (store, row) = rows[0];
         match store.note(session, row, &self.stamp).await {
             Err(fault) if !fault.is_refusal_to_write() => Err(fault),
             _ => Ok(Remains::Doubt(reason)),

@@ -211,7 +211,7 @@ async fn queued_tasks_keep_to_their_own_limits_and_need_no_session_each() {
         assert_eq!(failure(task.await.unwrap(), ErrorKind::TimedOut).holders().len(), 1);
     }
     assert_elapsed(started, 2 * SECOND, 2 * MILLI);
-    assert_eq!(client.count("connect"), 2);
+    assert_eq!(client.count("connect"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -330,4 +330,77 @@ async fn tasks_whose_time_is_up_do_not_find_a_table_blocked_one_after_another() 
         failure(task.await.unwrap(), ErrorKind::Unavailable);
     }
     assert_elapsed(started, SECOND, 9 * SECOND);
+}
+
+/// Three that have waited long fill the line.
+async fn fill_the_line(server: &FakeServer) -> Vec<JoinHandle<Result<Guard>>> {
+    let wait = |client: &Client| acquire_in_background(client.job().wait(Wait::Forever));
+    let ahead = clients(server, &session(), 3).iter().map(wait).collect();
+    sleep(200 * SECOND).await;
+    ahead
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_outside_the_line_outlasts_logins_that_are_refused() {
+    for kind in [FaultKind::Denied, FaultKind::Settings] {
+        let server = FakeServer::new();
+        let guard = server.client(session()).job().acquire().await.unwrap();
+        let (ahead, client) = (fill_the_line(&server).await, server.client(session()));
+        let waiter = acquire_in_background(client.job());
+        sleep(10 * SECOND).await;
+        client.always("connect", Act::Fail(kind));
+        let before = client.count("connect");
+        sleep(30 * SECOND).await;
+        assert!((1..30).contains(&(client.count("connect") - before)), "it could lock the account");
+        client.heal();
+        ahead.iter().for_each(JoinHandle::abort);
+        drop(guard);
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_whose_login_is_slow_still_has_a_last_look() {
+    for limit in 20..30 {
+        let server = FakeServer::new();
+        let guard = server.client(session()).job().acquire().await.unwrap();
+        let (ahead, client) = (fill_the_line(&server).await, server.client(session()));
+        client.always("connect", Act::AnswerLate(2 * SECOND));
+        let waiter = acquire_in_background(client.job().wait(limit * SECOND));
+        sleep((limit - 3) * SECOND).await;
+        ahead.iter().for_each(JoinHandle::abort);
+        drop(guard);
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_locker_keeps_to_its_max_connections() {
+    for config in every_strategy() {
+        let server = FakeServer::new();
+        let locker = server.client(Config { max_connections: 2.try_into().ok(), ..config }).locker;
+        let _first = locker.named("a").acquire().await.unwrap();
+        let second = locker.named("b").acquire().await.unwrap();
+        let error =
+            failure(locker.named("c").wait(3 * SECOND).acquire().await, ErrorKind::Unavailable);
+        assert!(error.to_string().contains("max-connections"), "{error}");
+        let third = acquire_in_background(locker.named("c"));
+        sleep(5 * SECOND).await;
+        assert_eq!(open(&server), 2);
+        second.release().await.unwrap();
+        let _third = third.await.unwrap().unwrap();
+        settle().await;
+        assert_eq!(open(&server), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_can_reconnect_while_others_wait_for_room() {
+    let server = FakeServer::new();
+    let locker = server.client(Config { max_connections: 1.try_into().ok(), ..heartbeat() }).locker;
+    let guard = locker.named("a").acquire().await.unwrap();
+    let _waiter = acquire_in_background(locker.named("b"));
+    server.restart();
+    sleep(2 * TIMEOUT).await;
+    guard.release().await.unwrap();
 }

@@ -24,14 +24,14 @@ pub async fn client(rows: &[&'static str]) -> (Client<Compat<TcpStream>>, Listen
 #[tokio::test]
 async fn it_uses_the_lockers_key_and_pins_the_session_with_a_setting_that_it_has() {
     for (options, pin) in [("5496", "SET XACT_ABORT OFF"), ("21880", "SET XACT_ABORT ON")] {
-        let answers = ["0", options, "", SQL_SERVER, "0", "0", "0", "2,READ_WRITE"];
+        let answers = ["0", options, "", SQL_SERVER, "0,1", "0,1", "0", "2,READ_WRITE"];
         let (client, listener) = client(&answers).await;
         let lock = CallerLock::acquire(client, "changelog", &Config::default()).await.unwrap();
         let _client = lock.release().await.unwrap();
         let seen = listener.seen.borrow();
         let with_key = seen.requests.iter().filter(|it| it.contains("DBO.DATABASECHANGELOGLOCK"));
         assert_eq!(with_key.count(), 2);
-        assert_eq!(Vec::from_iter(seen.batches.iter().filter(|it| it.contains("SET "))), [pin]);
+        assert_eq!(Vec::from_iter(seen.batches.iter().filter(|it| it.starts_with("SET "))), [pin]);
     }
 }
 
@@ -42,7 +42,7 @@ async fn a_refused_client_is_given_back() {
     for (rows, kind, text) in [
         (&["1"][..], ErrorKind::Config, "in a transaction"),
         (&["0", "2"], ErrorKind::Config, "IMPLICIT_TRANSACTIONS"),
-        (&["0", "0", "", SQL_SERVER, "-1"], ErrorKind::Busy, "busy"),
+        (&["0", "0", "", SQL_SERVER, "-1,1"], ErrorKind::Busy, "busy"),
     ] {
         let refused = CallerLock::acquire(client(rows).await.0, "a", &config).await.unwrap_err();
         assert_eq!(refused.error().kind(), kind);
@@ -53,7 +53,7 @@ async fn a_refused_client_is_given_back() {
 
 #[tokio::test]
 async fn dropping_it_closes_the_connection() {
-    let (client, mut listener) = client(&["0", "0", "", SQL_SERVER, "0", "0"]).await;
+    let (client, mut listener) = client(&["0", "0", "", SQL_SERVER, "0,1", "0,1"]).await;
     drop(CallerLock::acquire(client, "a", &Config::default()).await.unwrap());
     listener.wait_until(|seen| seen.closed == 1).await;
 }

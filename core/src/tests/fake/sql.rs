@@ -26,8 +26,8 @@ pub static DIALECT: Dialect = Dialect {
     changelog_columns: |_| {
         "ID INTEGER PRIMARY KEY, LOCKED BOOLEAN NOT NULL, LOCKGRANTED TEXT, LOCKEDBY TEXT".into()
     },
-    ascii_type: |_| "TEXT".into(),
-    unicode_type: |_| "TEXT".into(),
+    ascii_type: |length| format!("VARCHAR({length})"),
+    unicode_type: |length| format!("VARCHAR({length})"),
     bigint_type: "BIGINT",
     as_text: str::to_owned,
     rows_per_statement: 1,
