@@ -588,7 +588,7 @@ END;
 SELECT CASE WHEN LOCKED = 0 AND (LOCKEDBY IS NULL OR LOCKEDBY NOT LIKE '%#dblock_1_% unlocked%') THEN 0 ELSE 1 END, LOCKEDBY, heartbeat FROM "LOCKS"."DATABASECHANGELOGLOCK" WHERE ID = 1
 /
 
-SELECT limit FROM user_resource_limits WHERE resource_name = 'SESSIONS_PER_USER'
+SELECT "LIMIT" FROM user_resource_limits WHERE resource_name = 'SESSIONS_PER_USER'
 /
 
 DECLARE

@@ -127,11 +127,33 @@ fn the_grammars_catch_an_error_that_is_planted_in_any_statement() -> Result<()> 
     Ok(())
 }
 
-/// Of each string in `code` that starts as a statement does, the longest piece that is sent as it stands.
+/// Of each string in `code` that starts as a statement or a clause does, the longest piece that is sent as it stands.
 fn pieces_of_sql(code: &str) -> Vec<&str> {
     let verbs = [
-        "SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "SET", "DECLARE", "BEGIN", "IF",
-        "EXEC", "item :=",
+        "SELECT",
+        "INSERT",
+        "UPDATE",
+        "DELETE",
+        "CREATE",
+        "ALTER",
+        "SET",
+        "DECLARE",
+        "BEGIN",
+        "IF",
+        "EXEC",
+        "item :=",
+        "WHERE",
+        "VALUES",
+        "ORDER BY",
+        "GROUP BY",
+        "ID =",
+        "LOCKED =",
+        "LOCKEDBY =",
+        "lock_id",
+        "outcome =",
+        "token =",
+        "heartbeat =",
+        "expires_ms =",
     ];
     let code = code.split("#[cfg(test)]\nmod").next().unwrap_or_default();
     let code_lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
@@ -155,7 +177,7 @@ fn the_sources_have_no_statement_that_is_not_recorded() -> Result<()> {
         "QUOTA 10M",
         " ANY ",
         "CREATE SCHEMA",
-        "SELECT DISTINCT lock_id",
+        "AND path_id IN",
     ];
     for server in SERVERS {
         let (record, mut found, mut missing) = (server.statements()?.join("\n"), 0, Vec::new());

@@ -8,7 +8,7 @@ use crate::sql::{NOW_MILLIS, placeholders};
 
 /// It is a number, or `UNLIMITED`.
 const CONNECTION_LIMIT: &str =
-    "SELECT limit FROM user_resource_limits WHERE resource_name = 'SESSIONS_PER_USER'";
+    "SELECT \"LIMIT\" FROM user_resource_limits WHERE resource_name = 'SESSIONS_PER_USER'";
 
 pub(crate) const SESSIONS: Sessions = Sessions {
     find_own,

@@ -1,5 +1,7 @@
 //! The next holder waits for the statements that may be those of a run that ended badly, and ends none.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -7,15 +9,19 @@ use dblock::{Error, State};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::harness::{Contender, Context, Log, Process, SOON, Sql, UNKNOWN_FAMILY, Way};
+use crate::harness::{
+    Call, Contender, Context, Hook, Log, Point, Process, SOON, Sql, UNKNOWN_FAMILY, Way,
+};
 use crate::harness::{require, unsupported, until};
 use crate::servers::Family;
+use dblock::adapter::{Fault, FaultKind};
 
 cases![
     a_successor_waits_for_a_killed_runs_statement,
     a_successor_waits_for_the_statement_of_a_run_whose_row_lapsed,
     a_cancelled_run_is_waited_for,
     a_failed_run_is_waited_for_on_every_strategy,
+    so_it_is_if_its_table_is_blocked_for_a_moment,
     a_failed_run_with_no_row_keeps_the_lock,
     a_dropped_guard_makes_nobody_wait,
     a_failed_reader_keeps_out_only_writers,
@@ -178,6 +184,22 @@ async fn a_failed_run_is_waited_for_on_every_strategy(cx: &Context) -> Result<()
         is_waited_for(&job, busy).await?;
     }
     Ok(())
+}
+
+async fn so_it_is_if_its_table_is_blocked_for_a_moment(cx: &Context) -> Result<()> {
+    let (job, is_blocked) = (cx.named("job").by(Way::Lease), Arc::new(AtomicBool::new(false)));
+    let blocked = is_blocked.clone();
+    let hook = Hook::new(move |point| {
+        let fails = point == Point::Before(Call::Execute) && blocked.swap(false, Ordering::SeqCst);
+        async move {
+            if fails { Err(Fault::new(FaultKind::Contended, "it is blocked")) } else { Ok(()) }
+        }
+    });
+    let guard = job.hooked(hook).acquire().await?;
+    let busy = Busy::start(cx).await?;
+    is_blocked.store(true, Ordering::SeqCst);
+    guard.abort().await?;
+    is_waited_for(&job, busy).await
 }
 
 async fn a_failed_run_with_no_row_keeps_the_lock(cx: &Context) -> Result<()> {

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use dblock::Config;
-use dblock::adapter::{Adapter, Fault, Kind, Limits, Rows, Session, Statement};
+use dblock::adapter::{Adapter, Fault, Kind, Limits, Rows, Session, Statement, Table};
 
 use super::Family;
 use crate::AdapterFor;
@@ -62,8 +62,11 @@ impl Client {
         let mut rows = Ok(Rows::new());
         for sql in statements {
             let sql = sql.as_ref();
+            // SQLite has to be told which file it is about.
+            let beside = sql.contains("\"dblock-rows\".").then(|| Table::new("dblock-rows", ""));
+            let kind = beside.map_or(Kind::Other, Kind::Alter);
             rows = session
-                .query(&Statement::new(Kind::Other, sql, &[]))
+                .query(&Statement::new(kind, sql, &[]))
                 .await
                 .with_context(|| sql.to_owned());
             if rows.is_err() {

@@ -5,10 +5,10 @@ use futures_util::FutureExt;
 
 use super::held::Held;
 use crate::engine::handle::Handle;
-use crate::engine::holder::not_a_lease;
+use crate::engine::holding::not_a_lease;
 use crate::engine::verdict::Verdict;
 use crate::job::journal::Journal;
-use crate::job::writer::Closing;
+use crate::job::recorder::Closing;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::notes::Route;
 use crate::model::run::Outcome;
@@ -135,7 +135,7 @@ impl Guard {
         tokio::select! {
             biased;
             loss = self.lost() => Err(loss),
-            outcome = handle.call(|holder| holder.extend().boxed()) => {
+            outcome = handle.call(|holding| holding.extend().boxed()) => {
                 outcome.unwrap_or_else(|| Err(task_died()))
             }
         }

@@ -161,7 +161,7 @@ impl Job {
         let Some(mut request) = self.lock.request(self.waited.unwrap_or_default())? else {
             return Ok(Turn::Granted(Guard::new(None)));
         };
-        request.attempts.has_begun = self.waited.is_some();
+        request.state.has_begun = self.waited.is_some();
         Ok(match turn::take(&mut request, self.rule.as_ref(), self.checks_left > 0).await? {
             turn::Turn::Granted(handle, journal, previous) => {
                 Turn::Granted(Guard::new(Some(*handle)).recorded(journal, previous))
@@ -169,7 +169,7 @@ impl Job {
             turn::Turn::Skipped => Turn::Skipped,
             turn::Turn::CheckAgain => {
                 let waited = match self.lock.wait {
-                    Wait::For(limit) => limit.saturating_sub(request.attempts.deadline.time_left()),
+                    Wait::For(limit) => limit.saturating_sub(request.state.deadline.time_left()),
                     Wait::Forever => Duration::ZERO,
                 };
                 let checks_left = self.checks_left - 1;

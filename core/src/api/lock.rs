@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::database::Database;
 use super::guard::Guard;
 use super::held::Held;
-use crate::engine::attempts::Attempts;
 use crate::engine::deadline::Deadline;
 use crate::engine::request::{OnWait, Request};
+use crate::engine::wait_state::WaitState;
 use crate::model::config::Wait;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::holder::Holder;
@@ -145,8 +145,8 @@ impl Lock {
             tracing::warn!("strategy none: {label} is not taken, and nothing keeps others out");
             return Ok(None);
         };
-        let attempts = Attempts::new(Deadline::after(self.wait, waited), label);
-        Ok(Some(Request { engine, plan, on_wait: self.observer.clone(), attempts }))
+        let state = WaitState::new(Deadline::after(self.wait, waited), label);
+        Ok(Some(Request { engine, plan, on_wait: self.observer.clone(), state }))
     }
 
     /// Takes the lock if it is free now. For the holder's name, acquire with a wait of zero.

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
-use super::holder::{Holder, Task};
+use super::holding::{Holding, Task};
 use super::tenure::Tenure;
 use super::verdict::Verdict;
 use crate::adapter::Fault;
@@ -14,7 +14,7 @@ use crate::rows::stamp::Stamp;
 use crate::session::pool::LockTask;
 use crate::strategy::contract::Work;
 
-type Write = Box<dyn FnOnce(&mut Holder, Work) -> BoxFuture<'_, Result<(), Fault>> + Send + Sync>;
+type Write = Box<dyn FnOnce(&mut Holding, Work) -> BoxFuture<'_, Result<(), Fault>> + Send + Sync>;
 
 /// What a release writes once it has proved the lock, and before it lets go.
 pub(crate) struct LastWrite {
@@ -45,11 +45,12 @@ impl Handle {
     /// Runs `task` on dblock's thread, between two renewals. `None` if it was not run to its end.
     pub async fn call<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut Holder) -> BoxFuture<'_, T> + Send + 'static,
+        task: impl FnOnce(&mut Holding) -> BoxFuture<'_, T> + Send + 'static,
     ) -> Option<T> {
         let (reply, outcome) = oneshot::channel();
-        let _ =
-            self.tasks.send(Box::new(|holder| task(holder).map(|it| drop(reply.send(it))).boxed()));
+        let _ = self
+            .tasks
+            .send(Box::new(|holding| task(holding).map(|it| drop(reply.send(it))).boxed()));
         outcome.await.ok()
     }
 

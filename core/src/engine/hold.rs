@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Level;
 
 use super::handle::{Handle, Release};
-use super::holder::{Holder, log_in_hold};
+use super::holding::{Holding, log_in_hold};
 use super::release::release;
 use super::tenure::Tenure;
 use super::verdict::{Judge, Verdict};
@@ -47,8 +47,7 @@ pub(super) async fn hold(
         stamp: stamp.clone(),
         token,
         last_write: None,
-        // No work has begun, so none has left sessions behind.
-        if_dropped: Work::Succeeded,
+        if_dropped: Work::None,
         tasks: task_sender,
         release: Some(Release { work: work_sender, verdict: verdict_sender }),
         task: None,
@@ -56,13 +55,14 @@ pub(super) async fn hold(
 
     let (judge, steps) = Judge::new(&acquisition, term.is_none());
     let mut reporter = Reporter::new(&mut acquisition, &stamp);
-    let mut holder = Holder { strategy, acquisition, tenure: tenure.clone(), stamp: stamp.clone() };
+    let mut holding =
+        Holding { strategy, acquisition, tenure: tenure.clone(), stamp: stamp.clone() };
     let talk_to_server = async {
-        let keep = holder.keep(confirmed.elapsed(), tasks);
+        let keep = holding.keep(confirmed.elapsed(), tasks);
         tokio::join!(biased; keep, reporter.run_until(|| tenure.over()));
-        reporter.hand_in(&mut holder.acquisition, &mut holder.stamp);
+        reporter.hand_in(&mut holding.acquisition, &mut holding.stamp);
         let (work, last_write) = work.await.unwrap_or((Work::Failed, None));
-        release(holder, work, last_write, steps).await;
+        release(holding, work, last_write, steps).await;
     };
     let answer_guard = async {
         tenure.watch_clock().await;

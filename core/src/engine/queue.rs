@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
-use super::attempts::Attempts;
 use super::deadline::Refusal;
+use super::wait_state::WaitState;
 use crate::model::error::{Error, Result};
 use crate::model::holder::{Holder, Mode};
 use crate::model::name::Name;
@@ -82,10 +82,10 @@ impl Queue {
     /// One whose time runs out in the queue fails with what the first has found.
     pub async fn wait_for_turn(
         &self,
-        attempts: &mut Attempts,
+        state: &mut WaitState,
         on_wait: &Option<watch::Sender<Vec<Holder>>>,
     ) -> Result<Option<OwnedSemaphorePermit>> {
-        let (deadline, permit) = (attempts.deadline, self.first.clone().try_acquire_owned().ok());
+        let (deadline, permit) = (state.deadline, self.first.clone().try_acquire_owned().ok());
         if permit.is_some() || deadline.has_passed() {
             return Ok(permit);
         }
@@ -103,7 +103,7 @@ impl Queue {
                 permit = &mut first => return Ok(permit.ok()),
                 () = &mut time_is_up => {
                     if has_asked {
-                        return Err(attempts.failure(no_answer(TIME_FOR_NEWS)));
+                        return Err(state.failure(no_answer(TIME_FOR_NEWS)));
                     }
                     has_asked = true;
                     time_is_up.set(sleep(TIME_FOR_NEWS));
@@ -119,10 +119,10 @@ impl Queue {
                 News::GoAlone if is_answer || !has_asked => return Ok(None),
                 _ if has_asked => self.wanted.notify_one(),
                 News::Busy(refusal) => {
-                    attempts.note_busy();
+                    state.note_busy();
                     on_wait.iter().for_each(|it| drop(it.send_replace(refusal.holders.clone())));
                 }
-                News::Granted => attempts.note_busy(),
+                News::Granted => state.note_busy(),
                 News::Fault(_) | News::GoAlone => {}
             }
         }

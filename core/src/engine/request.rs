@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tokio::sync::{oneshot, watch};
 
-use super::attempts::Attempts;
 use super::handle::Handle;
 use super::queue::Queues;
+use super::wait_state::WaitState;
 use super::waiter::{Need, Waiter};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::holder::Holder;
@@ -30,7 +30,7 @@ pub(crate) struct Request {
     pub plan: Arc<Plan>,
     pub on_wait: Option<OnWait>,
     /// A caller that gives the lock back can go on with the same wait.
-    pub attempts: Attempts,
+    pub state: WaitState,
 }
 
 impl Request {
@@ -54,8 +54,8 @@ impl Request {
     pub fn is_still_held(&mut self, handle: &Handle) -> Result<bool> {
         match handle.tenure.check() {
             Err(loss) if loss.kind() == ErrorKind::Lost => {
-                self.attempts.deadline = self.attempts.deadline.counting_suspend();
-                if self.attempts.deadline.has_passed() { Err(loss) } else { Ok(false) }
+                self.state.deadline = self.state.deadline.counting_suspend();
+                if self.state.deadline.has_passed() { Err(loss) } else { Ok(false) }
             }
             _ => Ok(true),
         }
@@ -69,17 +69,17 @@ impl Request {
         let acquisition = Acquisition::new(pool.clone(), self.plan.clone(), queue.beats.clone())?;
         let (news, mut holders) = watch::channel(Vec::new());
         let news = self.on_wait.is_some().then_some(news);
-        let waiter = Waiter::new(strategy, acquisition, queue, self.attempts.clone(), need, news);
+        let waiter = Waiter::new(strategy, acquisition, queue, self.state.clone(), need, news);
         let (caller, mut answer) = oneshot::channel();
         let task = span.in_scope(|| LockTask::spawn(pool, waiter.serve(caller)));
         loop {
             tokio::select! {
                 biased;
                 answer = &mut answer => {
-                    let Some((mut handle, attempts)) = answer.unwrap_or_else(|_| Err(task_died()))? else {
+                    let Some((mut handle, state)) = answer.unwrap_or_else(|_| Err(task_died()))? else {
                         return Ok(None);
                     };
-                    self.attempts = attempts;
+                    self.state = state;
                     handle.task = Some(task);
                     return Ok(Some(handle));
                 }

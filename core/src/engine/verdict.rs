@@ -31,12 +31,21 @@ pub(crate) enum Verdict {
     Unconfirmed(Error),
 }
 
-/// Takes the outcome of each step of a release, in order.
-pub(super) type Steps = mpsc::UnboundedSender<Result<(), Fault>>;
+/// The steps of a release, in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Proof,
+    /// Only if the guard has one, and the lock is proved.
+    LastWrite,
+    CleanUp,
+}
+
+/// Takes the outcome of each.
+pub(super) type Steps = mpsc::UnboundedSender<(Step, Result<(), Fault>)>;
 
 /// Follows a release for as long as the server keeps answering.
 pub(super) struct Judge {
-    steps: mpsc::UnboundedReceiver<Result<(), Fault>>,
+    steps: mpsc::UnboundedReceiver<(Step, Result<(), Fault>)>,
     last_answer: LastAnswer,
     /// How long the server lets a row statement be held up before it answers with an error.
     statement_limit: Duration,
@@ -59,9 +68,9 @@ impl Judge {
     /// `risk` is that of the last write, if there is one.
     pub async fn verdict(mut self, tenure: &Tenure, risk: Option<&str>) -> Verdict {
         let (label, limit) = (&tenure.label, silence_while_clearing(self.statement_limit));
-        let proof = self.next_step(SILENCE).await;
+        let proof = self.outcome_of(Step::Proof, SILENCE).await;
         if let Some(loss) = tenure.loss() {
-            let _ = self.next_step(SILENCE).await;
+            let _ = self.outcome_of(Step::CleanUp, SILENCE).await;
             return Verdict::Lost(loss);
         }
         if let Err(fault) = proof {
@@ -70,10 +79,10 @@ impl Judge {
             return self.unconfirmed(Error::new(ErrorKind::Unavailable, message), true);
         }
         if let Some(risk) = risk
-            && let Err(fault) = self.next_step(limit).await
+            && let Err(fault) = self.outcome_of(Step::LastWrite, limit).await
         {
-            let may_leave_row =
-                fault.kind == FaultKind::NoAnswer || self.next_step(limit).await.is_err();
+            let may_leave_row = fault.kind == FaultKind::NoAnswer
+                || self.outcome_of(Step::CleanUp, limit).await.is_err();
             let error = Error::from(fault).context(format!("{label} was held, but {risk}"));
             return self.unconfirmed(error.with_kind(ErrorKind::Unavailable), may_leave_row);
         }
@@ -81,14 +90,20 @@ impl Judge {
             Error::from(fault)
                 .context(format!("cannot release {label} cleanly, and its row may be left"))
         };
-        Verdict::Held { leftover: self.next_step(limit).await.err().map(explain) }
+        Verdict::Held { leftover: self.outcome_of(Step::CleanUp, limit).await.err().map(explain) }
     }
 
-    async fn next_step(&mut self, silence: Duration) -> Result<(), Fault> {
-        tokio::select! {
-            biased;
-            Some(outcome) = self.steps.recv() => outcome,
-            () = self.last_answer.silent_for(silence) => Err(no_answer(silence)),
+    async fn outcome_of(&mut self, step: Step, silence: Duration) -> Result<(), Fault> {
+        loop {
+            tokio::select! {
+                biased;
+                Some((done, outcome)) = self.steps.recv() => {
+                    if done == step {
+                        return outcome;
+                    }
+                }
+                () = self.last_answer.silent_for(silence) => return Err(no_answer(silence)),
+            }
         }
     }
 

@@ -7,17 +7,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
-use super::attempts::Attempts;
 use super::deadline::OVERTIME;
 use super::handle::Handle;
 use super::hold::hold;
 use super::line::{Line, Place};
 use super::observer::Observer;
 use super::queue::{News, Queue};
+use super::wait_state::WaitState;
 use crate::adapter::{Fault, FaultKind};
 use crate::model::error::{Error, Result};
 use crate::model::holder::{Holder, Mode};
@@ -31,7 +32,7 @@ use crate::strategy::contract::{Acquisition, Grant, Step, Strategy};
 /// After a longer wait the session is not kept for reuse: a fleet's idle sessions would fill the server.
 const NO_REAL_WAIT: Duration = Duration::from_millis(100);
 
-type Caller = oneshot::Sender<Result<Option<(Handle, Attempts)>>>;
+type Caller = oneshot::Sender<Result<Option<(Handle, WaitState)>>>;
 type IsMet = dyn Fn(&mut BoundedSession) -> BoxFuture<'_, bool> + Send + Sync;
 
 /// For a caller that may turn out not to need the lock, since another does its work.
@@ -57,7 +58,7 @@ pub(super) struct Waiter {
     queue: Arc<Queue>,
     /// It comes after `acquisition`, so that the next in the queue finds the session idle.
     turn: Option<OwnedSemaphorePermit>,
-    attempts: Attempts,
+    state: WaitState,
     need: Option<Need>,
     server_wait: ServerWait,
     line: Line,
@@ -71,7 +72,7 @@ impl Waiter {
         strategy: Arc<dyn Strategy>,
         acquisition: Acquisition,
         queue: Arc<Queue>,
-        attempts: Attempts,
+        state: WaitState,
         need: Option<Need>,
         on_wait: Option<watch::Sender<Vec<Holder>>>,
     ) -> Self {
@@ -84,7 +85,7 @@ impl Waiter {
             acquisition,
             queue,
             turn: None,
-            attempts,
+            state,
             need,
             blocked: None,
         }
@@ -93,7 +94,7 @@ impl Waiter {
     /// Acquires, hands the lock over, and goes on to hold it.
     pub async fn serve(mut self, mut caller: Caller) {
         let outcome = self.wait(&mut caller).await;
-        let has_waited_long = self.attempts.has_waited && self.line.waited() > NO_REAL_WAIT;
+        let has_waited_long = self.state.has_waited && self.line.waited() > NO_REAL_WAIT;
         self.acquisition.loan.keeps_no_session = has_waited_long && !self.queue.has_followers();
         attempt::warn_of_strays(&self.acquisition, self.strategy.policy());
         let answer = match outcome {
@@ -113,12 +114,12 @@ impl Waiter {
         }
     }
 
-    async fn go_on_to_hold(mut self, grant: Grant, caller: Caller) {
+    async fn go_on_to_hold(self, grant: Grant, caller: Caller) {
         // Where one reader has got in, so can the rest.
         let is_reader = self.acquisition.plan.mode == Mode::Shared;
         self.queue.tell(if is_reader { News::GoAlone } else { News::Granted });
         drop(self.turn);
-        let hand_over = |handle| drop(caller.send(Ok(Some((handle, self.attempts)))));
+        let hand_over = |handle| drop(caller.send(Ok(Some((handle, self.state)))));
         hold(self.strategy, self.acquisition, grant, hand_over).await;
     }
 
@@ -127,7 +128,7 @@ impl Waiter {
         self.turn = tokio::select! {
             biased;
             () = caller.closed() => return Ok(None),
-            turn = self.queue.wait_for_turn(&mut self.attempts, &self.observer.on_wait) => turn?,
+            turn = self.queue.wait_for_turn(&mut self.state, &self.observer.on_wait) => turn?,
         };
         self.pause(caller).await;
         // Taken only when it is about to be used: putting it back restarts its idle time.
@@ -153,8 +154,7 @@ impl Waiter {
 
     /// `None` if the caller has left, and the server is silent.
     async fn round_for(&mut self, caller: &mut Caller) -> Option<Result<Round, Fault>> {
-        let (attempts, last_answer) =
-            (self.attempts.clone(), self.acquisition.loan.last_answer.clone());
+        let (state, last_answer) = (self.state.clone(), self.acquisition.loan.last_answer.clone());
         let is_left_hanging = async {
             caller.closed().await;
             last_answer.silent_for(OVERTIME).await;
@@ -164,7 +164,7 @@ impl Waiter {
         let may_cut_short = self.strategy.policy().ends_with_session;
         tokio::select! {
             biased;
-            round = attempts.in_time(self.round()) => Some(round),
+            round = state.in_time(self.round()) => Some(round),
             () = is_left_hanging, if may_cut_short => None,
         }
     }
@@ -172,7 +172,7 @@ impl Waiter {
     /// Connects, takes its place in line, and makes one attempt.
     async fn round(&mut self) -> Result<Round, Fault> {
         let Acquisition { loan, plan, .. } = &mut self.acquisition;
-        let (settings, deadline) = (loan.pool.settings.clone(), self.attempts.deadline);
+        let (settings, deadline) = (loan.pool.settings.clone(), self.state.deadline);
         // A session in doubt must fail the round: a new one would not hold the keys so far.
         if loan.current().is_err() {
             let started = Instant::now();
@@ -212,10 +212,10 @@ impl Waiter {
 
     /// Fails if the time is up.
     async fn note_blocked(&mut self, blocked: Blocked) -> Result<()> {
-        if self.attempts.deadline.has_passed() {
+        if self.state.deadline.has_passed() {
             return Err(self.still_busy(&blocked).await);
         }
-        self.attempts.note_busy();
+        self.state.note_busy();
         self.observer.report(&mut self.acquisition, &blocked, &self.queue).await;
         self.blocked = Some(blocked);
         Ok(())
@@ -223,66 +223,70 @@ impl Waiter {
 
     async fn still_busy(&mut self, blocked: &Blocked) -> Error {
         let refusal = self.observer.look(&mut self.acquisition, blocked, &self.queue).await;
-        self.attempts.deadline.missed_for(refusal)
+        self.state.deadline.missed_for(refusal)
     }
 
     async fn step_out(&mut self) {
-        self.attempts.has_begun = true;
+        self.state.has_begun = true;
         self.disconnect().await;
         self.queue.forget_news();
-        self.attempts.pause = self.line.absence(self.attempts.deadline);
+        self.state.pause = self.line.absence(self.state.deadline);
     }
 
     /// Gets ready for another attempt, or gives the error that ends the wait.
     async fn recover(&mut self, fault: Fault) -> Result<()> {
         let is_login = self.acquisition.loan.current().is_err();
-        if is_login && !self.attempts.has_begun {
+        if is_login && !self.state.has_begun {
             return self.wait_for_server(fault).await;
         }
         // A fleet's waits run out together, so its last looks can fill the server. The lock is then as
         // busy as it was last seen.
         let blocked = self.blocked.take().filter(|_| fault.is_put_off());
-        if let Some(blocked) = blocked.as_ref().filter(|_| self.attempts.deadline.has_passed()) {
+        if let Some(blocked) = blocked.as_ref().filter(|_| self.state.deadline.has_passed()) {
             return Err(self.still_busy(blocked).await);
         }
         self.blocked = blocked;
         // A login has worked before. The holder's work may be making the database anew, or the password is being changed.
-        if !is_login && !self.attempts.may_outlast(&fault) {
-            return Err(self.attempts.failure(fault));
+        if !is_login && !self.state.may_outlast(&fault) {
+            return Err(self.state.failure(fault));
         }
-        self.queue.tell(News::Fault(self.attempts.failure(fault.clone())));
-        self.attempts.retry_after(fault.clone())?;
+        self.queue.tell(News::Fault(self.state.failure(fault.clone())));
+        self.state.retry_after(fault.clone())?;
         if is_login && (fault.is_put_off() || !fault.is_retryable()) {
-            self.attempts.pause = self.line.absence(self.attempts.deadline);
+            self.state.pause = self.line.absence(self.state.deadline);
         }
         if fault.is_of_a_replica() {
             self.disconnect().await;
         }
-        attempt::undo(&mut self.acquisition).await;
+        self.undo().await;
         Ok(())
     }
 
     async fn wait_for_server(&mut self, fault: Fault) -> Result<()> {
         // Unless it has said to come back later, each task would meet this in its turn, and perhaps as slowly.
-        let error = self.attempts.failure(fault.clone());
+        let error = self.state.failure(fault.clone());
         self.queue.tell(if fault.is_put_off() { News::Fault(error) } else { News::GoAlone });
         let has_time_of_its_own = !self.server_wait.time_left().is_zero();
-        let paused = self.server_wait.pause_after(fault, self.attempts.deadline.time_left()).await;
+        let paused = self.server_wait.pause_after(fault, self.state.deadline.time_left()).await;
         if has_time_of_its_own {
-            self.attempts.deadline = self.attempts.deadline.restarted();
+            self.state.deadline = self.state.deadline.restarted();
         }
-        paused.map_err(|fault| self.attempts.failure(fault))
+        paused.map_err(|fault| self.state.failure(fault))
+    }
+
+    /// If that is cut short, the session is in doubt, and the next round fails.
+    async fn undo(&mut self) {
+        let _ = self.state.in_time(attempt::undo(&mut self.acquisition).map(Ok)).await;
     }
 
     async fn disconnect(&mut self) {
-        attempt::undo(&mut self.acquisition).await;
+        self.undo().await;
         self.acquisition.loan.discard();
         self.acquisition.loan.give_back();
     }
 
     async fn pause(&mut self, caller: &mut Caller) {
-        let pause =
-            std::mem::take(&mut self.attempts.pause).min(self.attempts.deadline.time_left());
+        let pause = std::mem::take(&mut self.state.pause).min(self.state.deadline.time_left());
         if pause.is_zero() {
             return;
         }

@@ -7,13 +7,13 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::entry::OwnEntry;
+use super::recorder::{Closing, Recorder, Start};
 use super::skip::SkipRule;
-use super::writer::{Closing, Start, Writer};
 use crate::adapter::{Fault, FaultKind, log};
-use crate::engine::attempts::Attempts;
 use crate::engine::handle::{Handle, LastWrite};
-use crate::engine::holder::Holder;
+use crate::engine::holding::Holding;
 use crate::engine::tenure::Tenure;
+use crate::engine::wait_state::WaitState;
 use crate::model::plan::Plan;
 use crate::rows::creation::must_wait;
 use crate::session::bounded::BoundedSession;
@@ -38,25 +38,25 @@ impl Journal {
     pub(super) async fn begin(
         &self,
         handle: &mut Handle,
-        attempts: Attempts,
+        state: WaitState,
     ) -> Result<Start, Fault> {
         self.close_with(handle, Closing::Withdraw);
         let journal = self.clone();
-        let start = handle.call(move |holder| {
-            async move { attempts.in_time(journal.write_start(holder)).await }.boxed()
+        let start = handle.call(move |holding| {
+            async move { state.in_time(journal.write_start(holding)).await }.boxed()
         });
         let stopped = || Fault::new(FaultKind::Disconnected, "the task that kept it has stopped");
         start.await.ok_or_else(stopped)?
     }
 
-    async fn write_start(&self, holder: &mut Holder) -> Result<Start, Fault> {
+    async fn write_start(&self, holding: &mut Holding) -> Result<Start, Fault> {
         let mut entry = self.entry.lock().await;
-        let start = Writer { holder, entry: &mut entry }.begin(&self.rule).await?;
+        let start = Recorder { holding, entry: &mut entry }.begin(&self.rule).await?;
         if entry.as_ref().is_some_and(|entry| entry.waits_with.is_some()) {
             let (pool, plan) =
-                (holder.acquisition.loan.pool.clone(), holder.acquisition.plan.clone());
+                (holding.acquisition.loan.pool.clone(), holding.acquisition.plan.clone());
             let late = LateStart { pool: pool.clone(), plan, entry: None };
-            pool.thread.spawn(late.watch(self.entry.clone(), holder.tenure.clone()));
+            pool.thread.spawn(late.watch(self.entry.clone(), holding.tenure.clone()));
         }
         Ok(start)
     }
@@ -65,9 +65,9 @@ impl Journal {
     pub fn close_with(&self, handle: &mut Handle, closing: Closing) {
         let entry = self.entry.clone();
         handle.last_write = Some(LastWrite {
-            write: Box::new(move |holder, work| {
+            write: Box::new(move |holding, work| {
                 async move {
-                    Writer { holder, entry: &mut *entry.lock().await }.end(work, closing).await
+                    Recorder { holding, entry: &mut *entry.lock().await }.end(work, closing).await
                 }
                 .boxed()
             }),

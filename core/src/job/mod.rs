@@ -3,8 +3,8 @@
 
 mod entry;
 pub(crate) mod journal;
+pub(crate) mod recorder;
 pub(crate) mod runs;
 pub(crate) mod series;
 pub(crate) mod skip;
 pub(crate) mod turn;
-pub(crate) mod writer;

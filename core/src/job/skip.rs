@@ -77,7 +77,7 @@ impl SkipRule {
     /// sooner: what counts is the look under the lock.
     pub(super) fn need(&self, plan: Arc<Plan>) -> Need {
         let next_look = Mutex::new((*self != Self::default()).then(Instant::now));
-        let watch = Arc::new(Watch { rule: self.clone(), plan, next_look });
+        let watch = Arc::new(JournalWatch { rule: self.clone(), plan, next_look });
         Need {
             name: format!("{self:?}"),
             is_met: Arc::new(move |session| watch.clone().is_done(session).boxed()),
@@ -85,14 +85,14 @@ impl SkipRule {
     }
 }
 
-struct Watch {
+struct JournalWatch {
     rule: SkipRule,
     plan: Arc<Plan>,
     /// `None` if there is to be no further look.
     next_look: Mutex<Option<Instant>>,
 }
 
-impl Watch {
+impl JournalWatch {
     /// A fault is no reason to stop waiting. It is met again under the lock.
     async fn is_done(self: Arc<Self>, session: &mut BoundedSession) -> bool {
         let mut next_look = self.next_look.lock().await;

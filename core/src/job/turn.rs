@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::journal::Journal;
+use super::recorder::Start;
 use super::skip::SkipRule;
-use super::writer::Start;
 use crate::engine::handle::Handle;
 use crate::engine::request::Request;
 use crate::engine::verdict::Verdict;
@@ -38,16 +38,13 @@ pub(crate) async fn take(
         let Some(mut handle) = request.acquire_for(need.clone()).await? else {
             return Ok(Turn::Skipped);
         };
-        let attempts = &request.attempts;
-        if may_check_again
-            && attempts.has_waited
-            && attempts.deadline.time_left() >= TIME_TO_COME_BACK
-        {
+        let state = &request.state;
+        if may_check_again && state.has_waited && state.deadline.time_left() >= TIME_TO_COME_BACK {
             give_back(handle).await;
             return Ok(Turn::CheckAgain);
         }
         let Some(journal) = &journal else { return Ok(Turn::Granted(handle.into(), None, None)) };
-        match journal.begin(&mut handle, attempts.clone()).await {
+        match journal.begin(&mut handle, state.clone()).await {
             Ok(Start::After(previous)) if request.is_still_held(&handle)? => {
                 return Ok(Turn::Granted(handle.into(), Some(journal.clone()), previous));
             }
@@ -59,17 +56,17 @@ pub(crate) async fn take(
             }
             Err(fault) => {
                 give_back(handle).await;
-                if !request.attempts.may_outlast(&fault) {
-                    return Err(request.attempts.failure(fault));
+                if !request.state.may_outlast(&fault) {
+                    return Err(request.state.failure(fault));
                 }
-                request.attempts.retry_after(fault)?;
+                request.state.retry_after(fault)?;
             }
         }
     }
 }
 
 async fn give_back(mut handle: Handle) {
-    if let Ok(Verdict::Held { leftover: Some(error) }) = handle.release(Work::Succeeded).await {
+    if let Ok(Verdict::Held { leftover: Some(error) }) = handle.release(Work::None).await {
         tracing::warn!("{error}");
     }
 }

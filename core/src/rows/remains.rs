@@ -64,6 +64,10 @@ impl DeadRuns {
         for (stamp, first_row, so_far) in looked_at {
             let left =
                 self.entry(stamp).await_suspects(session, first_row, so_far, started).await?;
+            if let Remains::Changed = left {
+                // Its notes may now name more sessions.
+                self.0.remove(&stamp.run);
+            }
             remains.insert(&stamp.run, left);
         }
         let of_row = |(_, stamp): &DeadRow<'_>| remains.get(&stamp.run).cloned();

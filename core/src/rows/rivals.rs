@@ -175,7 +175,9 @@ impl Rivals {
                 !session.held().is_empty() && row.stamp().is_some_and(|it| it.is_report());
             match ruling {
                 Ruling::Removed => {}
-                Ruling::Live | Ruling::Changed if is_decided => {}
+                Ruling::Live if is_decided => {}
+                Ruling::Changed
+                    if is_decided && !has_row_of_same_run(session, store, row).await? => {}
                 Ruling::Foreign if self.ignores_foreign => {}
                 Ruling::Doubt(reason) => {
                     return Ok(Some(self.in_doubt(self.index_of(store), reason)));
@@ -216,4 +218,13 @@ impl Rivals {
             ));
         }
     }
+}
+
+async fn has_row_of_same_run(
+    session: &mut BoundedSession,
+    store: &Store,
+    row: &Row,
+) -> Result<bool, Fault> {
+    let Some(stamp) = row.stamp() else { return Ok(false) };
+    Ok(store.read(session).await?.iter().any(|now| now.is_of(&stamp.run)))
 }

@@ -89,7 +89,11 @@ async fn leave_rows(acquisition: &mut Acquisition, stamp: &Stamp) -> Result<bool
         Ok::<_, Fault>(are_noted)
     };
     // As under a statement of the work's that has locked the table.
-    let are_noted = note_all.await.unwrap_or(false);
+    let are_noted = match note_all.await {
+        // A row lock has no key to keep in the row's place, so this is worth another try.
+        Err(fault) if fault.is_retryable() && session.held().is_empty() => return Err(fault),
+        noted => noted.unwrap_or(false),
+    };
     session.require_sound()?;
     if are_noted {
         claim.rows.0.clear();

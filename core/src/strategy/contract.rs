@@ -147,6 +147,8 @@ pub(crate) enum Proof {
 /// How the work under a lock ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
+    /// The lock is given back before any has begun.
+    None,
     Succeeded,
     /// It has returned, and has failed if a tagged session is still in a statement.
     Returned,
@@ -156,4 +158,10 @@ pub(crate) enum Work {
     Failed,
     /// The same, and there is nothing left to prove.
     Lost,
+}
+
+impl Work {
+    pub fn may_have_left_statements(self) -> bool {
+        !matches!(self, Self::None | Self::Succeeded)
+    }
 }

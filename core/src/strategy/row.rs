@@ -178,7 +178,7 @@ impl Strategy for RowLock {
         let session = acquisition.loan.current();
         let has_orphans = session
             .map_or(stamp.tagged || stamp.notes.is_some(), |it| orphans::may_exist(it, stamp));
-        if work != Work::Succeeded
+        if work.may_have_left_statements()
             && has_orphans
             && let Orphans::Left(reason) = end_orphans(acquisition, stamp, work).await
         {

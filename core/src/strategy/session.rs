@@ -10,7 +10,7 @@ use super::attempt;
 use super::contract::{
     Acquisition, Grant, OnProof, Policy, Proof, Recovery, Renewal, Step, Strategy, Term, Work,
 };
-use super::release::{self, proof_from};
+use super::unlock::{self, proof_from};
 use crate::adapter::{Fault, Server, log};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
@@ -48,7 +48,7 @@ impl SessionLock {
     }
 
     /// Writes a row for each key that is held, or says what is in the way.
-    async fn report(
+    async fn claim_rows(
         &self,
         claim: &mut Claim,
         session: &mut BoundedSession,
@@ -132,9 +132,10 @@ impl Strategy for SessionLock {
         if !keys.advance(session, plan, wait).await? {
             return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
         }
+        // The session has the keys now. If this attempt steps back, the next starts from the first.
         let slots = std::mem::take(keys).slots;
         claim.start_afresh(session).await?;
-        if let Some(blocked) = self.report(claim, session, plan, &slots).await? {
+        if let Some(blocked) = self.claim_rows(claim, session, plan, &slots).await? {
             return attempt::step_back(acquisition, blocked).await;
         }
         let token = attempt::draw_token(session, plan).await?;
@@ -175,6 +176,6 @@ impl Strategy for SessionLock {
         work: Work,
         on_proof: OnProof<'_>,
     ) -> Result<(), Fault> {
-        release::finish(acquisition, stamp, work, on_proof).await
+        unlock::finish(acquisition, stamp, work, on_proof).await
     }
 }

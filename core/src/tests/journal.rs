@@ -257,3 +257,17 @@ async fn an_end_that_is_not_recorded_does_not_hide_a_stuck_row() {
     let error = failure(guard.release().await, ErrorKind::Unavailable);
     assert!(error.to_string().contains("force_clear"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_runs_out_in_the_journal_leaves_no_row() {
+    let server = FakeServer::new();
+    let client = server.client(as_liquibase());
+    client.script(|what| match what.starts_with("INSERT") && what.contains("dblock_runs") {
+        true => Act::FailLate(FaultKind::Contended, 5 * SECOND),
+        false => Act::Answer,
+    });
+    let job = client.locker.changelog().wait(6 * SECOND).recorded();
+    failure(job.acquire().await, ErrorKind::Unavailable);
+    client.locker.close().await;
+    server.assert_nothing_held();
+}

@@ -136,9 +136,9 @@ async fn dropping_a_session_in_mid_call_closes_its_connection() {
 #[tokio::test]
 async fn a_grant_that_arrives_after_a_cancellation_is_released() {
     let cancelled = Arc::new(Notify::new());
-    let (origin, grant, presence) =
-        (Reply::Row("0"), Reply::LateRow(cancelled.clone(), "1,1"), Reply::Row("0,1"));
-    let mut listener = Listener::plain(logged_in(&[origin, grant, presence])).await;
+    let (grant, origin, presence) =
+        (Reply::LateRow(cancelled.clone(), "1,1"), Reply::Row("0"), Reply::Row("0,1"));
+    let mut listener = Listener::plain(logged_in(&[grant, origin, presence])).await;
     tokio::select! {
         _ = acquire(listener.config(PLAIN)) => panic!("the server gave no answer"),
         () = listener.wait_until(|seen| seen.has("sp_getapplock")) => {}

@@ -16,16 +16,16 @@ use crate::rows::stamp::Stamp;
 use crate::session::calls::bounded;
 use crate::strategy::contract::{Acquisition, Proof, Renewal, Strategy};
 
-pub(super) type Task = Box<dyn FnOnce(&mut Holder) -> BoxFuture<'_, ()> + Send>;
+pub(super) type Task = Box<dyn FnOnce(&mut Holding) -> BoxFuture<'_, ()> + Send>;
 
-pub(crate) struct Holder {
+pub(crate) struct Holding {
     pub strategy: Arc<dyn Strategy>,
     pub acquisition: Acquisition,
     pub tenure: Arc<Tenure>,
     pub stamp: Box<Stamp>,
 }
 
-impl Holder {
+impl Holding {
     /// Returns when the guard lets go. Even a lost session stays open until then: if it was only
     /// slow, closing it would hand the lock on while the work is being stopped.
     pub(super) async fn keep(

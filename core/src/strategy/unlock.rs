@@ -1,7 +1,7 @@
 //! The end of a `session` lock.
 
-use super::aftermath;
 use super::contract::{Acquisition, OnProof, Proof, Work};
+use super::{aftermath, attempt};
 use crate::adapter::{Answer, Call, Fault, FaultKind};
 use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::own::OwnRows;
@@ -26,7 +26,7 @@ pub(super) async fn finish(
     on_proof: OnProof<'_>,
 ) -> Result<(), Fault> {
     let session = acquisition.loan.current()?;
-    let cleared = if work != Work::Succeeded && orphans::may_exist(session, stamp) {
+    let cleared = if work.may_have_left_statements() && orphans::may_exist(session, stamp) {
         if work != Work::Lost {
             on_proof(session.ping().await.map_or_else(proof_from, |()| Proof::Held));
         }
@@ -37,8 +37,12 @@ pub(super) async fn finish(
     // If this fails the session is closed, which unlocks as well.
     let session = acquisition.loan.current()?;
     let _ = session.unlock_to(0).await;
+    // As for an attempt that is abandoned: the row would block stock Liquibase.
+    if session.in_doubt() && work == Work::None && cleared.is_err() {
+        return attempt::vacate_on_any_session(acquisition).await;
+    }
     // The next holder may come too late to keep a statement from committing.
-    if session.in_doubt() && work != Work::Succeeded && stamp.has_seen_work() {
+    if session.in_doubt() && work.may_have_left_statements() && stamp.has_seen_work() {
         orphans::end(acquisition.loan.connected().await?, stamp, Reach::WholeServer).await?;
     }
     cleared

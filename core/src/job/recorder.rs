@@ -5,7 +5,7 @@ use super::runs::{self, Entry};
 use super::series::Series;
 use super::skip::SkipRule;
 use crate::adapter::{Fault, FaultKind, log};
-use crate::engine::holder::Holder;
+use crate::engine::holding::Holding;
 use crate::model::clock::Moment;
 use crate::model::run::Outcome;
 use crate::rows::creation::{self, lock_home, must_wait};
@@ -33,14 +33,14 @@ pub(super) enum Start {
     After(Option<Outcome>),
 }
 
-pub(super) struct Writer<'a> {
-    pub holder: &'a mut Holder,
+pub(super) struct Recorder<'a> {
+    pub holding: &'a mut Holding,
     pub entry: &'a mut Option<OwnEntry>,
 }
 
-impl Writer<'_> {
+impl Recorder<'_> {
     fn session(&mut self) -> Result<&mut BoundedSession, Fault> {
-        self.holder.acquisition.loan.current()
+        self.holding.acquisition.loan.current()
     }
 
     pub async fn begin(mut self, rule: &SkipRule) -> Result<Start, Fault> {
@@ -55,14 +55,14 @@ impl Writer<'_> {
         let start = started.await.map_err(|fault| self.explain(fault))?;
         if let Start::After(_) = start {
             // The lock must have outlasted the entry.
-            self.holder.prove().await?;
+            self.holding.prove().await?;
         }
         Ok(start)
     }
 
     /// Only a session lock's entry can wait for the work to make one.
     async fn has_no_table_yet(&mut self) -> Result<bool, Fault> {
-        let is_report = self.holder.stamp.is_report();
+        let is_report = self.holding.stamp.is_report();
         let session = self.session()?;
         Ok(is_report && must_wait(session, &session.own_table(RUNS)).await?)
     }
@@ -80,7 +80,7 @@ impl Writer<'_> {
             Err(fault) if fault.is_retryable() => return Err(fault),
             _ => *self.entry = None,
         }
-        let plan = self.holder.acquisition.plan.clone();
+        let plan = self.holding.acquisition.plan.clone();
         let session = self.session()?;
         let mut all = Series::all(session, &plan.names[0]).await?;
         let beside = Series::beside(session, &plan.names[0]).filter(|_| is_empty);
@@ -95,7 +95,7 @@ impl Writer<'_> {
         }
         let (number, previous) = self.end_earlier_runs(&all, &series).await?;
 
-        let (stamp, loan) = (&self.holder.stamp, &mut self.holder.acquisition.loan);
+        let (stamp, loan) = (&self.holding.stamp, &mut self.holding.acquisition.loan);
         let owner = loan.pool.settings.owner.clone();
         let session = loan.current()?;
         if let Some(skip) = rule.find_reason(session, &all).await? {
@@ -151,12 +151,12 @@ impl Writer<'_> {
 
     async fn mark_as_died(&mut self, series: &Series, entry: &mut Entry) -> Result<(), Fault> {
         // The entry was read before this, so its writer had the lock before we did.
-        self.holder.prove().await?;
+        self.holding.prove().await?;
         if !series.mark_as_died(self.session()?, entry).await? {
             return Err(written_meanwhile());
         }
         entry.run.outcome = Outcome::Died;
-        let acquisition = &self.holder.acquisition;
+        let acquisition = &self.holding.acquisition;
         if !acquisition.claim.has_taken_over_from(&entry.run.tag) {
             let owner = entry.run.owner.as_deref().unwrap_or_default().escape_debug();
             let label = acquisition.plan.label();
@@ -177,14 +177,14 @@ impl Writer<'_> {
     /// Records the end of a run, whose lock has been shown to have outlasted its work.
     pub async fn end(mut self, work: Work, closing: Closing) -> Result<(), Fault> {
         let outcome = if work == Work::Succeeded { Outcome::Succeeded } else { Outcome::Failed };
-        let mut retries = Retries::new(&self.holder.acquisition.loan.pool.settings);
-        let has_one_session = self.holder.strategy.policy().ends_with_session;
+        let mut retries = Retries::new(&self.holding.acquisition.loan.pool.settings);
+        let has_one_session = self.holding.strategy.policy().ends_with_session;
         while self.entry.is_some() {
             let closed = async {
                 if !has_one_session {
                     // Nothing else renews the row while a blocked journal is tried again.
-                    let _ = self.holder.prove().await;
-                    self.holder.acquisition.loan.connected().await?;
+                    let _ = self.holding.prove().await;
+                    self.holding.acquisition.loan.connected().await?;
                 }
                 self.close(outcome, closing).await
             };
@@ -200,8 +200,8 @@ impl Writer<'_> {
     async fn close(&mut self, outcome: Outcome, closing: Closing) -> Result<(), Fault> {
         // A statement that the work has left may be what blocks the journal.
         if outcome == Outcome::Failed {
-            let session = self.holder.acquisition.loan.current()?;
-            orphans::end(session, &self.holder.stamp, Reach::WholeServer).await?;
+            let session = self.holding.acquisition.loan.current()?;
+            orphans::end(session, &self.holding.stamp, Reach::WholeServer).await?;
         }
         self.start_if_waiting(closing).await?;
         match closing {
@@ -217,11 +217,11 @@ impl Writer<'_> {
         let waiting =
             self.entry.as_ref().filter(|it| it.waits_with.as_ref().is_some_and(is_needed));
         let Some(entry) = waiting else { return Ok(()) };
-        let acquisition = &mut self.holder.acquisition;
+        let acquisition = &mut self.holding.acquisition;
         let owner = acquisition.loan.pool.settings.owner.clone();
         entry.start_late(acquisition.loan.current()?, &acquisition.plan, &owner).await?;
         // A later holder would have found no entry to mark.
-        self.holder.prove().await
+        self.holding.prove().await
     }
 
     async fn write_end(&mut self, outcome: Outcome, exit_code: Option<i32>) -> Result<(), Fault> {
@@ -251,7 +251,7 @@ impl Writer<'_> {
         outcome: Outcome,
         exit_code: Option<i32>,
     ) -> Result<(), Fault> {
-        let subject = Subject::of(&self.holder.acquisition.plan);
+        let subject = Subject::of(&self.holding.acquisition.plan);
         self.session()?.find_home(subject).await?;
         let is_empty = self.session()?.is_file() && self.has_no_table_yet().await?;
         let restarted =
@@ -259,7 +259,7 @@ impl Writer<'_> {
         let entry = self.entry.get_or_insert(entry).clone();
         // Another try would find the new entry, and end it without this proof.
         let proved = match restarted {
-            Ok(_) => self.holder.prove().await,
+            Ok(_) => self.holding.prove().await,
             Err(fault) => Err(fault),
         };
         proved.map_err(|fault| Fault::new(FaultKind::Other, fault.message))?;
@@ -280,5 +280,5 @@ fn written_meanwhile() -> Fault {
 }
 
 fn cannot_end() -> Fault {
-    Fault::new(FaultKind::Other, "its entry cannot be ended, or a later holder has marked it")
+    Fault::new(FaultKind::Other, "its entry cannot be ended, or a later holding has marked it")
 }

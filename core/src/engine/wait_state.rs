@@ -16,7 +16,7 @@ const FIRST_NOTICE: Duration = Duration::from_secs(2);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(crate) struct Attempts {
+pub(crate) struct WaitState {
     pub deadline: Deadline,
     /// How messages refer to the lock.
     label: String,
@@ -33,7 +33,7 @@ pub(crate) struct Attempts {
     notice_due: Option<Instant>,
 }
 
-impl Attempts {
+impl WaitState {
     pub fn new(deadline: Deadline, label: String) -> Self {
         Self {
             deadline,
