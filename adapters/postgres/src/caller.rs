@@ -36,7 +36,7 @@ impl Driver for TokioPostgres {
     }
 
     async fn describe(client: &mut Client) -> Result<Server, Fault> {
-        let mut probe = Probe::run(client, None).await?;
+        let mut probe = Probe::run(client, None, true).await?;
         if probe.server.unsafe_because.is_none() && probe.try_locks(client).await? == Locks::Stubs {
             probe.server.unsafe_because = Some(STUBS.into());
         }

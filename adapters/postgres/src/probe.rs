@@ -32,10 +32,11 @@ const WITHOUT_IDLE_LIMIT: &str = "an unplugged one soon after the heartbeat time
 const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), \
     current_setting('fsync'), current_setting('search_path')";
 
-/// Whether the search path is the server's, and what tells this database from any other.
-/// The jar asks the same.
-const ORIGINS: &str = "SELECT source NOT IN ('client', 'session'), \
-    floor(extract(epoch FROM pg_postmaster_start_time()))::int8 || ' ' || current_database() \
+/// What tells this database from any other. The jar asks the same, and the next too.
+const KEY_SPACE: &str = "SELECT floor(extract(epoch FROM pg_postmaster_start_time()))::int8 || ' ' || current_database()";
+
+/// The view is slow, so this is asked only where a client or a pooler may have set the path.
+const IS_SERVERS_PATH: &str = "SELECT source NOT IN ('client', 'session') \
     FROM pg_catalog.pg_settings WHERE name = 'search_path'";
 
 /// Neon's servers run without fsync, since a quorum of other machines keeps each commit.
@@ -49,7 +50,11 @@ pub(crate) struct Probe {
 
 impl Probe {
     /// Changes no setting, since it cannot know yet whether the session is its own.
-    pub async fn run(client: &Client, own_path: Option<&str>) -> Result<Self, Fault> {
+    pub async fn run(
+        client: &Client,
+        own_path: Option<&str>,
+        may_have_set_path: bool,
+    ) -> Result<Self, Fault> {
         // PgDog would take the call alone for a `SET`.
         let set_path = own_path.map(|path| {
             format!("SELECT pg_catalog.set_config('search_path', {}, true), 1; ", literal(path))
@@ -60,11 +65,11 @@ impl Probe {
              pg_backend_pid()"
         );
         // A look-alike may not know the later queries, and then their answers are not needed.
-        let (row, state, origins) = tokio::join!(
+        let (row, state, key_space) = tokio::join!(
             biased;
             last_row(client, &who),
             last_row(client, STATE),
-            last_row(client, ORIGINS),
+            last_row(client, KEY_SPACE),
         );
         let Ok([Some(version), database, schema, Some(user), Some(pid)]) = <[_; 5]>::try_from(row?)
         else {
@@ -88,8 +93,12 @@ impl Probe {
         };
         let mut search_path = search_path::parse(own_path.unwrap_or(&state.search_path), &user);
         search_path::cut_long_names(client, &mut search_path).await?;
-        let [is_servers, key_space] = origins.unwrap_or_default().try_into().unwrap_or_default();
-        let is_servers_path = own_path.is_none() && is_servers.as_deref() == Some("t");
+        let key_space = key_space.unwrap_or_default().pop().flatten();
+        let mut is_servers_path = own_path.is_none() && look_alike.is_none();
+        if is_servers_path && (may_have_set_path || pooled) {
+            let answer = last_row(client, IS_SERVERS_PATH).await;
+            is_servers_path = answer.is_ok_and(|row| row == [Some("t".to_owned())]);
+        }
         let is_volatile =
             state.lacks_fsync && last_row(client, IS_NEON).await? != [Some("t".to_owned())];
         let mut capabilities = Capabilities::default();

@@ -54,7 +54,9 @@ impl PostgresSession {
         limit: Duration,
     ) -> Result<Self, Fault> {
         let (wire, deadline) = Wire::open(target, &target.endpoints[endpoint], limit).await?;
-        let probe = timeout_at(deadline, Probe::run(&wire.client, target.search_path.as_deref()));
+        let has_options = target.login.get_options().is_some();
+        let probe = Probe::run(&wire.client, target.search_path.as_deref(), has_options);
+        let probe = timeout_at(deadline, probe);
         let probe = probe.await.map_err(|_| {
             let silent =
                 "the login worked but a query did not answer, as when a pooler's pool is too small";

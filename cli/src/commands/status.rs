@@ -85,7 +85,7 @@ fn to_row(holder: &Holder) -> Row<14> {
         Some(if holder.lock.is_empty() { "(unknown)".to_owned() } else { holder.lock.clone() }),
         holder.schema.clone(),
         Some(holder.state.to_string()),
-        Some(holder.mode.to_string()),
+        Some(holder.mode.to_string()).filter(|_| !holder.lock.is_empty()),
         Some(holder.strategy.to_string()),
         holder.owner.clone(),
         holder.account.clone().filter(|_| holder.owner.is_none()),

@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::machine::{Action, Event, Facts, Machine};
 use super::protocol::{Ending, Order, Report, line};
-use super::sighting::Sighting;
 use super::times::{TIME_TO_CLOSE, time_to_close_in_silence, time_to_overrun};
+use super::waiting::Waiting;
 use crate::output::failure::{Failure, LOST, OVERDUE};
 use crate::output::{advice, stderr};
 use crate::process::family::Family;
@@ -79,8 +79,8 @@ struct Keeper<'a> {
     job: Job,
     call: Option<Call>,
     orders_to_acquire: u32,
-    sightings: watch::Receiver<Vec<Holder>>,
-    is_sighting_unseen: bool,
+    holders: watch::Receiver<Vec<Holder>>,
+    is_waiting_unseen: bool,
     guard: Option<Guard>,
     granted: Instant,
     /// The first that is known. With none, the supervisor has died.
@@ -102,7 +102,7 @@ impl<'a> Keeper<'a> {
         let orders = tokio::net::UnixStream::from_std(channel.try_clone()?)?;
         let locker = settings.locker()?;
         limits::require_spare_thread()?;
-        let (news, sightings) = watch::channel(Vec::new());
+        let (news, holders) = watch::channel(Vec::new());
         let mut lock = settings.lock_with_options(&locker).reported_pid(supervisor);
         if settings.liquibase.is_some() || libpq::enclosing_tags(settings).is_some() {
             lock = lock.with_tagged_sessions();
@@ -130,8 +130,8 @@ impl<'a> Keeper<'a> {
             job,
             call: None,
             orders_to_acquire: 0,
-            sightings,
-            is_sighting_unseen: false,
+            holders,
+            is_waiting_unseen: false,
             guard: None,
             granted: Instant::now(),
             record: None,
@@ -189,7 +189,7 @@ impl<'a> Keeper<'a> {
                 let order = text.ok().flatten().and_then(|text| serde_json::from_str(&text).ok());
                 self.on_order(order)
             }
-            Ok(()) = self.sightings.changed() => self.on_sighting(),
+            Ok(()) = self.holders.changed() => self.on_holders(),
             () = if_any(next_look) => {
                 let look = |&family: &Family| (family, family.presence());
                 Some(Event::Looked(self.machine.families().iter().map(look).collect()))
@@ -221,7 +221,7 @@ impl<'a> Keeper<'a> {
                 return Some(Event::Release(ending));
             }
             Order::Seen { is_shown_live } => {
-                self.is_sighting_unseen = false;
+                self.is_waiting_unseen = false;
                 stderr::note_live_line(is_shown_live);
             }
             Order::Say(line) => line.say(),
@@ -230,8 +230,8 @@ impl<'a> Keeper<'a> {
         None
     }
 
-    fn on_sighting(&mut self) -> Option<Event> {
-        let holders = self.sightings.borrow_and_update().clone();
+    fn on_holders(&mut self) -> Option<Event> {
+        let holders = self.holders.borrow_and_update().clone();
         if self.guard.is_some() {
             return None;
         }
@@ -243,9 +243,9 @@ impl<'a> Keeper<'a> {
             self.send(Report::Failed(Failure::new(self.settings.conflict_exit_code, why)));
             return Some(Event::WaitFailed);
         }
-        if !self.is_sighting_unseen {
-            self.is_sighting_unseen = true;
-            self.send(Report::Waiting(Sighting::of(&holders)));
+        if !self.is_waiting_unseen {
+            self.is_waiting_unseen = true;
+            self.send(Report::Waiting(Waiting::of(&holders)));
         }
         None
     }

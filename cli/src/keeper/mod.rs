@@ -3,8 +3,8 @@
 pub mod driver;
 pub mod machine;
 pub mod protocol;
-pub mod sighting;
 pub mod times;
+pub mod waiting;
 
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::sighting::Sighting;
+use super::waiting::Waiting;
 use crate::output::failure::Failure;
 use crate::output::log::Line;
 use crate::process::family::Family;
@@ -45,7 +45,7 @@ pub enum Ending {
 pub enum Report {
     /// The settings are sound.
     Ready,
-    Waiting(Sighting),
+    Waiting(Waiting),
     Granted(Grant),
     /// The journal says that there is nothing to do.
     Skipped,

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use crate::keeper::sighting::Sighting;
+use crate::keeper::waiting::Waiting;
 use crate::output::log::{self, Line};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -25,7 +25,7 @@ impl WaitDisplay {
     }
 
     /// Gives a line for the log, if one is due.
-    pub fn show(&mut self, Sighting { line, live_line, is_named }: Sighting) -> Option<Line> {
+    pub fn show(&mut self, Waiting { line, live_line, is_named }: Waiting) -> Option<Line> {
         let can_redraw =
             !log::is_json() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         // A holder that has only just come has not written its row yet.

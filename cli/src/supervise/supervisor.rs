@@ -211,10 +211,10 @@ impl<'a> Supervisor<'a> {
                     Report::CheckAgain(count) if count == self.orders_to_acquire => {
                         return Ok(None);
                     }
-                    Report::Waiting(sighting) => {
+                    Report::Waiting(waiting) => {
                         self.waiting_since.get_or_insert(started);
                         if !self.settings.quiet
-                            && let Some(line) = display.show(sighting)
+                            && let Some(line) = display.show(waiting)
                         {
                             self.say(line);
                         }

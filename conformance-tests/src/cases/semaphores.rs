@@ -6,6 +6,7 @@ use dblock::{Mode, State};
 use crate::harness::{Context, Process, Turns};
 
 cases![
+    a_holder_with_no_row_is_seen_and_ended_in_any_slot,
     as_many_get_in_as_there_are_slots,
     a_waiter_takes_whichever_slot_comes_free,
     the_bound_holds_while_some_are_killed,
@@ -76,4 +77,15 @@ async fn without_a_row_only_slot_one_shows(cx: &Context) -> Result<()> {
     ensure!(pool.status().await? == []);
     let _last = pool.acquire().await?;
     pool.sole_holder().await.map(drop)
+}
+
+async fn a_holder_with_no_row_is_seen_and_ended_in_any_slot(cx: &Context) -> Result<()> {
+    let guard = cx.named("job").slots(3).set("no-report", true).acquire().await?;
+    let holder = cx.named("job").sole_holder().await?;
+    ensure!((holder.state, holder.mode) == (dblock::State::Held, dblock::Mode::Slot), "{holder}");
+    if cx.capabilities().await?.end_sessions {
+        ensure!(cx.named("job").lock()?.force_clear().await?.removed.len() == 1);
+        crate::harness::soon("the holder to hear of it", guard.lost()).await?;
+    }
+    Ok(())
 }

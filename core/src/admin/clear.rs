@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::search::{self, Gaps};
+use super::slots;
 use crate::adapter::{Fault, FaultKind, Key, log};
 use crate::model::holder::{Holder, State};
 use crate::model::name::Name;
@@ -60,6 +61,7 @@ pub(crate) async fn clear(
     let names = &search::names_in(&stores, names);
     let (names, stores) = (&Vec::from_iter(names)[..], &stores[..]);
     let mut before = holders::of_locks(session, names, stores).await?;
+    let slot_keys = slots::add_rowless(session, names, &mut before).await?;
     let mut rows = store::peek_all(session, stores).await?;
     if let Force::Holder(id) = &force {
         before.iter_mut().for_each(|holders| holders.retain(|holder| holder.goes_by(id)));
@@ -73,6 +75,7 @@ pub(crate) async fn clear(
     let mut sweep = Sweep {
         rule: RowRule::new(settings, Beats::default()),
         is_forced,
+        slot_keys,
         before: names.iter().copied().zip(&before).collect(),
         refusals: BTreeMap::new(),
     };
@@ -82,7 +85,11 @@ pub(crate) async fn clear(
         refusals.map(|(name, fault)| fault.context(format!("cannot finish clearing lock {name}")));
     let mut faults = outcome.err().into_iter().chain(gap).chain(Vec::from_iter(refusals));
 
-    let after = holders::of_locks(session, names, stores).await;
+    let after = async {
+        let mut after = holders::of_locks(session, names, stores).await?;
+        slots::add_rowless(session, names, &mut after).await.map(|_| after)
+    };
+    let after = after.await;
     let mut cleared = Cleared::default();
     for (before, after) in
         before.into_iter().zip(after.map_err(|fault| faults.next().unwrap_or(fault))?)
@@ -105,6 +112,8 @@ pub(crate) async fn clear(
 struct Sweep<'a> {
     rule: RowRule,
     is_forced: bool,
+    /// Those that no row may name.
+    slot_keys: Vec<Key>,
     before: BTreeMap<&'a Name, &'a Vec<Holder>>,
     /// What the account may not do. That is no reason to leave the other locks.
     refusals: BTreeMap<Name, Fault>,
@@ -114,7 +123,8 @@ impl Sweep<'_> {
     async fn run(&mut self, session: &mut BoundedSession, rows: &[Found<'_>]) -> Result<(), Fault> {
         for (&name, before) in self.before.iter().filter(|_| self.is_forced) {
             let own = rows.iter().filter(|(store, _)| store.name == *name).map(|(_, row)| *row);
-            let refusal = end_holders(session, name, &Vec::from_iter(own), before).await?;
+            let refusal =
+                end_holders(session, name, &Vec::from_iter(own), &self.slot_keys, before).await?;
             self.refusals.extend(refusal.map(|fault| (name.clone(), fault)));
         }
         // A holder that could not be ended keeps its row.
@@ -188,6 +198,7 @@ async fn end_holders(
     session: &mut BoundedSession,
     name: &Name,
     rows: &[&Row],
+    slot_keys: &[Key],
     before: &[Holder],
 ) -> Result<Option<Fault>, Fault> {
     let may_be_there =
@@ -205,6 +216,7 @@ async fn end_holders(
     let mut keys: Vec<Key> =
         rows.iter().filter_map(|row| holders::key_named_by(session, name, row)).collect();
     keys.extend(session.keys_of(name));
+    keys.extend_from_slice(slot_keys);
     keys.dedup();
     let (deadline, mut asked) = (Instant::now() + TIME_TO_END, Vec::new());
     let (mut refusal, mut spared) = (None, Vec::new());

@@ -7,5 +7,6 @@ pub(crate) mod doctor;
 pub(crate) mod history;
 mod literals;
 mod search;
+mod slots;
 pub(crate) mod status;
 mod tables;

@@ -1,7 +1,7 @@
 //! Who holds what. Nothing here takes a lock or writes a row.
 
-use super::activity;
 use super::search::{self, Gaps};
+use super::{activity, slots};
 use crate::adapter::{Fault, log};
 use crate::model::holder::{Holder, Mode};
 use crate::model::name::Name;
@@ -31,9 +31,14 @@ pub(super) async fn find(
 ) -> Result<Vec<Holder>, Fault> {
     // A holder shows its presence after it has written its rows.
     let present = if names.is_none() { holders::present(session).await? } else { None };
+    let is_by_name = names.is_some();
     let stores = search::stores(session, settings, names, gaps).await?;
     let (names, mut all) = (search::names_in(&stores, names), Vec::new());
-    let locks = holders::of_locks(session, &Vec::from_iter(&names), &stores).await?;
+    let names = Vec::from_iter(&names);
+    let mut locks = holders::of_locks(session, &names, &stores).await?;
+    if is_by_name {
+        slots::add_rowless(session, &names, &mut locks).await?;
+    }
     for (name, mut holders) in names.iter().zip(locks) {
         holders::count_those_in_line(session, name, &mut holders).await;
         all.extend(holders);

@@ -10,7 +10,7 @@ use super::sockets::Sampler;
 use super::strategy::Strategy;
 
 const MAX_NAMES: usize = 1000;
-const MAX_SLOTS: u32 = 1000;
+pub(crate) const MAX_SLOTS: u32 = 1000;
 const MAX_PROGRAM_CHARS: usize = 64;
 
 /// What a [`Lock`](crate::Lock) has been told, unchecked.

@@ -11,14 +11,14 @@ const PREFIX_COLUMNS: usize = 6;
 const SHORTEST_NAME: usize = 12;
 
 #[derive(Serialize, Deserialize)]
-pub struct Sighting {
+pub struct Waiting {
     pub line: String,
     /// The same, as it fits on one line of the terminal.
     pub live_line: String,
     pub is_named: bool,
 }
 
-impl Sighting {
+impl Waiting {
     pub fn of(holders: &[Holder]) -> Self {
         let Some((first, rest)) = holders.split_first() else {
             let line = "waiting for the lock".to_owned();
