@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::contestant::Kind;
-use crate::measures::{contention, crowd, scale};
+use crate::measures::{crowd, scale};
 use crate::peers;
 
 pub const TASK: &str = "BENCHMARK_CHILD";
@@ -44,14 +44,9 @@ pub async fn serve() -> Option<Result<()>> {
     })
 }
 
-/// Contends from the time in its argument, or with none holds the lock until it is killed.
+/// Holds the lock until it is killed.
 async fn take_part(kind: Kind, url: &str) -> Result<()> {
     let mut holder = kind.connect(url).await?;
-    if let Some(start) = env::args().nth(1) {
-        let start = Duration::from_millis(start.parse()?);
-        println!("{}", contention::contend(&mut *holder, start).await?);
-        return Ok(());
-    }
     holder.lock().await?;
     println!("held");
     std::future::pending().await

@@ -13,12 +13,10 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-use crate::measures::{
-    command, contention, crowd, cycle, handover, journal, liquibase, scale, stale,
-};
+use crate::measures::{command, crowd, cycle, handover, journal, liquibase, scale, stale};
 
 const USAGE: &str = "usage: dblock-benchmarks URL... [MEASURE]...
-MEASURE is cycle, handover, contention, crowd, pooler, command, stale, journal, scale or liquibase. The default is all.
+MEASURE is cycle, handover, crowd, pooler, command, stale, journal, scale or liquibase. The default is all.
 A URL that leads through a pooler is for `pooler` alone.
 `dblock`, `psql` and `java` are taken from the PATH.";
 
@@ -32,7 +30,6 @@ async fn main() -> Result<()> {
     let all = [
         "cycle",
         "handover",
-        "contention",
         "crowd",
         "pooler",
         "command",
@@ -63,7 +60,6 @@ async fn main() -> Result<()> {
                 "journal" => journal::run(url).await?,
                 "cycle" => cycle::run(url).await?,
                 "handover" => handover::run(url).await?,
-                "contention" => contention::run(url).await?,
                 "command" => command::run(url).await?,
                 "liquibase" => liquibase::run(url).await?,
                 _ => scale::run(url).await?,

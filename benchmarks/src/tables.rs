@@ -12,7 +12,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub async fn put_in_use(url: &str) -> Result<()> {
     let adapter = dblock::adapter_for(&Config::new(url))?;
     let mut session = adapter.connect(Limits::new(PATIENCE, PATIENCE)).await?;
-    session.execute(&Statement::new(dblock::adapter::Kind::Other, "CREATE TABLE IF NOT EXISTS orders (n INT)", &[])).await?;
+    session
+        .execute(&Statement::new(
+            dblock::adapter::Kind::Other,
+            "CREATE TABLE IF NOT EXISTS orders (n INT)",
+            &[],
+        ))
+        .await?;
     session.close(None).await;
     Ok(())
 }

@@ -9,7 +9,6 @@ use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{Client, NoTls};
 
-use super::contention::now;
 use crate::child;
 use crate::figures::{heading, median, median_millis, millis};
 
@@ -129,4 +128,9 @@ pub async fn in_child(url: &str) -> Result<()> {
     locker.close().await;
     println!("{}", Vec::from_iter(noted.into_iter().map(|at| millis(at).to_string())).join(" "));
     Ok(())
+}
+
+/// Processes compare their times.
+fn now() -> Result<Duration> {
+    Ok(std::time::UNIX_EPOCH.elapsed()?)
 }

@@ -62,7 +62,13 @@ async fn fill(url: &str, size: usize) -> Result<()> {
     let adapter = dblock::adapter_for(&Config::new(url))?;
     let mut session = adapter.connect(Limits::new(PATIENCE, PATIENCE)).await?;
     let table = tables::own(url, "dblock_runs");
-    session.execute(&Statement::new(dblock::adapter::Kind::Other, format!("DROP TABLE IF EXISTS {table}"), &[])).await?;
+    session
+        .execute(&Statement::new(
+            dblock::adapter::Kind::Other,
+            format!("DROP TABLE IF EXISTS {table}"),
+            &[],
+        ))
+        .await?;
     dblock::connect(url).await?.named("job").recorded().run(async |_| anyhow::Ok(())).await?;
     let first = Statement::inquiry(format!("SELECT lock_id, started_ms FROM {table}"), &[]);
     let first = Vec::from_iter(session.query(&first).await?.into_iter().flatten().flatten());

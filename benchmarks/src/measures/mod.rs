@@ -1,5 +1,4 @@
 pub mod command;
-pub mod contention;
 pub mod crowd;
 pub mod cycle;
 pub mod handover;
