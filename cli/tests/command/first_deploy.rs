@@ -68,7 +68,11 @@ fn a_full_server_is_waited_for(scene: &Scene) -> Result<()> {
     scene.admin_sql(&format!("ALTER USER {} {limit}", scene.database.user()))?;
     let holder = scene.holder("--lock other")?;
     scene.run("--no-wait", "true").exits(69)?;
-    scene.run("--wait 300ms", "true").exits(69)?.says("the server is not up after")?;
+    let refused = scene.run("--wait 300ms", "true").exits(69)?;
+    refused
+        .says("the server is full")?
+        .does_not_say("not up")?
+        .does_not_say("--max-connections")?;
     let waiter = scene.waiter("", "true")?;
     holder.end(0)?;
     waiter.end(0).map(drop)

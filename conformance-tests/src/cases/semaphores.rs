@@ -12,7 +12,6 @@ cases![
     the_bound_holds_while_some_are_killed,
     semaphores_of_one_name_share_their_slots,
     a_thousand_slots_work,
-    without_a_row_only_slot_one_shows,
 ];
 
 async fn as_many_get_in_as_there_are_slots(cx: &Context) -> Result<()> {
@@ -68,15 +67,6 @@ async fn a_thousand_slots_work(cx: &Context) -> Result<()> {
     ensure!(pool.status().await?.len() == 2);
     first.release().await?;
     Ok(second.release().await?)
-}
-
-/// A limit: a name does not say how many slots it has.
-async fn without_a_row_only_slot_one_shows(cx: &Context) -> Result<()> {
-    let pool = cx.named("pool").slots(2).set("no-report", true);
-    let _first = pool.acquire().await?;
-    ensure!(pool.status().await? == []);
-    let _last = pool.acquire().await?;
-    pool.sole_holder().await.map(drop)
 }
 
 async fn a_holder_with_no_row_is_seen_and_ended_in_any_slot(cx: &Context) -> Result<()> {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::bounded::BoundedSession;
 use super::calls::bounded;
 use crate::adapter::{Adapter, Fault, FaultKind, Limits, log};
-use crate::model::remedy::Remedy;
 use crate::model::settings::Settings;
 
 /// A slow password is to fail as that, and not as a silent server.
@@ -42,12 +41,10 @@ pub(super) async fn open(
 
 fn explain(fault: Fault) -> Fault {
     if fault.kind == FaultKind::Full {
-        let remedy = Remedy::new(
-            "each lock that is held or waited for has a connection. Allow more on the server, or leave room for others with ",
-        );
-        return fault
-            .context("cannot connect: the server is full")
-            .with_remedy(remedy.setting("max-connections"));
+        // Only a library's locker has that setting, so it is not spelled as one of the command's.
+        let remedy = "each lock that is held or waited for has a connection. Allow more on the server, \
+                      or give a service that holds many a max-connections";
+        return fault.context("cannot connect: the server is full").with_remedy(remedy);
     }
     let mut fault = fault.context("cannot connect");
     if fault.source.as_deref().is_some_and(|source| is_out_of_resources(source)) {
