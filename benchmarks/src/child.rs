@@ -2,7 +2,6 @@
 
 use std::env;
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, BufReader};

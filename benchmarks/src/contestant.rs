@@ -12,16 +12,6 @@ pub trait Contestant {
     async fn lock(&mut self) -> Result<()>;
 
     async fn unlock(&mut self) -> Result<()>;
-
-    /// Another task's handle, where tasks share something.
-    fn sibling(&self) -> Option<Box<dyn Contestant>> {
-        None
-    }
-
-    /// The sessions that have held the lock for it, where it has no connection of its own.
-    fn sessions(&self) -> Vec<String> {
-        Vec::new()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,33 +65,20 @@ impl Kind {
         }
         let locker = dblock::connect_with(&config).await?;
         let lock = if config.no_report { locker.named("bench") } else { locker.changelog() };
-        Ok(Box::new(Dblock { lock, guard: None, sessions: Vec::new() }))
+        Ok(Box::new(Dblock { lock, guard: None }))
     }
 }
 
 struct Dblock {
     lock: Lock,
     guard: Option<Guard>,
-    sessions: Vec<String>,
 }
 
 #[async_trait(?Send)]
 impl Contestant for Dblock {
     async fn lock(&mut self) -> Result<()> {
-        let guard = self.guard.insert(self.lock.acquire().await?);
-        if let Some(id) = guard.session().filter(|id| self.sessions.iter().all(|known| known != id))
-        {
-            self.sessions.push(id.to_owned());
-        }
+        self.guard = Some(self.lock.acquire().await?);
         Ok(())
-    }
-
-    fn sibling(&self) -> Option<Box<dyn Contestant>> {
-        Some(Box::new(Self { lock: self.lock.clone(), guard: None, sessions: Vec::new() }))
-    }
-
-    fn sessions(&self) -> Vec<String> {
-        self.sessions.clone()
     }
 
     async fn unlock(&mut self) -> Result<()> {
