@@ -85,9 +85,9 @@ async fn more_may_wait_than_the_account_has_connections(cx: &Context) -> Result<
 
 async fn crowd_leaves_room_for_the_work(cx: &Context) -> Result<()> {
     let guard = cx.changelog().acquire().await?;
-    let crowd = Crowd::gather(vec![cx.changelog(); CROWD / 2]).await?;
-    // The holder and one waiter have two of the five. A
-    // look can take a connection for a moment, so there may be a second try.
+    let crowd = Crowd::gather(vec![cx.changelog(); 2 * CROWD]).await?;
+    // The holder and one waiter have two of the five. A waiter's look can take
+    // a connection for a moment, so there may be a second try.
     let mut work = Vec::new();
     let has_connected = async || {
         work.extend(cx.sql().await);
