@@ -18,7 +18,8 @@
     <maven.compiler.release>8</maven.compiler.release>
     <maven.compiler.testRelease>17</maven.compiler.testRelease>
     <liquibase.oldest>4.24.0</liquibase.oldest>
-    <liquibase.newest>4.33.0</liquibase.newest>
+    <liquibase.last4>4.33.0</liquibase.last4>
+    <liquibase.newest>5.0.5</liquibase.newest>
     <rig>${project.build.directory}/rig</rig>
   </properties>
 
@@ -28,6 +29,13 @@
       <groupId>org.liquibase</groupId>
       <artifactId>liquibase-core</artifactId>
       <version>${liquibase.oldest}</version>
+      <scope>provided</scope>
+    </dependency>
+    <!-- Only Spring Boot loads the one class that needs it. -->
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-context</artifactId>
+      <version>5.3.39</version>
       <scope>provided</scope>
     </dependency>
     <dependency>
@@ -83,6 +91,9 @@
         <version>3.4.2</version>
         <configuration>
           <archive>
+            <manifest>
+              <addDefaultImplementationEntries>true</addDefaultImplementationEntries>
+            </manifest>
             <manifestEntries>
               <Automatic-Module-Name>dblock.liquibase</Automatic-Module-Name>
             </manifestEntries>
@@ -150,7 +161,7 @@
                 <configuration>
                   <outputDirectory>${rig}/shared</outputDirectory>
                   <stripVersion>true</stripVersion>
-                  <excludeGroupIds>org.liquibase,org.junit,org.opentest4j,org.apiguardian</excludeGroupIds>
+                  <excludeGroupIds>org.liquibase,org.springframework,org.junit,org.opentest4j,org.apiguardian</excludeGroupIds>
                 </configuration>
               </execution>
               <execution>
@@ -173,6 +184,13 @@
                       <artifactId>liquibase-core</artifactId>
                       <version>${liquibase.newest}</version>
                       <destFileName>newest.jar</destFileName>
+                      <overWrite>true</overWrite>
+                    </artifactItem>
+                    <artifactItem>
+                      <groupId>org.liquibase</groupId>
+                      <artifactId>liquibase-core</artifactId>
+                      <version>${liquibase.last4}</version>
+                      <destFileName>last4.jar</destFileName>
                     </artifactItem>
                     <artifactItem>
                       <groupId>com.github.blagerweij</groupId>
@@ -226,6 +244,12 @@
           <scope>test</scope>
         </dependency>
         <dependency>
+          <groupId>org.xerial</groupId>
+          <artifactId>sqlite-jdbc</artifactId>
+          <version>3.53.4.0</version>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
           <groupId>com.h2database</groupId>
           <artifactId>h2</artifactId>
           <version>2.3.232</version>
@@ -246,13 +270,13 @@
         <dependency>
           <groupId>commons-io</groupId>
           <artifactId>commons-io</artifactId>
-          <version>2.19.0</version>
+          <version>2.22.0</version>
           <scope>test</scope>
         </dependency>
         <dependency>
           <groupId>org.apache.commons</groupId>
           <artifactId>commons-lang3</artifactId>
-          <version>3.17.0</version>
+          <version>3.22.0</version>
           <scope>test</scope>
         </dependency>
       </dependencies>

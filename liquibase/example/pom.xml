@@ -5,16 +5,12 @@
   <parent>
     <groupId>org.springframework.boot</groupId>
     <artifactId>spring-boot-starter-parent</artifactId>
-    <version>3.5.16</version>
+    <version>4.2.0</version>
     <relativePath/>
   </parent>
   <groupId>example</groupId>
   <artifactId>shop</artifactId>
   <version>1</version>
-
-  <properties>
-    <liquibase.version>4.33.0</liquibase.version>
-  </properties>
 
   <dependencies>
     <!-- All that dblock needs. -->
@@ -30,8 +26,8 @@
       <artifactId>spring-boot-starter-jdbc</artifactId>
     </dependency>
     <dependency>
-      <groupId>org.liquibase</groupId>
-      <artifactId>liquibase-core</artifactId>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-liquibase</artifactId>
     </dependency>
     <dependency>
       <groupId>org.postgresql</groupId>

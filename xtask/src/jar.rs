@@ -14,6 +14,7 @@ pub fn build() -> Result<()> {
     turn.lock()?;
     maven("liquibase", ["--activate-profiles=rig", "install"])?;
     maven("liquibase/example", ["--quiet", "clean", "package"])?;
+    maven("liquibase/src/test/quarkus", ["--quiet", "resources:resources", "quarkus:build"])?;
     // This fetches Liquibase's plugin, which the tests then run offline.
     maven("liquibase/src/test/maven", ["--quiet", "--activate-profiles=jar", "liquibase:help"])
 }

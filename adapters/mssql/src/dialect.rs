@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Liquibase, Scope, Statement, Table, digest};
 
 use crate::app_lock;
 use crate::requests::SESSIONS;
@@ -35,6 +35,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     find_schema: Some(find_schema),
     schemas: None,
     sessions: Some(SESSIONS),
+    liquibase: Liquibase::PLAIN,
 };
 
 fn changelog_key(scope: &Scope) -> Key {

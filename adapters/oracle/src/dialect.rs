@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Liquibase, Scope, Statement, Table, digest};
 
 use crate::calls::SESSIONS;
 use crate::sql::{NOW_MILLIS, placeholder, placeholders};
@@ -38,6 +38,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     find_schema: None,
     schemas: None,
     sessions: Some(SESSIONS),
+    liquibase: Liquibase::PLAIN,
 };
 
 /// Here alone, liquibase-sessionlock takes the table's schema and not the default one.

@@ -64,6 +64,23 @@ fn find_leftovers(_schema: &str) -> Statement {
     Statement::inquiry(sql, &[])
 }
 
+/// The jar has the same query.
+pub(crate) fn find_pooled_work(beat_timeout_role_tag: [&str; 4]) -> Statement {
+    let sql = "SELECT min(sign) FROM (SELECT to_timestamp($1::int8 / 1000.0) AS beat, \
+        $2::int8 * interval '0.5 ms' AS half, $3::int8 AS role, $4::text AS tag) run, LATERAL \
+        (SELECT 'busy' AS sign WHERE pg_is_in_recovery() OR now() < beat + half UNION ALL \
+        SELECT CASE WHEN state IS NULL THEN 'busy' \
+        WHEN (state = 'active' OR state_change > now() - half) \
+        AND (xact_start BETWEEN beat AND beat + half \
+        OR strpos(application_name, tag) > 0 AND xact_start < now() - interval '1 s') \
+        THEN 'busy' WHEN strpos(application_name, tag) > 0 AND backend_xid IS NOT NULL \
+        AND state_change < now() - half THEN 'open' END FROM pg_catalog.pg_stat_activity \
+        WHERE datname = current_database() AND usesysid::int8 = role \
+        AND pid <> pg_backend_pid() AND pid IN \
+        (SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'virtualxid')) signs";
+    Statement::inquiry(sql, &beat_timeout_role_tag)
+}
+
 fn activity(sessions: &[&str]) -> Statement {
     let sql = format!(
         "SELECT pid, CASE WHEN client_port = -1 THEN 'local' ELSE host(client_addr) END, \

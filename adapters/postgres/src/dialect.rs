@@ -1,6 +1,6 @@
-use dblock_core::adapter::{Dialect, Key, Scope, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Liquibase, Scope, Table, digest};
 
-use crate::backends::SESSIONS;
+use crate::backends::{SESSIONS, find_pooled_work};
 use crate::key::Advisory;
 use crate::schemas::{self, SCHEMAS, find_schema, find_table};
 use crate::sql::{MAX_NAME_BYTES, placeholder};
@@ -36,10 +36,20 @@ pub(crate) static DIALECT: Dialect = Dialect {
     find_schema: Some(find_schema),
     schemas: Some(SCHEMAS),
     sessions: Some(SESSIONS),
+    liquibase: Liquibase {
+        own_key: Some(liquibases_key),
+        has_canary: false,
+        find_pooled_work: Some(find_pooled_work),
+    },
 };
 
 fn changelog_key(scope: &Scope) -> Key {
     Key::new(format!("{},{}", java_hash(&scope.table.name), java_hash(&scope.schema)))
+}
+
+fn liquibases_key(scope: &Scope) -> Key {
+    let home = format!("{}.{}", scope.database, scope.table.schema);
+    Key::new(format!("{},{}", java_hash(&scope.table.name), java_hash(&home)))
 }
 
 fn named_key(_: &Scope, text: &str) -> Key {

@@ -1,4 +1,4 @@
-use dblock_core::adapter::{Dialect, Key, Kind, Scope, Statement, Table, digest};
+use dblock_core::adapter::{Dialect, Key, Kind, Liquibase, Scope, Statement, Table, digest};
 
 use crate::files::REPORTS_SCHEMA;
 use crate::lock_file::{KEY_BITS, region};
@@ -34,6 +34,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     find_schema: None,
     schemas: None,
     sessions: None,
+    liquibase: Liquibase::PLAIN,
 };
 
 /// No name starts with a NUL, and SQLite's table names ignore case.

@@ -83,7 +83,7 @@ async fn samples(url: &str, jar: Option<&str>, end: End) -> Result<Vec<Duration>
     Ok(samples)
 }
 
-/// `Service.java`, on Liquibase 4.33.
+/// `Service.java`, on Liquibase 5.
 struct Service {
     child: Child,
     orders: ChildStdin,

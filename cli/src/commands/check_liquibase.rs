@@ -8,8 +8,10 @@ use dblock::{Config, Holder};
 
 use crate::output::failure::{BAD_SETTINGS, Failure, Outcome};
 use crate::output::text;
-use crate::settings::layers::Layers;
-use crate::settings::liquibase::{Liquibase, changes_database, only_prints_scripts};
+use crate::settings::layers::{Layers, is_true};
+use crate::settings::liquibase::{
+    Liquibase, OWN_SESSION_LOCK, changes_database, only_prints_scripts,
+};
 use crate::settings::{DECIDES_THE_LOCK, config};
 use crate::wrap::launcher_hook::{Locked, fingerprint};
 use crate::wrap::nesting;
@@ -23,7 +25,9 @@ pub async fn check(invocation: &[OsString]) -> Outcome {
     if !changes_database(invocation) {
         return Ok(0);
     }
-    let mut layer = Liquibase::read(invocation)?.layer()?;
+    let liquibase = Liquibase::read(invocation)?;
+    refuse_own_session_lock(&liquibase)?;
+    let mut layer = liquibase.layer()?;
     layer
         .retain(|(name, _)| DECIDES_THE_LOCK.contains(name) || ["user", "password"].contains(name));
     let mut theirs = Layers::default();
@@ -47,6 +51,23 @@ pub async fn check(invocation: &[OsString]) -> Outcome {
                 format!("its settings are not dblock's, and its lock cannot be checked: {error}");
             Err(refusal(&why, &theirs))
         }
+    }
+}
+
+/// The run has turned that off, but a script can turn it on again.
+fn refuse_own_session_lock(liquibase: &Liquibase) -> Result<(), Failure> {
+    let is_postgres =
+        liquibase.of_command("url").is_some_and(|it| it.value.contains(":postgresql:"));
+    match liquibase.global(&[OWN_SESSION_LOCK]).filter(|_| is_postgres) {
+        Some(given) if is_true(OWN_SESSION_LOCK, &given)? => Err(Failure::new(
+            BAD_SETTINGS,
+            format!(
+                "Liquibase was not started: with {}, it would wait for dblock's own lock\n  \
+                 help: remove that; dblock's lock includes Liquibase's session lock",
+                given.source
+            ),
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -9,7 +9,9 @@ use java_properties::PropertiesWriter;
 use super::environment::Environment;
 use crate::process::system::PrivateFile;
 use crate::settings::liquibase::sources::Origin;
-use crate::settings::liquibase::{DRIVER_FILE, Liquibase, is_launcher, only_prints_scripts};
+use crate::settings::liquibase::{
+    DRIVER_FILE, Liquibase, OWN_SESSION_LOCK, is_launcher, only_prints_scripts,
+};
 
 impl Liquibase {
     /// The file that this gives must last as long as the child.
@@ -32,6 +34,9 @@ impl Liquibase {
             let keys = self.point_to(environment, &path);
             options.extend(keys.iter().map(|key| format!("-D{key}={path}")));
         }
+        if family == "postgres" {
+            options.extend(self.turn_off_own_session_lock(environment));
+        }
         if options.is_empty() {
             return Ok(file);
         }
@@ -43,6 +48,23 @@ impl Liquibase {
         Ok(file)
     }
 
+    /// Liquibase's own session lock would wait for dblock's, which includes it. Gives the system
+    /// properties for that. A script may still set a variable or change folder, so one is always given.
+    fn turn_off_own_session_lock(&self, environment: &mut Environment) -> Vec<String> {
+        let mut keys = vec![format!("liquibase.{OWN_SESSION_LOCK}")];
+        if let Some(own) = self.sources.global(&[OWN_SESSION_LOCK]) {
+            match &own.origin {
+                &Origin::Argument(index) => {
+                    replace_value(environment, index, &own.given.value, "false")
+                }
+                Origin::Property(key) => keys.push(key.clone()),
+                Origin::Variable | Origin::File => {}
+            }
+        }
+        keys.dedup();
+        keys.iter().map(|key| format!("-D{key}=false")).collect()
+    }
+
     /// Puts dblock's driver properties file in place of the user's. Gives the system properties
     /// that must name it too.
     fn point_to(&self, environment: &mut Environment, path: &str) -> Vec<String> {
@@ -51,9 +73,7 @@ impl Liquibase {
             None => Vec::new(),
             Some(own) => match &own.origin {
                 &Origin::Argument(index) => {
-                    let word = environment.command[index].to_string_lossy();
-                    let flag = word.strip_suffix(&own.given.value).unwrap_or_default();
-                    environment.command[index] = format!("{flag}{path}").into();
+                    replace_value(environment, index, &own.given.value, path);
                     Vec::new()
                 }
                 Origin::Property(key) => vec![key.clone()],
@@ -103,6 +123,12 @@ impl Liquibase {
         writer.write(name, &value).and_then(|()| writer.finish()).map_err(io::Error::other)?;
         PrivateFile::new(&contents)
     }
+}
+
+fn replace_value(environment: &mut Environment, index: usize, old: &str, new: &str) {
+    let word = environment.command[index].to_string_lossy();
+    let flag = word.strip_suffix(old).unwrap_or_default();
+    environment.command[index] = format!("{flag}{new}").into();
 }
 
 fn append(environment: &mut Environment, variable: &'static str, options: &[String]) {

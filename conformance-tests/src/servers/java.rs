@@ -14,6 +14,8 @@ pub(crate) const JAR: &str = "jar";
 /// The oldest Liquibase that the jar supports.
 pub const OLDEST: &str = "oldest.jar";
 /// Liquibase 4.33.
+pub const LAST_4: &str = "last4.jar";
+/// Liquibase 5.
 pub const NEWEST: &str = "newest.jar";
 /// The jar.
 pub const DBLOCK: &str = "dblock-liquibase.jar";
@@ -42,9 +44,9 @@ pub fn maven_repository() -> Result<PathBuf> {
     cache::file("maven")
 }
 
-/// The arguments of `java` that run a test program with these jars.
+/// The arguments of `java` that run a test program with these jars, and its working folder.
 pub fn program(class: &str, jars: &[&str]) -> Result<Vec<OsString>> {
-    let mut path = vec![file("target/test-classes")?, jar("shared")?.join("*")];
+    let mut path = vec![file("target/test-classes")?, jar("shared")?.join("*"), ".".into()];
     for name in jars {
         path.push(jar(name)?);
     }

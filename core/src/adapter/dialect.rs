@@ -74,6 +74,24 @@ pub struct Dialect {
     pub schemas: Option<Schemas>,
     /// `None` only where no statement can outlive its client.
     pub sessions: Option<Sessions>,
+    /// Any other ways in which a Liquibase holds the changelog lock here.
+    pub liquibase: Liquibase,
+}
+
+/// What Liquibase or the jar may hold on a server, beside the changelog lock's key and its row.
+pub struct Liquibase {
+    /// The key of Liquibase's own session lock. dblock's holders share it, which keeps that lock out.
+    pub own_key: Option<fn(&Scope) -> Key>,
+    /// Whether the jar shows that it lives through a second session, its *canary*.
+    pub has_canary: bool,
+    /// Where the jar locks by its row behind a pooler: the query that gives `busy`, `open` or NULL for
+    /// a row's beat, timeout, role and tag, as the stored formats describe.
+    pub find_pooled_work: Option<fn([&str; 4]) -> Statement>,
+}
+
+impl Liquibase {
+    /// Nothing more.
+    pub const PLAIN: Self = Self { own_key: None, has_canary: false, find_pooled_work: None };
 }
 
 impl Dialect {

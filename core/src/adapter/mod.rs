@@ -14,7 +14,7 @@ mod worker;
 
 pub use async_trait::async_trait;
 
-pub use self::dialect::{Dialect, Schemas, Scope, Sessions};
+pub use self::dialect::{Dialect, Liquibase, Schemas, Scope, Sessions};
 pub use self::driver::Driver;
 pub use self::fault::{Fault, FaultKind};
 pub use self::lock::{Holders, Key, NativeLock, Peer, tag_markers};

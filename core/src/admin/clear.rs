@@ -14,6 +14,7 @@ use crate::model::name::Name;
 use crate::model::settings::Settings;
 use crate::model::strategy::Strategy;
 use crate::rows::holders;
+use crate::rows::jar::Canaries;
 use crate::rows::layout::{Expect, Row};
 use crate::rows::orphans::{self, Orphans, Reach};
 use crate::rows::rule::{Beats, Found, RowRule, Ruling};
@@ -60,6 +61,9 @@ pub(crate) async fn clear(
     }
     let names = &search::names_in(&stores, names);
     let (names, stores) = (&Vec::from_iter(names)[..], &stores[..]);
+    if force == Force::Nobody && names.iter().any(|name| name.is_changelog()) {
+        Canaries::default().end_deserted(session).await?;
+    }
     let mut before = holders::of_locks(session, names, stores).await?;
     let slot_keys = slots::add_rowless(session, names, &mut before).await?;
     let mut rows = store::peek_all(session, stores).await?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::changelog;
+use super::jar::Canaries;
 use super::layout::{self, Expect, Freshness, Row};
 use super::obstacle::Blocked;
 use super::own::{Author, OwnRow, OwnRows};
@@ -35,6 +36,7 @@ pub(crate) struct Claim {
     unanswered: Vec<Stamp>,
     rivals: Rivals,
     unknown_run: UnknownRun,
+    canaries: Canaries,
     pub rows: OwnRows,
     /// Reports that wait for the work to make a table.
     pub unwritten: Vec<OwnRow>,
@@ -54,6 +56,7 @@ impl Claim {
             notes: None,
             unanswered: Vec::new(),
             unknown_run: UnknownRun::default(),
+            canaries: Canaries::default(),
             rows: OwnRows::default(),
             unwritten: Vec::new(),
         })
@@ -92,6 +95,12 @@ impl Claim {
             timeout_seconds: whole_seconds(self.settings.timing.timeout),
             stage: Stage::Running(None),
         }))
+    }
+
+    /// For a key that is busy. True if its holder was a dead jar, and has been ended.
+    pub async fn end_deserted(&mut self, session: &mut BoundedSession) -> Result<bool, Fault> {
+        let may_be_jar = self.plan.names[0].is_changelog() && self.settings.reports();
+        Ok(may_be_jar && self.canaries.end_deserted(session).await?)
     }
 
     pub fn has_gone_unanswered(&self) -> bool {

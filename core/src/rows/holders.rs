@@ -176,6 +176,10 @@ async fn native_holders(session: &mut BoundedSession, key: &Key) -> Result<Optio
             log::info(format!("cannot see who holds the native lock: {fault}"));
             Ok(None)
         }
+        Ok(mut holders) if session.liquibases_keys.contains(key) => {
+            holders.sessions.retain(|peer| !peer.shared);
+            Ok(Some(holders))
+        }
         holders => holders.map(Some),
     }
 }
@@ -228,7 +232,7 @@ pub(crate) fn describe(name: &Name, row: &Row) -> Holder {
             state: if has_lapsed { State::Stale } else { State::Held },
             ..holder
         },
-        Writer::Table | Writer::Heartbeat { .. } => holder,
+        Writer::Table | Writer::Heartbeat { .. } | Writer::Pooled { .. } => holder,
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod changelog;
 pub(crate) mod claim;
 pub(crate) mod creation;
 pub(crate) mod holders;
+pub(crate) mod jar;
 pub(crate) mod layout;
 pub(crate) mod named;
 pub(crate) mod obstacle;

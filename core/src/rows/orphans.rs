@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::stamp::Stamp;
+use super::stamp::{Stamp, Writer};
 use crate::adapter::{Fault, FaultKind, Peer, log};
 use crate::model::notes::Notes;
 use crate::session::bounded::BoundedSession;
@@ -75,7 +75,8 @@ pub(crate) async fn sort_tagged(
         Err(_) if !stamp.tagged && !session.in_doubt() => Vec::new(),
         peers => peers?,
     };
-    let is_in_doubt = tag_may_pass(session, stamp.notes.as_ref());
+    let is_in_doubt = matches!(stamp.writer, Writer::Pooled { .. })
+        || tag_may_pass(session, stamp.notes.as_ref());
     Ok(if is_in_doubt { (Vec::new(), peers) } else { (peers, Vec::new()) })
 }
 

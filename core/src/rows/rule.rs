@@ -10,7 +10,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::holders;
-use super::layout::{Expect, Row};
+use super::jar::{self, Work};
+use super::layout::{Expect, Freshness, Row};
 use super::orphans::{self, Reach};
 use super::remains::{DeadRuns, Remains};
 use super::stamp::{KeyRef, RunId, Stamp, Writer};
@@ -168,7 +169,24 @@ impl RowRule {
                 match row.heartbeat.as_deref().filter(|beat| stamp.run.wrote_beat(beat)) {
                     None => Settled(Ruling::Foreign),
                     Some(beat) if self.still_for(store, beat) < timeout => Settled(Ruling::Live),
+                    Some(beat) if is_beat_held_up(session, (store, row), stamp, beat).await? => {
+                        Settled(Ruling::Live)
+                    }
                     Some(beat) => Dead(Expect::Silent(&stamp.run, beat)),
+                }
+            }
+            Writer::Pooled { timeout, role } => {
+                let text = row.text.as_deref().unwrap_or_default();
+                let work = jar::pooled_work(session, text, stamp, *timeout, *role).await?;
+                if work == Work::Busy {
+                    self.still_for(store, "");
+                }
+                match work {
+                    Work::Unknown => Settled(Ruling::Foreign),
+                    // A beat counts as work for the first half of the timeout.
+                    _ if self.still_for(store, text) < *timeout / 2 => Settled(Ruling::Live),
+                    Work::None => Dead(Expect::Text(Some(text))),
+                    Work::Busy | Work::Open => Settled(Ruling::Live),
                 }
             }
             Writer::Session { key, .. } => match self.why_key_proves_nothing(session, stamp).await?
@@ -233,7 +251,31 @@ impl RowRule {
             [id] => format!("; ended its database session {id}"),
             ids => format!("; ended its database sessions {}", ids.join(", ")),
         };
-        log::event("took-over", format!("took over lock {name} from a dead run: {who}{ended}"));
+        let changeset = Stamp::changeset_in(text).map_or(String::new(), |name| {
+            format!("; it was in changeset {}, which may be half applied", name.escape_debug())
+        });
+        log::event(
+            "took-over",
+            format!("took over lock {name} from a dead run: {who}{ended}{changeset}"),
+        );
+    }
+}
+
+/// A write waits for a beat that the server has held up, as Galera does through a long `ALTER`. The
+/// jar does not give up meanwhile, so its session must not be ended for that.
+async fn is_beat_held_up(
+    session: &mut BoundedSession,
+    (store, row): Found<'_>,
+    stamp: &Stamp,
+    beat: &str,
+) -> Result<bool, Fault> {
+    if !store.is_liquibases() {
+        return Ok(false);
+    }
+    let target = (store, &*row.slot, Expect::Silent(&stamp.run, beat));
+    match store::refresh(session, &[target], &Freshness::Heartbeat(beat.to_owned())).await {
+        Err(fault) if fault.is_refusal_to_write() => Ok(false),
+        is_unchanged => Ok(!is_unchanged?),
     }
 }
 

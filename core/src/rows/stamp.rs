@@ -13,6 +13,7 @@ const MAX_TEXT_BYTES: usize = 255;
 /// Leaves Liquibase room for its host name and address.
 const MAX_DESCRIPTION_BYTES: usize = 170;
 const PROGRAM: &str = "program=";
+const CHANGESET: &str = "changeset=";
 const KEY_SPACE: &str = "keys=";
 const PREFIX: &str = "dblock:1:";
 
@@ -91,10 +92,21 @@ impl KeyRef {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Writer {
-    Session { mode: Mode, session: Box<SessionId>, key: KeyRef },
+    Session {
+        mode: Mode,
+        session: Box<SessionId>,
+        key: KeyRef,
+    },
     Table,
-    Heartbeat { timeout: Duration },
+    Heartbeat {
+        timeout: Duration,
+    },
     Lease,
+    /// The jar behind a PostgreSQL pooler, under the role with this id.
+    Pooled {
+        timeout: Duration,
+        role: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -198,6 +210,16 @@ impl Stamp {
         unescape(rest.split(' ').next()?.strip_prefix(PROGRAM)?)
     }
 
+    /// The rest of the word after a row's stamp that starts so.
+    pub fn word_in<'a>(text: &'a str, start: &str) -> Option<&'a str> {
+        text.rsplit_once('#')?.1.split(' ').find_map(|word| word.strip_prefix(start))
+    }
+
+    /// The last changeset that the jar began under this row.
+    pub fn changeset_in(text: &str) -> Option<String> {
+        unescape(Self::word_in(text, CHANGESET)?)
+    }
+
     /// Splits a row's text into owner and stamp. Anything not fully understood is foreign.
     pub fn parse(text: &str) -> Option<(&str, Self)> {
         let (owner, rest) = text.rsplit_once('#')?;
@@ -227,6 +249,10 @@ impl Stamp {
                 Writer::Heartbeat { timeout: Duration::from_millis(millis.parse().ok()?) }
             }
             ["lease"] => Writer::Lease,
+            ["pooled", millis, role] => Writer::Pooled {
+                timeout: Duration::from_millis(millis.parse().ok()?),
+                role: role.parse().ok()?,
+            },
             _ => return None,
         };
         let tagged = match *tagged {
@@ -249,7 +275,7 @@ impl Stamp {
     }
 }
 
-/// Leaves out the program, then sessions of the notes, and then the end of the owner, until the text fits.
+/// Leaves out the program or changeset, then sessions of the notes, and then the end of the owner, until the text fits.
 fn fitted(
     mut owner: &str,
     mut notes: Option<Notes>,
@@ -262,8 +288,9 @@ fn fitted(
         if text.len() <= MAX_TEXT_BYTES || owner.is_empty() {
             return text;
         }
-        if let Some(program) = words.iter().position(|word| word.starts_with(PROGRAM)) {
-            words.remove(program);
+        let is_for_display = |word: &&str| word.starts_with(PROGRAM) || word.starts_with(CHANGESET);
+        if let Some(index) = words.iter().position(is_for_display) {
+            words.remove(index);
         } else if !notes.as_mut().is_some_and(Notes::shorten) {
             owner = &owner[..owner.floor_char_boundary(owner.len() - 1)];
         }
@@ -289,6 +316,7 @@ impl fmt::Display for Stamp {
                 write!(f, "table:{}", timeout.as_micros().div_ceil(1000))
             }
             Writer::Lease => f.write_str("lease"),
+            Writer::Pooled { timeout, role } => write!(f, "pooled:{}:{role}", timeout.as_millis()),
         }
     }
 }

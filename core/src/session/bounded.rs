@@ -27,6 +27,8 @@ pub(crate) struct BoundedSession {
     pub dialect: &'static Dialect,
     pub scope: Scope,
     pub search_path: SearchPath,
+    /// Those of Liquibase's own session lock, which holders of the changelog lock share.
+    pub liquibases_keys: Vec<Key>,
     pub home: Home,
     /// Its queries are [glances](Statement::is_glance).
     pub only_glances: bool,
@@ -59,6 +61,7 @@ impl BoundedSession {
             only_glances: false,
             hides_keys: false,
             origin: None,
+            liquibases_keys: scope::liquibases_keys(dialect, &scope, &settings.config),
             scope,
             search_path: SearchPath::of(session.server(), &settings.config),
             session,
@@ -94,7 +97,7 @@ impl BoundedSession {
         (self.dialect.named_key)(&self.scope, text)
     }
 
-    /// Every key that a holder of the first slot takes for itself. The changelog lock can have two
+    /// Every key that a holder of the first slot takes for itself. The changelog lock can have
     /// more. liquibase-sessionlock does not cut a long name. And the account's key stays the same
     /// when the work changes the search path.
     pub fn keys_of(&self, name: &Name) -> Vec<Key> {
@@ -103,6 +106,7 @@ impl BoundedSession {
             keys.push((self.dialect.changelog_key)(&self.scope));
             let of_role = self.search_path.role.as_ref().map(|role| self.changelog_key_in(role));
             keys.extend(of_role.filter(|key| *key != keys[0]));
+            keys.extend_from_slice(&self.liquibases_keys);
         }
         keys.dedup();
         keys

@@ -1,6 +1,6 @@
 //! Where a session's keys and tables belong.
 
-use crate::adapter::{Dialect, Fault, FaultKind, Scope, Server, Table};
+use crate::adapter::{Dialect, Fault, FaultKind, Key, Scope, Server, Table};
 use crate::model::config::Config;
 use crate::model::remedy::Remedy;
 
@@ -27,6 +27,16 @@ pub(crate) fn resolve(dialect: &Dialect, server: &Server, config: &Config) -> Re
         return Err(Fault::new(FaultKind::Settings, message));
     }
     Ok(Scope { database: server.database.clone().unwrap_or_else(|| schema.clone()), schema, table })
+}
+
+/// Liquibase makes its key of the table's schema as that was given, in any letter case.
+pub(crate) fn liquibases_keys(dialect: &Dialect, scope: &Scope, config: &Config) -> Vec<Key> {
+    let Some(key_of) = dialect.liquibase.own_key else { return Vec::new() };
+    let mut scopes = vec![scope.clone()];
+    if let Some(given) = config.table_schema.as_ref().filter(|it| **it != scope.table.schema) {
+        scopes.push(Scope { table: Table::new(given, &scope.table.name), ..scope.clone() });
+    }
+    scopes.iter().map(key_of).collect()
 }
 
 /// The other schemas that the default one can move to or from. Work that creates a schema early in

@@ -133,7 +133,11 @@ async fn changelog(
 
 /// Its own key first. That is made of names, and a rival may come to the same tables by others.
 fn changelog_locks(session: &BoundedSession, name: &Name) -> Vec<NativeLock> {
-    let mut locks: Vec<_> = session.keys_of(name).into_iter().map(NativeLock::exclusive).collect();
+    let lock = |key| NativeLock {
+        shared: session.liquibases_keys.contains(&key),
+        ..NativeLock::exclusive(key)
+    };
+    let mut locks = Vec::from_iter(session.keys_of(name).into_iter().map(lock));
     // The work may create one of these schemas, and the next claimant would ask for its key.
     // Until then, holders with different default schemas are no rivals.
     let can_share = session.server().capabilities.shared;

@@ -74,8 +74,10 @@ impl RowLock {
         let Acquisition { plan, loan, claim, .. } = acquisition;
         let session = loan.current()?;
         // That holder's work may need its schema empty, so no table is created beside it.
-        if let Some(busy) = self.find_session_holder(session, plan).await? {
-            return Ok(Some(busy));
+        while let Some(busy) = self.find_session_holder(session, plan).await? {
+            if !claim.end_deserted(session).await? {
+                return Ok(Some(busy));
+            }
         }
         session.find_home(Subject::of(plan)).await?;
         let row = |index| claim.row(session, index, 1, self.kind.writer(self.settings.timing));

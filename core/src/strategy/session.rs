@@ -129,8 +129,10 @@ impl Strategy for SessionLock {
         let Acquisition { plan, loan, keys, claim, .. } = acquisition;
         let session = loan.current()?;
         safety::check_locks(session.server(), &self.settings.config, plan)?;
-        if !keys.advance(session, plan, wait).await? {
-            return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
+        while !keys.advance(session, plan, wait).await? {
+            if !claim.end_deserted(session).await? {
+                return Ok(Step::Blocked(Blocked { index: keys.slots.len(), row: None }));
+            }
         }
         // The session has the keys now. If this attempt steps back, the next starts from the first.
         let slots = std::mem::take(keys).slots;

@@ -10,6 +10,7 @@ use crate::model::name::Name;
 use crate::model::session_id::SessionId;
 use crate::model::settings::MAX_OWNER_BYTES;
 use crate::rows::stamp::{KeyRef, Stamp, Writer};
+use crate::rows::{holders, layout::Row};
 
 const START: &str = "me@web-3#dblock:1:0123456789abcdef:1700000000:4182";
 
@@ -172,6 +173,30 @@ fn session_stamps_are_the_jars() {
     }
     for fields in vectors("other") {
         assert!(!Stamp::parse(fields[1]).is_some_and(|(_, stamp)| stamp.is_report()), "{fields:?}");
+    }
+}
+
+#[test]
+fn rows_are_read_as_the_jar_does() {
+    for fields in vectors("row") {
+        let [_, text, name, changeset, timeout, since] = fields[..] else { panic!() };
+        let row = Row {
+            slot: "1".into(),
+            text: Some(text.into()),
+            heartbeat: None,
+            expires: None,
+            has_expired: false,
+        };
+        assert_eq!(holders::describe(&Name::changelog(), &row).who(), name);
+        assert_eq!(Stamp::changeset_in(text).unwrap_or_default(), changeset);
+        let (_, stamp) = Stamp::parse(text).unwrap();
+        assert!(text.contains(&format!("#{stamp} ")));
+        let millis = match stamp.writer {
+            Writer::Heartbeat { timeout } | Writer::Pooled { timeout, .. } => timeout.as_millis(),
+            _ => 0,
+        };
+        assert_eq!(millis.to_string(), timeout);
+        assert_eq!(stamp.notes.map(|notes| notes.since.to_string()).unwrap_or_default(), since);
     }
 }
 

@@ -15,6 +15,7 @@ use crate::output::failure::Failure;
 use crate::settings::layers::{Given, Layer, bad_value, is_true};
 
 pub const DRIVER_FILE: &str = "driverPropertiesFile";
+pub const OWN_SESSION_LOCK: &str = "useSessionLock";
 /// The driver properties that carry a run's tag. They say nothing of where the database is.
 const TAG_PROPERTIES: [&str; 4] =
     ["ApplicationName", "applicationName", "v$session.program", "sessionVariables"];

@@ -1,20 +1,21 @@
 //! Liquibase's other commands.
 
 use anyhow::Result;
-use dblock_conformance::servers::java::{self, DBLOCK, NEWEST, OLDEST, PLUGIN};
+use dblock_conformance::servers::java::{self, DBLOCK, LAST_4, NEWEST, OLDEST, PLUGIN};
 use dblock_conformance::servers::liquibase;
 
-use super::service::{Service, service};
-use super::{DRIVERS, UPDATE, assert_free, changelog};
+use super::service::{Service, login, service};
+use super::{UPDATE, assert_free, changelog};
 use crate::harness::{NETWORK, POSTGRES, Scene, until};
 use crate::liquibase::{Work, install, set_up, with_java};
 
 cases! {
-    DRIVERS => rollback_and_drop_all_lock_and_release;
+    &["postgres18", "mysql9", "mariadb", "pgbouncer-transaction"] => rollback_and_drop_all_lock_and_release;
     NETWORK =>
         list_locks_and_release_locks_tell_the_living_from_the_dead,
         a_dead_wrapped_runs_statement_is_ended_first;
     POSTGRES =>
+        a_rollback_that_fails_beside_another_thread_frees_the_lock,
         printed_scripts_are_stocks_and_a_dead_row_does_not_delay_them,
         the_jar_works_from_lib_and_strict_knows_its_keys;
 }
@@ -30,16 +31,17 @@ fn list_locks_and_release_locks_tell_the_living_from_the_dead(scene: &Scene) -> 
     let mut jar = service(scene).start()?;
     assert!(said_during(&mut jar, "listLocks")?.contains("No locks"));
     scene.create_liquibases_table()?;
-    for (options, name) in [("--no-report", "session "), ("--owner alive", "alive#dblock:1:")] {
+    for (options, name) in [("--no-report", scene.database.user()), ("--owner alive", "alive (pid")]
+    {
         let holder = scene.holder(options)?;
         let list = said_during(&mut jar, "listLocks")?;
         assert!(list.contains(&format!(" - {name}")) && !list.contains("stale"), "{list}");
         jar.tell("releaseLocks")?;
-        jar.fails(&format!("still has a session, and is {name}"))?;
+        jar.fails(&format!("is still there, and is {name}"))?;
         holder.end(0)?;
     }
     scene.leave_stale_row("")?;
-    assert!(said_during(&mut jar, "listLocks")?.contains("(stale: its holder is dead)"));
+    assert!(said_during(&mut jar, "listLocks")?.contains("(stale: it is dead)"));
     jar.ask("releaseLocks")?;
     assert_free(scene)?;
 
@@ -48,6 +50,21 @@ fn list_locks_and_release_locks_tell_the_living_from_the_dead(scene: &Scene) -> 
     let waiter = scene.waiter("", "true")?;
     jar.ask("releaseLocks")?;
     waiter.exits(0).map(drop)
+}
+
+fn a_rollback_that_fails_beside_another_thread_frees_the_lock(scene: &Scene) -> Result<()> {
+    let other = Scene::new(scene.runtime, scene.server)?;
+    changelog(scene, &[])?;
+    let setup = service(scene).jars(&[LAST_4, DBLOCK]).databases(vec![login(scene), login(&other)]);
+    let mut jar = setup.start()?;
+    for _ in 0..30 {
+        (0..2).try_for_each(|thread| {
+            jar.tell_on(thread, "rollbackCount changelogFile=missing.json count=1")
+        })?;
+        assert!(jar.answer_on(0).is_err() && jar.answer_on(1).is_err());
+        assert!(scene.holders()?.is_empty() && other.holders()?.is_empty());
+    }
+    Ok(())
 }
 
 fn rollback_and_drop_all_lock_and_release(scene: &Scene) -> Result<()> {
@@ -109,7 +126,8 @@ fn printed_scripts_are_stocks_and_a_dead_row_does_not_delay_them(scene: &Scene) 
 
 fn the_jar_works_from_lib_and_strict_knows_its_keys(scene: &Scene) -> Result<()> {
     set_up(scene, &["CREATE TABLE seen AS SELECT LOCKEDBY FROM DATABASECHANGELOGLOCK"])?;
-    let keys = "liquibase.lockservice.enabled: true\nliquibase.lockservice.heartbeat.enabled: true\n\
+    let keys = "liquibase.lockservice.enabled: true\nliquibase.lockservice.required: true\n\
+                liquibase.lockservice.heartbeat.enabled: true\n\
                 liquibase.lockservice.heartbeat.rate: 5\nliquibase.lockservice.heartbeat.timeout: 60\n";
     scene.write("liquibase.properties", scene.read("liquibase.properties") + keys)?;
     with_java(scene.call(liquibase()?).args(["status"]))?.exits(1)?.says("lockservice")?;

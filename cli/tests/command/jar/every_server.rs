@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dblock_conformance::servers::Family;
-use dblock_conformance::servers::java::{DBLOCK, NEWEST, OLDEST, PLUGIN};
+use dblock_conformance::servers::java::{DBLOCK, LAST_4, NEWEST, OLDEST, PLUGIN};
 
 use super::service::service;
 use super::{UPDATE, applied, assert_free, changelog, finish, pause, sql, starts, until_started};
@@ -22,9 +22,7 @@ cases! {
 
 fn require_no_pooler(scene: &Scene) -> Result<()> {
     if scene.server.is_pooled() {
-        return Err(anyhow::Error::msg(Unsupported(
-            "behind a pooler the jar may be stock Liquibase",
-        )));
+        return Err(anyhow::Error::msg(Unsupported("behind a pooler the jar has no session lock")));
     }
     Ok(())
 }
@@ -39,14 +37,17 @@ fn a_killed_instance_blocks_nobody(scene: &Scene) -> Result<()> {
     let holders = scene.holders()?;
     assert!(holders.len() == 1 && holders[0]["state"] == "held", "{holders:?}");
     assert_eq!(holders[0]["pid"], first.run.pid().as_raw());
-    let row = scene.locked_by()?;
-    assert!(row.starts_with(holders[0]["owner"].as_str().unwrap_or("an owner")), "{row}");
+    let [owner, session] = ["owner", "session"].map(|field| holders[0][field].as_str().unwrap());
+    let name = format!("{owner} (pid {}, session {session})", first.run.pid());
+    scene.run("--no-wait", "true").exits(75)?.says(&name)?;
 
-    second.waits(UPDATE, &row)?;
+    second.waits(UPDATE, &name)?;
     assert_eq!(starts(scene), 1);
     first.kill()?;
     until_started(scene, 2)?;
-    second.run.has_said(&format!("from a dead holder: {row}"))?;
+    second.run.has_said(&format!(
+        "from a dead run: {name}; it was in changeset changelog.json::1::test"
+    ))?;
     finish(scene)?;
     second.answer()?;
     assert_eq!(applied(scene)?, "1");
@@ -58,7 +59,7 @@ fn the_jar_and_the_command_exclude_each_other_and_clear_dead_rows(scene: &Scene)
     scene.create_liquibases_table()?;
     let mut jar = service(scene).start()?;
     let command = scene.holder("--owner deploy@web-3")?;
-    jar.waits("lock", "deploy@web-3#dblock:1:")?;
+    jar.waits("lock", "deploy@web-3 (pid")?;
     command.kill_everything()?;
     jar.answer()?;
     for strategy in ["session", "table", "session --no-report"] {
@@ -67,7 +68,7 @@ fn the_jar_and_the_command_exclude_each_other_and_clear_dead_rows(scene: &Scene)
     jar.ask("unlock")?;
 
     let command = scene.holder("--owner by@table --strategy table")?;
-    jar.waits("lock", "by@table#dblock:1:")?;
+    jar.waits("lock", "by@table (pid")?;
     command.end(0)?;
     jar.answer()?;
     jar.kill()?;
@@ -79,12 +80,12 @@ fn the_jar_and_the_command_exclude_each_other_and_clear_dead_rows(scene: &Scene)
 fn the_jar_excludes_stock_liquibase_and_the_plugin(scene: &Scene) -> Result<()> {
     require_no_pooler(scene)?;
     let mut jar = service(scene).start()?;
-    for (jars, name) in [(&[NEWEST][..], ""), (&[NEWEST, PLUGIN], "session ")] {
+    for jars in [&[NEWEST][..], &[LAST_4, PLUGIN]] {
         let mut other = service(scene).jars(jars).set("changelogLockPollRate=1").start()?;
         other.ask("lock")?;
         let row = scene.locked_by()?;
         assert_eq!(row.is_empty(), jars.contains(&PLUGIN));
-        jar.waits("lock", &format!("{name}{row}"))?;
+        jar.waits("lock", &row)?;
         other.ask("unlock")?;
         jar.answer()?;
 

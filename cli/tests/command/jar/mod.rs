@@ -3,27 +3,45 @@
 mod bounds;
 mod commands;
 mod every_server;
+mod frameworks;
+mod healthy;
+mod others;
 mod pool;
+mod recovery;
+mod rows;
 mod service;
-mod spring;
+mod sqlite;
 mod stock;
 mod waiting;
 mod wrapped;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use dblock_conformance::servers::{Family, Server};
 use serde_json::{Value, json};
 
-use crate::harness::{Case, Scene, until};
+use self::service::login;
+use crate::harness::{Call, Case, Scene, until};
 
 /// One server for each JDBC driver that can run here.
 const DRIVERS: &[&str] = &["postgres18", "mysql9", "mariadb"];
 
+const POOLERS: &[&str] = &["pgbouncer-transaction", "pgbouncer-session"];
+
 const UPDATE: &str = "update changelogFile=changelog.json";
+/// For the changelog of a [`Work`](crate::liquibase::Work).
+const UPDATE_SQL: &str = "update changelogFile=changelog.sql";
+/// With [`is_kept`] and [`is_soon_free`].
+const SHORT_TIMEOUT: &str = "lockservice.heartbeat.timeout=5";
 
 pub fn cases() -> Vec<Case> {
     let modules = [
         every_server::cases(),
-        spring::cases(),
+        frameworks::cases(),
+        recovery::cases(),
+        healthy::cases(),
+        others::cases(),
+        rows::cases(),
+        sqlite::cases(),
         waiting::cases(),
         pool::cases(),
         stock::cases(),
@@ -49,6 +67,56 @@ fn changelog(scene: &Scene, changes: &[Value]) -> Result<()> {
 /// A change that pauses in Java code until the test calls [`finish`].
 fn pause() -> Value {
     json!({"customChange": {"class": "dblock.liquibase.rig.JavaChange"}})
+}
+
+/// The same, with these properties of `JavaChange.java`.
+fn pause_with(properties: &[(&str, &str)]) -> Value {
+    let mut change = pause();
+    for (name, value) in properties {
+        change["customChange"][name] = json!(value);
+    }
+    change
+}
+
+/// Has the changelog's second changeset run in no transaction.
+fn without_transaction(scene: &Scene) -> Result<()> {
+    let mut log: Value = serde_json::from_str(&scene.read("changelog.json"))?;
+    log["databaseChangeLog"][1]["changeSet"]["runInTransaction"] = json!(false);
+    scene.write("changelog.json", log.to_string())
+}
+
+/// Only a holder that outlasts the timeout makes the wait fail.
+fn is_kept(scene: &Scene) -> Result<()> {
+    wait(scene, 7).exits(75).map(drop)
+}
+
+/// The limit is under the default timeout, and leaves room for a slow machine.
+fn is_soon_free(scene: &Scene) -> Result<()> {
+    wait(scene, 15).exits(0).map(drop)
+}
+
+fn wait(scene: &Scene, seconds: u32) -> Call {
+    let strategy = if scene.server.name() == "galera" { "table --heartbeat" } else { "session" };
+    scene.run(&format!("--wait {seconds}s --heartbeat-timeout 5s --strategy {strategy}"), "true")
+}
+
+/// Runs a case on each URL with several hosts that the scene's driver has, and beside MariaDB on Galera.
+fn with_several_hosts(scene: &Scene, case: fn(&Scene, String) -> Result<()>) -> Result<()> {
+    let modes = if scene.family == Family::MySql {
+        ["", "loadbalance:"]
+    } else {
+        ["sequential:", "galera"]
+    };
+    for mode in modes {
+        let galera =
+            (mode == "galera").then(|| scene.runtime.block_on(Server::start(mode))).transpose()?;
+        let scene = &Scene::new(scene.runtime, galera.as_ref().unwrap_or(scene.server))?;
+        let (url, host) =
+            (login(scene)[0].clone(), scene.database.address().context("no address")?);
+        let several = url.replace(&format!("//{host}"), &format!("{mode}//{host},{host}"));
+        case(scene, if galera.is_some() { url } else { several }).context(mode)?;
+    }
+    Ok(())
 }
 
 fn sql(statement: &str) -> Value {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use dblock_conformance::servers::Family;
+use dblock_conformance::servers::java::{DBLOCK, LAST_4, NEWEST, OLDEST};
 use serde_json::json;
 
 use super::service::{Service, login, service};
@@ -15,7 +16,7 @@ cases! {
     NETWORK => databases_that_migrate_at_once_each_take_and_free_their_lock;
     POSTGRES =>
         a_row_that_cannot_be_freed_does_not_keep_the_key,
-        a_lock_dropped_by_the_last_changeset_is_reported_and_leaves_no_row;
+        a_lock_dropped_by_the_last_changeset_fails_the_run_and_leaves_no_row;
     &["mysql9"] => a_driver_that_reconnects_runs_nothing_without_the_lock;
 }
 
@@ -33,7 +34,7 @@ fn state(scene: &Scene, jar: &mut Service) -> Result<String> {
 }
 
 fn the_connection_goes_back_as_it_was(scene: &Scene) -> Result<()> {
-    let mut jar = service(scene).set("lockservice.heartbeat.enabled=true").start()?;
+    let mut jar = service(scene).start()?;
     jar.ask(match scene.family {
         Family::Postgres => "sql SET tcp_keepalives_idle = 77; SET application_name = 'shop'",
         _ => "sql SET wait_timeout = 777",
@@ -75,7 +76,10 @@ fn databases_that_migrate_at_once_each_take_and_free_their_lock(scene: &Scene) -
         "changelog.json",
         json!({"databaseChangeLog": [{"changeSet": always}]}).to_string(),
     )?;
-    let mut jar = service(scene).databases(scenes.iter().map(login).collect()).start()?;
+    let mut jar = service(scene)
+        .jars(&[LAST_4, DBLOCK])
+        .databases(scenes.iter().map(login).collect())
+        .start()?;
     let orders = [UPDATE, "tag tag=t", UPDATE, "tagExists tag=t"].repeat(8);
     for (number, each) in scenes.iter().enumerate() {
         each.sql("CREATE TABLE seen (holder VARCHAR(255))")?;
@@ -111,15 +115,23 @@ fn a_changeset_that_drops_the_lock_is_the_last(scene: &Scene) -> Result<()> {
     assert_free(scene)
 }
 
-fn a_lock_dropped_by_the_last_changeset_is_reported_and_leaves_no_row(scene: &Scene) -> Result<()> {
+fn a_lock_dropped_by_the_last_changeset_fails_the_run_and_leaves_no_row(
+    scene: &Scene,
+) -> Result<()> {
     scene.write(
         "changelog.sql",
         "--liquibase formatted sql\n--changeset test:1 runInTransaction:false\nDISCARD ALL;\n",
     )?;
-    let mut jar = service(scene).start()?;
-    jar.ask("update changelogFile=changelog.sql")?;
-    jar.run.has_said("The changelog lock is lost")?;
-    assert_free(scene)
+    for (version, order) in
+        [(OLDEST, "update"), (NEWEST, "update"), (NEWEST, "updateCount count=1")]
+    {
+        let mut jar = service(scene).jars(&[version, DBLOCK]).start()?;
+        jar.tell(&format!("{order} changelogFile=changelog.sql"))?;
+        jar.fails("The changelog lock is lost")?;
+        assert_eq!(scene.sql("DELETE FROM dblock_history RETURNING id")?, "1");
+        assert_free(scene)?;
+    }
+    Ok(())
 }
 
 fn a_driver_that_reconnects_runs_nothing_without_the_lock(scene: &Scene) -> Result<()> {

@@ -3,9 +3,11 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
+use dblock_conformance::servers::Database;
 use dblock_conformance::servers::java::{self, DBLOCK, NEWEST};
 use nix::sys::signal::Signal::SIGKILL;
 
+use super::{UPDATE, starts};
 use crate::harness::{Call, Run, Scene, send};
 
 pub struct Setup<'a> {
@@ -15,7 +17,7 @@ pub struct Setup<'a> {
     logins: Vec<[String; 3]>,
 }
 
-/// Liquibase 4.33 and the jar, on the scene's database.
+/// Liquibase 5 and the jar, on the scene's database.
 pub fn service<'a>(scene: &'a Scene) -> Setup<'a> {
     let logins = vec![login(scene)];
     // Stock Liquibase's pause between looks is longer than any test would wait.
@@ -25,7 +27,13 @@ pub fn service<'a>(scene: &'a Scene) -> Setup<'a> {
 
 pub fn login(scene: &Scene) -> [String; 3] {
     let database = &scene.database;
-    [database.vendors_jdbc_url(scene.family), database.user().into(), database.password().into()]
+    [url_of(scene, database), database.user().into(), database.password().into()]
+}
+
+pub fn url_of(scene: &Scene, database: &Database) -> String {
+    // This PgBouncer cannot follow the driver's prepared statements, with or without the jar.
+    let options = if scene.server.is_pooled() { "?prepareThreshold=0" } else { "" };
+    database.vendors_jdbc_url(scene.family) + options
 }
 
 impl Setup<'_> {
@@ -124,6 +132,13 @@ impl Service {
     pub fn waits(&mut self, order: &str, holder: &str) -> Result<()> {
         self.tell(order)?;
         self.run.has_said(&format!("waiting for the changelog lock, held by {holder}"))
+    }
+
+    /// Starts the changelog, and returns when its pause has been entered `times` in all.
+    pub fn paused(mut self, scene: &Scene, times: usize) -> Result<Self> {
+        self.tell(UPDATE)?;
+        self.run.until("the changeset to start", |_| Ok(starts(scene) == times))?;
+        Ok(self)
     }
 
     pub fn kill(self) -> Result<()> {

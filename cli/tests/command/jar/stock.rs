@@ -1,18 +1,19 @@
 //! Where the jar is stock Liquibase, or takes no lock.
 
 use anyhow::Result;
-use dblock_conformance::servers::Server;
 use dblock_conformance::servers::java::{DBLOCK, OLDEST};
 
 use super::service::{Setup, login, service};
 use super::{UPDATE, applied, changelog};
-use crate::harness::{POSTGRES, Scene};
+use crate::harness::{POSTGRES, Scene, until};
 
 cases! {
-    &["pgbouncer-transaction", "pgbouncer-session"] => a_pooler_is_found;
-    &["pgbouncer-transaction"] => an_old_liquibase_frees_no_row_but_its_own;
-    POSTGRES => a_missing_grant_is_found, with_the_lock_off_nobody_waits, bad_settings_are_named;
-    &["mariadb"] => galera_and_a_driver_that_fails_over_are_found;
+    POSTGRES =>
+        a_missing_grant_is_found,
+        an_old_liquibase_frees_no_row_but_its_own,
+        with_the_lock_off_nobody_waits,
+        bad_settings_are_named;
+    &["mariadb"] => with_no_second_connection_there_is_a_warning;
 }
 
 fn assert_stock(scene: &Scene, setup: Setup, reason: &str) -> Result<()> {
@@ -26,30 +27,46 @@ fn assert_stock(scene: &Scene, setup: Setup, reason: &str) -> Result<()> {
     Ok(())
 }
 
-fn a_pooler_is_found(scene: &Scene) -> Result<()> {
-    assert_stock(scene, service(scene), "a pooler")
+fn revoke_lock_function(scene: &Scene) -> Result<()> {
+    scene.admin_sql("REVOKE ALL ON FUNCTION pg_try_advisory_lock(int, int) FROM PUBLIC")
 }
 
 fn a_missing_grant_is_found(scene: &Scene) -> Result<()> {
-    let revoke = "REVOKE ALL ON FUNCTION pg_try_advisory_lock(int, int) FROM PUBLIC";
-    scene.runtime.block_on(scene.database.admin_sql(revoke))?;
+    revoke_lock_function(scene)?;
     assert_stock(scene, service(scene), "the server refuses its lock functions")
 }
 
-fn galera_and_a_driver_that_fails_over_are_found(scene: &Scene) -> Result<()> {
-    let url = login(scene)[0].replace("jdbc:mariadb:", "jdbc:mariadb:sequential:");
-    assert_stock(scene, service(scene).url(url), "the driver may move this connection")?;
-    let galera = scene.runtime.block_on(Server::start("galera"))?;
-    let scene = Scene::new(scene.runtime, &galera)?;
-    assert_stock(&scene, service(&scene), "other Galera nodes")
+fn with_no_second_connection_there_is_a_warning(scene: &Scene) -> Result<()> {
+    changelog(scene, &[])?;
+    scene
+        .admin_sql(&format!("ALTER USER {} WITH MAX_USER_CONNECTIONS 1", scene.database.user()))?;
+    let sessions = format!(
+        "SELECT count(*) FROM information_schema.processlist WHERE user = '{}'",
+        scene.database.user()
+    );
+    let is_alone = || {
+        Ok(scene.runtime.block_on(scene.database.admin_sql(&sessions))?[0][0].as_deref()
+            == Some("0"))
+    };
+    until("the account to have no session", is_alone)?;
+    let mut jar = service(scene).start()?;
+    jar.ask(UPDATE)?;
+    jar.run.has_said("warning: a frozen or unplugged instance will keep the changelog lock")?;
+    jar.run.end(0)?;
+
+    until("the account to have no session", is_alone)?;
+    let url = login(scene)[0].replace("jdbc:mariadb:", "jdbc:mariadb:loadbalance:");
+    let mut jar = service(scene).url(url).start()?;
+    jar.ask("lock")?;
+    jar.run.has_said("to another server, and there is no second connection")
 }
 
 fn an_old_liquibase_frees_no_row_but_its_own(scene: &Scene) -> Result<()> {
     changelog(scene, &[])?;
-    let url = format!("{}?prepareThreshold=0", scene.database.jdbc_url());
-    let mut jar = service(scene).jars(&[OLDEST, DBLOCK]).url(url).start()?;
+    revoke_lock_function(scene)?;
+    let mut jar = service(scene).jars(&[OLDEST, DBLOCK]).start()?;
     jar.ask(UPDATE)?;
-    scene.leave_foreign_row("web-3")?;
+    scene.sql("UPDATE DATABASECHANGELOGLOCK SET LOCKED = TRUE, LOCKEDBY = 'web-3'")?;
     jar.ask(&format!("{UPDATE} contextFilter=again"))?;
     assert_eq!(scene.locked_by()?, "web-3");
     Ok(())

@@ -38,12 +38,8 @@ fn eight_processes_start_on_an_empty_database(scene: &Scene) -> Result<()> {
 
 /// Threads of a warm JVM meet far more often than processes do.
 fn eight_threads_race_to_create_the_tables(scene: &Scene) -> Result<()> {
-    let mut login = login(scene);
-    if scene.server.is_pooled() {
-        login[0] += "?prepareThreshold=0";
-    }
     let mut fleet =
-        service(scene).databases(vec![login; 8]).set("changelogLockPollRate=1").start()?;
+        service(scene).databases(vec![login(scene); 8]).set("changelogLockPollRate=1").start()?;
     changelog(scene, &[])?;
     for round in 0..3 {
         // Liquibase remembers, for each set of contexts, that it had nothing to apply.
@@ -98,7 +94,7 @@ fn a_dead_row_of_another_default_schema_is_cleared(scene: &Scene) -> Result<()> 
     changelog(scene, &[])?;
     let mut jar = service(scene).start()?;
     let holder = scene.holder("--owner tenant --schema tenant --table-schema public")?;
-    jar.waits(UPDATE, "tenant#")?;
+    jar.waits(UPDATE, "tenant (pid")?;
     holder.kill_everything()?;
     jar.answer()?;
     assert_free(scene)?;
@@ -138,6 +134,7 @@ fn rows_that_no_key_shows_dead_are_left(scene: &Scene) -> Result<()> {
     let stamp = "a@b#dblock:1:0123456789abcdef:1700000000:4182:-";
     for row in [
         "web-3 (10.0.0.1)\u{1b}[2J".to_owned(),
+        format!("{stamp}:table"),
         format!("{stamp}:table:1"),
         format!("{stamp}:session:x:1:=0123456789abcdef0123456789abcdef01234567"),
         format!("{stamp}:session:x:1:{}", "K".repeat(65)),
@@ -145,7 +142,8 @@ fn rows_that_no_key_shows_dead_are_left(scene: &Scene) -> Result<()> {
     ] {
         scene.leave_foreign_row(&row)?;
         jar.tell("lock")?;
-        let error = jar.fails(&format!("Currently locked by {}", row.replace('\u{1b}', " ")))?;
+        let name = if row.starts_with("a@b") { "a@b (pid 4182" } else { "web-3 (10.0.0.1) [2J" };
+        let error = jar.fails(&format!("Currently locked by {name}"))?;
         assert!(!error.contains('\u{1b}'));
         let holders = scene.holders()?;
         assert!(holders.len() == 1 && scene.locked_by()? == row, "{holders:?}");
@@ -169,7 +167,7 @@ fn a_changed_search_path_leaves_the_lock(scene: &Scene) -> Result<()> {
     scene.sql("ALTER ROLE CURRENT_USER SET search_path = shop")?;
     scene.run("--no-wait", "true").exits(75)?;
     let mut after = service(scene).start()?;
-    after.waits("lock", "session")?;
+    after.waits("lock", scene.database.user())?;
     before.kill()?;
     after.answer().map(drop)
 }

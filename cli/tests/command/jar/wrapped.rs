@@ -102,7 +102,7 @@ fn the_launcher_with_the_jar_in_lib_can_be_wrapped(scene: &Scene) -> Result<()> 
     let run =
         scene.bare("run --liquibase -- sh -c").args([script]).args([install(scene, &[DBLOCK])?]);
     let errors = with_java(run)?.exits(0)?.errors;
-    assert!(!errors.contains("warning: ") && !errors.contains("dblock: "), "{errors}");
+    assert!(!errors.contains("warning: ") && !errors.contains("waiting"), "{errors}");
     assert!(scene.sql("SELECT * FROM seen")?.contains("#dblock:1:"));
     assert_free(scene)
 }
@@ -153,7 +153,7 @@ fn a_wrapper_with_another_lock_is_no_excuse(scene: &Scene) -> Result<()> {
     scene.create_liquibases_table()?;
     let holder = scene.holder("--owner other")?;
     let mut jar = service(scene).start_under("--lock reindex")?;
-    jar.waits("lock", "other#")?;
+    jar.waits("lock", "other (pid")?;
     holder.end(0)?;
     jar.answer()?;
     scene.run("--no-wait --no-report", "true").exits(75).map(drop)
@@ -161,12 +161,13 @@ fn a_wrapper_with_another_lock_is_no_excuse(scene: &Scene) -> Result<()> {
 
 fn behind_a_pooler_it_does_not_wait_either(scene: &Scene) -> Result<()> {
     scene.create_liquibases_table()?;
-    let url = format!("{}?prepareThreshold=0", scene.database.jdbc_url());
     for options in ["", "--liquibase"] {
-        let mut jar = service(scene).url(url.clone()).start_under(options)?;
+        let mut jar = service(scene).start_under(options)?;
         jar.ask("lock")?;
         jar.ask("unlock")?;
-        assert_eq!(scene.locked_by()?.is_empty(), options == "--liquibase");
+        jar.run.has_said("holding the changelog lock through the enclosing `dblock run`")?;
+        let is_locked = scene.sql("SELECT LOCKED::int FROM DATABASECHANGELOGLOCK")? == "1";
+        assert_eq!(is_locked, options.is_empty());
         jar.run.end(0)?;
     }
     Ok(())

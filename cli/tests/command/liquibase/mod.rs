@@ -43,9 +43,9 @@ pub fn with_java(call: Call) -> Result<Call> {
     Ok(call.env("JAVA_OPTS", options).env("LANG", "C.UTF-8"))
 }
 
-/// Lays out Liquibase 4.33 as its distribution does, with `jars` in its `lib`. Gives the launcher.
+/// Lays out Liquibase 5 as its distribution does, with `jars` in its `lib`. Gives the launcher.
 pub fn install(scene: &Scene, jars: &[&str]) -> Result<PathBuf> {
-    let home = scene.path("liquibase-4.33");
+    let home = scene.path("liquibase-5");
     fs::create_dir_all(home.join("internal/lib"))?;
     fs::create_dir(home.join("lib"))?;
     symlink(java::jar(java::NEWEST)?, home.join("internal/lib/liquibase-core.jar"))?;

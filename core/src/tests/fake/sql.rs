@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use crate::adapter::{Dialect, Fault, FaultKind, Key, Rows, Statement, digest};
+use crate::adapter::{Dialect, Fault, FaultKind, Key, Liquibase, Rows, Statement, digest};
 
 pub static DIALECT: Dialect = Dialect {
     changelog_key: |scope| Key::new(format!("{}.{}", scope.schema, scope.table.name)),
@@ -42,6 +42,7 @@ pub static DIALECT: Dialect = Dialect {
     find_schema: None,
     schemas: None,
     sessions: None,
+    liquibase: Liquibase::PLAIN,
 };
 
 pub fn open() -> Connection {

@@ -1,30 +1,29 @@
 package dblock.liquibase;
 
-import liquibase.changelog.ChangeSet;
+import liquibase.Scope;
+import liquibase.changelog.ChangeLogHistoryService;
+import liquibase.changelog.ChangeLogHistoryServiceFactory;
 import liquibase.changelog.StandardChangeLogHistoryService;
 import liquibase.database.Database;
 import liquibase.exception.DatabaseException;
-import liquibase.exception.DatabaseHistoryException;
 
-/** Survives the race to create the history table, and checks the lock between changesets. */
+/**
+ * Survives the race to create the history table. It has the stock service's priority, and wins the
+ * tie by its name, so any service of the application's outranks it.
+ */
 public final class DblockHistoryService extends StandardChangeLogHistoryService {
   /** An old table's upgrade takes several statements, and each can be lost to another instance. */
   private static final int TRIES = 5;
 
-  private static final Hold NO_LOCK =
-      new Hold() {
-        @Override
-        void release() {}
-      };
-
-  @Override
-  public int getPriority() {
-    return PRIORITY_DEFAULT + 1;
+  static ChangeLogHistoryService inCharge(Database database) {
+    return Scope.getCurrentScope()
+        .getSingleton(ChangeLogHistoryServiceFactory.class)
+        .getChangeLogService(database);
   }
 
   @Override
   public boolean supports(Database database) {
-    return DblockLockService.covers(database);
+    return Session.of(new Sql(database)) != null;
   }
 
   /** Liquibase does this before it locks, so that an instance with nothing to do never waits. */
@@ -43,34 +42,5 @@ public final class DblockHistoryService extends StandardChangeLogHistoryService 
         reset();
       }
     }
-  }
-
-  /** Liquibase asks this just before it runs a changeset. */
-  @Override
-  public ChangeSet.RunStatus getRunStatus(ChangeSet changeSet)
-      throws DatabaseException, DatabaseHistoryException {
-    hold().check();
-    return super.getRunStatus(changeSet);
-  }
-
-  /** The last step in running a changeset. */
-  @Override
-  public void setExecType(ChangeSet changeSet, ChangeSet.ExecType type) throws DatabaseException {
-    super.setExecType(changeSet, type);
-    hold().renew();
-  }
-
-  /** The last step in rolling a changeset back. */
-  @Override
-  public void removeFromHistory(ChangeSet changeSet) throws DatabaseException {
-    super.removeFromHistory(changeSet);
-    hold().renew();
-    hold().check();
-  }
-
-  /** Commands that only read come here with no lock. */
-  private Hold hold() {
-    Hold hold = Hold.of(getDatabase());
-    return hold == null ? NO_LOCK : hold;
   }
 }

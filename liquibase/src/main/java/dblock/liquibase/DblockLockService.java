@@ -2,10 +2,7 @@ package dblock.liquibase;
 
 import java.sql.SQLException;
 import java.util.concurrent.TimeUnit;
-import liquibase.Scope;
-import liquibase.changelog.ChangeLogHistoryServiceFactory;
 import liquibase.database.Database;
-import liquibase.database.core.SQLiteDatabase;
 import liquibase.database.jvm.JdbcConnection;
 import liquibase.exception.DatabaseException;
 import liquibase.exception.LockException;
@@ -15,12 +12,12 @@ import liquibase.lockservice.DatabaseChangeLogLock;
 import liquibase.lockservice.StandardLockService;
 import liquibase.statement.core.LockDatabaseChangeLogStatement;
 
-/** Locks the changelog with a session lock on Liquibase's own connection, and with the row. */
+/** Gives Liquibase the best changelog lock that its connection allows. */
 public final class DblockLockService extends StandardLockService {
-  /** Above liquibase-sessionlock, whose key this takes too, and below a database's extension. */
+  /** Above Liquibase's own session lock. {@link #supports} gives way where that is better. */
   @Override
   public int getPriority() {
-    return PRIORITY_DEFAULT + 2;
+    return PRIORITY_DATABASE + 1;
   }
 
   @Override
@@ -28,17 +25,35 @@ public final class DblockLockService extends StandardLockService {
     if (!(database.getConnection() instanceof JdbcConnection)) {
       return false;
     }
-    // SQLite has no session lock here, but `dblock run` may hold its row.
-    if (covers(database) || database instanceof SQLiteDatabase || !Settings.isLockEnabled()) {
+    OtherService other = OtherService.of(database);
+    if (other == null || Hold.of(database) != null) {
       return true;
     }
-    sayStock(noLockOn(database));
-    return false;
+    String reason = other.outranksJar() ? "it has a higher priority" : whyNoSessionLock(database);
+    if (reason != null) {
+      Log.fallback("leaving the changelog lock to " + other.name() + ": " + reason);
+    }
+    return reason == null;
   }
 
-  static boolean covers(Database database) {
-    return database.getConnection() instanceof JdbcConnection
-        && Session.of(new Sql(database)) != null;
+  /** Null also where the jar is to take no lock, or its wrapper has it. */
+  private static String whyNoSessionLock(Database database) {
+    Sql sql = new Sql(database);
+    Session session = Session.of(sql);
+    if (!Settings.isLockEnabled()) {
+      return null;
+    } else if (session == null) {
+      return noLockOn(database);
+    }
+    try {
+      return sql.autoCommitting(
+          () -> {
+            String reason = session.unsafeBecause();
+            return Wrapper.holding(session) == null ? reason : null;
+          });
+    } catch (LockException e) {
+      throw new UnexpectedLiquibaseException(e);
+    }
   }
 
   @Override
@@ -50,7 +65,7 @@ public final class DblockLockService extends StandardLockService {
 
   @Override
   protected boolean isDatabaseChangeLogLockTableInitialized(boolean isNew, boolean looksAgain) {
-    if (onlyPrints()) {
+    if (onlyPrints() || Session.of(new Sql(database)) == null) {
       return super.isDatabaseChangeLogLockTableInitialized(isNew, looksAgain);
     }
     try {
@@ -59,6 +74,12 @@ public final class DblockLockService extends StandardLockService {
     } catch (SQLException | DatabaseException e) {
       throw new UnexpectedLiquibaseException(e);
     }
+  }
+
+  @Override
+  protected Long getChangeLogLockWaitTime() {
+    // Liquibase keeps a wait that was set in code in this field, whatever its name says.
+    return changeLogLockPollRate == null ? Settings.waitMinutes() : changeLogLockPollRate;
   }
 
   @Override
@@ -71,12 +92,12 @@ public final class DblockLockService extends StandardLockService {
     if (hasChangeLogLock()) {
       return;
     }
-    Session session = sessionToLock();
-    if (session == null) {
+    ChangelogLock lock = choose();
+    if (lock == null) {
       super.waitForLock();
       return;
     }
-    String holder = lock(session, TimeUnit.MINUTES.toNanos(getChangeLogLockWaitTime()));
+    String holder = acquire(lock, TimeUnit.MINUTES.toNanos(getChangeLogLockWaitTime()));
     if (holder != null) {
       throw new LockException("Could not acquire change log lock.  Currently locked by " + holder);
     }
@@ -88,16 +109,15 @@ public final class DblockLockService extends StandardLockService {
       return true;
     }
     failIfInterrupted();
-    Session session = sessionToLock();
-    if (session != null) {
-      return lock(session, 0) == null;
+    ChangelogLock lock = choose();
+    if (lock != null) {
+      return acquire(lock, 0) == null;
     } else if (!Settings.isLockEnabled()) {
-      Log.once("liquibase.lockservice.enabled is false, so nothing keeps two migrations apart");
+      Log.fallback("liquibase.lockservice.enabled is false, so nothing keeps two migrations apart");
       return true;
     } else if (onlyPrints()) {
-      return isRowNoObstacle() ? printLock() : super.acquireLock();
-    } else if (isRowTheWrappers()) {
-      return true;
+      Inspector inspector = inspector();
+      return inspector != null && inspector.isRowNoObstacle() ? printLock() : super.acquireLock();
     } else if (!super.acquireLock()) {
       return false;
     }
@@ -105,9 +125,50 @@ public final class DblockLockService extends StandardLockService {
     return true;
   }
 
+  /** Null where the jar has no lock of its own, or is to take none. */
+  private ChangelogLock choose() throws LockException {
+    if (!Settings.isLockEnabled() || onlyPrints()) {
+      return null;
+    }
+    Session session = Session.of(new Sql(database));
+    if (session == null) {
+      return fallBack(noLockOn(database));
+    }
+    return session.sql.autoCommitting(() -> choose(session));
+  }
+
+  private ChangelogLock choose(Session session) throws SQLException, DatabaseException {
+    String problem = session.unsafeBecause();
+    Wrapper wrapper = Wrapper.holding(session);
+    if (wrapper != null) {
+      return new WrappedLock(session, this, wrapper);
+    }
+    switch (session.reach) {
+      case OWN:
+        return new SessionLock(session, this);
+      case POOLED:
+        return new PooledLock((PostgresSession) session, this);
+      case ONE_NODE:
+        ClusterLock lock = new ClusterLock((MySqlSession) session, this);
+        String lack = lock.setUp();
+        return lack == null ? lock : fallBack(problem + ", and " + lack);
+      default:
+        return fallBack(problem);
+    }
+  }
+
+  private static ChangelogLock fallBack(String reason) {
+    Log.fallback("using Liquibase's own lock, which sticks if this process is killed: " + reason);
+    return null;
+  }
+
   /** Null once it has the lock, and otherwise who has. */
-  private String lock(Session session, long waitNanos) throws LockException {
-    SessionLock lock = new SessionLock(session, this);
+  private String acquire(ChangelogLock lock, long waitNanos) throws LockException {
+    // Instances without the jar know only that service's lock, so it is taken as well.
+    OtherService other = OtherService.of(database);
+    if (other != null && !other.isIncluded()) {
+      lock.alsoTake(other.instanceFor(database));
+    }
     String holder = lock.acquire(waitNanos);
     if (holder == null) {
       lock.keepFor(database);
@@ -121,20 +182,23 @@ public final class DblockLockService extends StandardLockService {
   /** Liquibase also calls this when it has no lock, and stock then frees somebody else's row. */
   @Override
   public void releaseLock() throws LockException {
-    if (!Hold.end(database) && onlyPrints() && Settings.isLockEnabled()) {
+    if (Hold.of(database) != null) {
+      Hold.of(database).end();
+    } else if (onlyPrints() && Settings.isLockEnabled()) {
       super.releaseLock();
     }
   }
 
-  /** Frees the row as stock does, unless a session lock shows that its holder is alive. */
+  /** Frees the row as stock does, unless its holder can be seen to be alive. */
   @Override
   public void forceReleaseLock() throws LockException, DatabaseException {
     super.init();
-    if (Hold.end(database) || isRowTheWrappers()) {
+    if (Hold.of(database) != null) {
+      releaseLock();
       return;
     }
-    Session session = onlyPrints() ? null : safeSession();
-    if (session == null || !session.sql.autoCommitting(() -> new Inspector(session).freeIfDead())) {
+    Inspector inspector = onlyPrints() ? null : inspector();
+    if (inspector == null || !inspector.freeIfDead()) {
       super.releaseLock();
     }
   }
@@ -142,11 +206,8 @@ public final class DblockLockService extends StandardLockService {
   @Override
   public DatabaseChangeLogLock[] listLocks() throws LockException {
     DatabaseChangeLogLock[] rows = super.listLocks();
-    Session session = hasChangeLogLock() ? null : safeSession();
-    if (session == null) {
-      return rows;
-    }
-    return session.sql.autoCommitting(() -> new Inspector(session).explain(rows));
+    Inspector inspector = hasChangeLogLock() ? null : inspector();
+    return inspector == null ? rows : inspector.explain(rows);
   }
 
   /** After its release drop-all calls this again, when the next holder may have a new table. */
@@ -177,41 +238,14 @@ public final class DblockLockService extends StandardLockService {
     }
   }
 
-  private Session sessionToLock() throws LockException {
-    return Settings.isLockEnabled() && !onlyPrints() ? safeSession() : null;
-  }
-
-  /** Null where a session lock is unsafe, or not to be had. */
-  private Session safeSession() throws LockException {
-    Sql sql = new Sql(database);
-    Session session = Session.of(sql);
-    String problem =
-        session == null ? noLockOn(database) : sql.autoCommitting(session::unsafeBecause);
-    if (problem == null) {
-      return session;
-    }
-    sayStock(problem);
-    return null;
+  /** Null for a kind of database that dblock does not know. */
+  private Inspector inspector() throws LockException {
+    Session session = Session.of(new Sql(database));
+    return session == null ? null : new Inspector(session);
   }
 
   private static String noLockOn(Database database) {
     return "there is no session lock for " + database.getShortName();
-  }
-
-  private static void sayStock(String reason) {
-    Log.once("using Liquibase's own lock, which sticks if this process is killed: " + reason);
-  }
-
-  private boolean isRowTheWrappers() throws LockException {
-    Sql sql = new Sql(database);
-    return Wrapper.isPresent()
-        && Wrapper.runThatWrote(sql.autoCommitting(new LockRow(sql)::peek)) != null;
-  }
-
-  private boolean isRowNoObstacle() throws LockException {
-    Session session = safeSession();
-    return isRowTheWrappers()
-        || session != null && session.sql.autoCommitting(new Inspector(session)::isRowDead);
   }
 
   /** Prints what stock Liquibase prints when it finds the row free. */
@@ -231,8 +265,8 @@ public final class DblockLockService extends StandardLockService {
   }
 
   /** What was read before the wait lacks the changesets that ran during it. */
-  private static void forgetHistory() {
-    Scope.getCurrentScope().getSingleton(ChangeLogHistoryServiceFactory.class).resetAll();
+  private void forgetHistory() {
+    DblockHistoryService.inCharge(database).reset();
   }
 
   private boolean onlyPrints() {

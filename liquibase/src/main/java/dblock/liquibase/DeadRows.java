@@ -1,94 +1,162 @@
 package dblock.liquibase;
 
 import java.sql.SQLException;
-import java.util.HashSet;
-import java.util.List;
-import java.util.Set;
+import java.util.HashMap;
+import java.util.Map;
 
-/** The row rule: a session holder's row is dead for whoever can take the key that it names. */
+/** The row rule: what wrote a row decides when it may be replaced. */
 final class DeadRows {
   private final Session session;
   private final LockRow row;
-  private final Set<String> askedToEnd = new HashSet<>();
+  private final Map<String, Remains> remains = new HashMap<>();
+
+  /** The last sign of life of a row's writer, and when that was seen. */
+  private String sign;
+
+  private Moment since;
+
+  /** A key that this session has is as good as ours. Null unless there is a wrapper. */
+  String wrapperSession;
+
+  /** Why the last dead row had to stay, or null. */
+  String delay;
 
   DeadRows(Session session, LockRow row) {
     this.session = session;
     this.row = row;
   }
 
-  /** Only looks, so the answer may be out of date at once. */
-  boolean seemsDead(String rowText) {
+  /** Removes a dead row, and says so. One of this very run is a fellow's under the same wrapper. */
+  boolean takeOver(String rowText, String run) throws SQLException {
+    if (rowText.contains(Stamp.markOf(run)) || !remove(rowText)) {
+      return false;
+    }
+    announce(rowText);
+    return true;
+  }
+
+  /** The same for the rows of runs that found no table of Liquibase's, and used dblock's own. */
+  boolean takeOverReports(String run) throws SQLException {
+    String id = Stamp.digest("changelog\0" + session.changelogKey());
+    for (String table : session.reportTables()) {
+      String filter = " FROM " + table + " WHERE lock_id = ?";
+      for (String text : session.sql.run("SELECT lockedby" + filter, id)) {
+        Stamp stamp = Stamp.parse(text);
+        if (stamp == null || stamp.run.equals(run)) {
+          continue;
+        } else if (!isKeyFree(stamp) || !hasNothingLeft(stamp)) {
+          return false;
+        }
+        session.sql.run("DELETE" + filter + " AND lockedby = ?", id, text);
+        announce(text);
+      }
+    }
+    return true;
+  }
+
+  private static void announce(String rowText) {
+    String changeset = Stamp.parse(rowText).changeset();
+    String message = "took over the changelog lock from a dead run: " + Stamp.describe(rowText);
+    if (changeset == null) {
+      Log.say(message);
+    } else {
+      Log.warn(message + "; it was in changeset " + changeset + ", which may be half applied");
+    }
+  }
+
+  /** Removes the row if its writer is dead and has no statement running. False if it stays. */
+  boolean remove(String rowText) throws SQLException {
     Stamp stamp = Stamp.parse(rowText);
-    String key = stamp == null ? null : stamp.key(session.changelogKey());
+    delay = null;
+    if (stamp == null) {
+      return false;
+    } else if (stamp.role != null) {
+      return isPooledRunOver(rowText, stamp) && row.vacateIfUnchanged(rowText, null);
+    }
+    String beat = null;
+    if (stamp.session == null && !stamp.hasEnded()) {
+      beat = stamp.timeoutMillis == 0 ? null : row.peekBeat();
+      boolean isSilent =
+          beat != null
+              && beat.startsWith(stamp.run + ":")
+              && stillFor(beat) >= Math.max(stamp.timeoutMillis, Settings.timeoutSeconds() * 1000);
+      if (!isSilent || !row.outwaitBeat(beat)) {
+        return false;
+      }
+    } else if (stamp.session != null && !isKeyFree(stamp)) {
+      return false;
+    }
+    // A writer that has finished since the row was read may keep its sessions.
+    return rowText.equals(row.read(null))
+        && hasNothingLeft(stamp)
+        && row.vacateIfUnchanged(rowText, beat);
+  }
+
+  /** Ends the session of a holder whose canary has gone. True if there was one. */
+  boolean endDeserted() throws SQLException {
+    Stamp stamp = session instanceof MySqlSession ? Stamp.parse(row.peek()) : null;
+    if (stamp == null
+        || stamp.word(Stamp.CANARY) == null
+        || session.holder(Stamp.canaryOf(stamp.run)) != null) {
+      return false;
+    }
     try {
-      return key != null && session.holder(key) == null && !mayLiveElsewhere(rowText, stamp);
-    } catch (SQLException malformedKey) {
+      // A holder that releases drops its tag before its canary.
+      return remainsOf(stamp).end(session.tagged(Stamp.tagOf(stamp.run)), stamp);
+    } catch (SQLException e) {
+      Log.warnOnce("cannot end the session of the dead run " + stamp.run + ": " + e.getMessage());
       return false;
     }
   }
 
-  /**
-   * Removes the row if its writer is dead and has no statement running. False if it stays.
-   *
-   * @param heldKey a key that is known to be ours, or null
-   */
-  boolean remove(String rowText, String heldKey) throws SQLException {
-    Stamp stamp = Stamp.parse(rowText);
-    String key = stamp == null ? null : stamp.key(session.changelogKey());
-    int before = session.changes.size();
-    boolean isDead =
-        key != null
-            && (key.equals(heldKey) ? !mayLiveElsewhere(rowText, stamp) : takeKeyOf(rowText, key));
-    boolean isRemoved = isDead && (!mayHaveSessions(stamp) || endSessions(Stamp.tagOf(stamp.run)));
-    if (isRemoved) {
-      row.vacate("%" + Stamp.markOf(stamp.run) + "%");
+  /** The writer had its key before it wrote the row, so one look after the read is enough. */
+  boolean isKeyFree(Stamp stamp) throws SQLException {
+    String key = session.seesKeys() ? stamp.key(session.changelogKey()) : null;
+    if (key == null || !session.isKey(key)) {
+      return false;
     }
-    session.undoTo(before);
-    return isRemoved;
+    String holder = session.holder(key);
+    boolean isOurs =
+        Session.SELF.equals(holder)
+            || wrapperSession != null
+                && (wrapperSession.equals(holder) || Session.UNKNOWN.equals(holder));
+    return (isOurs || holder == null && session.isPrimary()) && !mayLiveElsewhere(stamp);
   }
 
   /** Where its key is in another database, only its sessions can tell. */
-  private boolean mayLiveElsewhere(String rowText, Stamp stamp) throws SQLException {
-    String space = Stamp.keySpaceIn(rowText);
-    if (space == null || space.equals(Stamp.keySpaceOf(session.keySpace()))) {
+  private boolean mayLiveElsewhere(Stamp stamp) throws SQLException {
+    if (stamp.keySpace == null || stamp.keySpace.equals(Stamp.keySpaceOf(session.keySpace()))) {
       return false;
     }
     return !stamp.isTagged || !session.tagged(Stamp.tagOf(stamp.run)).isEmpty();
   }
 
-  /**
-   * Looking first keeps the request away from a key that the row has wrong. The row is read again,
-   * since a writer that has finished meanwhile may keep its sessions.
-   */
-  private boolean takeKeyOf(String rowText, String key) throws SQLException {
-    return seemsDead(rowText) && session.lock(key, false) && rowText.equals(row.read());
-  }
-
-  /** A jar tags its own session, even under a wrapper that could not, and whose stamp says so. */
-  private boolean mayHaveSessions(Stamp stamp) {
-    try {
-      return stamp.isTagged
-          || session.canTag() && !session.tagged(Stamp.tagOf(stamp.run)).isEmpty();
-    } catch (SQLException hidden) {
-      // That is no reason to keep a row which promised no sessions.
+  /** A beat counts as work for half the timeout. The other half is watched. */
+  private boolean isPooledRunOver(String rowText, Stamp stamp) throws SQLException {
+    if (!(session instanceof PostgresSession)) {
       return false;
     }
+    String activity = ((PostgresSession) session).activityOf(stamp);
+    if ("busy".equals(activity)) {
+      sign = null;
+    }
+    return stillFor(rowText) >= stamp.timeoutMillis / 2 && activity == null;
   }
 
-  /** True once none is left. A dead client's statement runs on, and could commit under us. */
-  private boolean endSessions(String tag) {
-    try {
-      List<String> ids = session.tagged(tag);
-      for (String id : ids) {
-        // Asked again at each attempt, the server would log a refusal each time.
-        if (askedToEnd.add(id)) {
-          session.end(id, tag);
-        }
-      }
-      return ids.isEmpty();
-    } catch (SQLException e) {
-      Log.once("cannot end the sessions of the dead run " + tag + ": " + e.getMessage());
-      return false;
+  private long stillFor(String seen) {
+    if (!seen.equals(sign)) {
+      sign = seen;
+      since = new Moment();
     }
+    return since.millisWatched();
+  }
+
+  private boolean hasNothingLeft(Stamp stamp) throws SQLException {
+    delay = remainsOf(stamp).seeTo(stamp);
+    return delay == null;
+  }
+
+  private Remains remainsOf(Stamp stamp) {
+    return remains.computeIfAbsent(stamp.run, run -> new Remains(session));
   }
 }

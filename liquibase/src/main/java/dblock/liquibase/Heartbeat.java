@@ -1,49 +1,48 @@
 package dblock.liquibase;
 
 import java.sql.SQLException;
-import java.sql.Statement;
 
-/** Keeps the session from idling out while the migration is busy in Java. */
+/** Shows that the holder lives while its migration is busy. */
 final class Heartbeat {
+  private Moment last = new Moment();
   private boolean isStopped;
 
-  void start(Sql sql, String ping, long rateMillis) {
-    Thread thread = new Thread(() -> beat(sql, ping, rateMillis), "dblock-heartbeat");
+  void start(Sql.Task beat, long rateMillis) {
+    postpone();
+    Thread thread = new Thread(() -> run(beat, rateMillis), "dblock-heartbeat");
     thread.setDaemon(true);
     thread.start();
   }
 
-  /** Waits for a ping in flight, so that none reaches the connection's next borrower. */
+  /** Starts the pause before the next beat anew. */
+  synchronized void postpone() {
+    last = new Moment();
+  }
+
+  /** Waits for a beat in flight, so that none reaches the connection's next borrower. */
   synchronized void stop() {
     isStopped = true;
     notifyAll();
   }
 
-  private void beat(Sql sql, String ping, long rateMillis) {
-    try {
-      while (pause(rateMillis) && !sql.connection().isClosed()) {
-        ping(sql, ping);
+  private synchronized void run(Sql.Task beat, long rateMillis) {
+    while (!isStopped) {
+      long pause = rateMillis - last.millisAgo();
+      try {
+        if (pause > 0) {
+          wait(pause);
+        } else {
+          postpone();
+          beat.run();
+        }
+      } catch (SQLException e) {
+        // A failed transaction refuses it, or the migration will find the fault itself.
+        Log.detail("A heartbeat has failed: " + e.getMessage());
+        isStopped = Sql.CLOSED.equals(e.getSQLState());
+      } catch (InterruptedException e) {
+        Log.warn("the heartbeat was interrupted, and has stopped");
+        return;
       }
-    } catch (InterruptedException | SQLException e) {
-      Log.say("the heartbeat has stopped: " + e);
-    }
-  }
-
-  private synchronized boolean pause(long millis) throws InterruptedException {
-    if (!isStopped) {
-      wait(millis);
-    }
-    return !isStopped;
-  }
-
-  private synchronized void ping(Sql sql, String ping) {
-    if (isStopped) {
-      return;
-    }
-    try (Statement statement = sql.connection().createStatement()) {
-      statement.execute(ping);
-    } catch (SQLException expected) {
-      // The connection is busy streaming, or it is dead and the migration will find that itself.
     }
   }
 }

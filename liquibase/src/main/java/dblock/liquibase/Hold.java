@@ -1,5 +1,6 @@
 package dblock.liquibase;
 
+import java.sql.SQLException;
 import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.Map;
@@ -7,25 +8,44 @@ import liquibase.database.Database;
 import liquibase.database.jvm.JdbcConnection;
 import liquibase.exception.DatabaseException;
 import liquibase.exception.LockException;
+import liquibase.statement.SqlStatement;
 
 /**
- * A lock that a connection has. Holds are kept by connection, since the end of any command makes
+ * A lock that a connection has. Holds are kept by connection, since the end of any command can make
  * Liquibase forget the lock services of every database in the JVM.
  */
 abstract class Hold {
   private static final Map<Object, Hold> HOLDS =
       Collections.synchronizedMap(new IdentityHashMap<>());
 
-  /** Fails if the lock is known to be gone. */
-  void check() throws DatabaseException {}
+  interface Execution {
+    void run() throws DatabaseException;
+  }
 
-  /** Puts back the settings that guard the lock, which a changeset may have changed. */
-  void renew() throws DatabaseException {}
+  /** How the lock was found to be gone, or null. */
+  volatile String loss;
+
+  private Database database;
+  private Object connection;
+
+  /** Fails if the lock is gone. */
+  void beforeChangeset(String name) throws SQLException, DatabaseException {}
+
+  /** Liquibase has begun the changeset's transaction by now, if it has one. */
+  void beforeChange() throws SQLException {}
+
+  /** Only called after {@link GuardedExecutor#install}. */
+  void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
+    execution.run();
+  }
 
   abstract void release() throws LockException;
 
   final void keepFor(Database database) {
-    HOLDS.put(connectionOf(database), this);
+    this.database = database;
+    connection = connectionOf(database);
+    HOLDS.put(connection, this);
+    Steps.note(this);
   }
 
   /** Null if the connection has no lock. */
@@ -33,23 +53,29 @@ abstract class Hold {
     return HOLDS.get(connectionOf(database));
   }
 
-  /** False if the connection has no lock. */
-  static boolean end(Database database) throws LockException {
-    Hold hold = HOLDS.remove(connectionOf(database));
-    if (hold == null) {
-      return false;
+  /** Does nothing the second time. */
+  final void end() throws LockException {
+    if (!HOLDS.remove(connection, this)) {
+      return;
     }
     database.setCanCacheLiquibaseTableInfo(false);
     // Some drivers refuse to work on an interrupted thread.
     boolean isInterrupted = Thread.interrupted();
     try {
-      hold.release();
+      release();
     } finally {
       if (isInterrupted) {
         Thread.currentThread().interrupt();
       }
     }
-    return true;
+  }
+
+  final void endOrWarn() {
+    try {
+      end();
+    } catch (LockException e) {
+      Log.warn("could not release the changelog lock: " + e.getMessage());
+    }
   }
 
   private static Object connectionOf(Database database) {

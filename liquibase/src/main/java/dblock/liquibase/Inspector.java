@@ -5,67 +5,92 @@ import java.util.Date;
 import liquibase.exception.LockException;
 import liquibase.lockservice.DatabaseChangeLogLock;
 
-/** What the session lock adds to list-locks and release-locks. */
+/** What the jar adds to list-locks, release-locks and the commands that print a script. */
 final class Inspector {
-  /** Two seconds in all, for a dead run's sessions to end. */
-  private static final int TRIES = 40;
+  /** For a dead run's sessions to end. */
+  private static final long PATIENCE_MILLIS = 2_000;
 
   private final Session session;
   private final LockRow row;
   private final DeadRows deadRows;
+  private final Wrapper wrapper;
 
-  Inspector(Session session) {
+  Inspector(Session session) throws LockException {
     this.session = session;
     row = new LockRow(session.sql);
     deadRows = new DeadRows(session, row);
+    wrapper =
+        session.sql.autoCommitting(
+            () -> {
+              session.unsafeBecause();
+              return Wrapper.holding(session);
+            });
   }
 
-  boolean isRowDead() {
-    return deadRows.seemsDead(row.peek());
+  boolean isRowNoObstacle() throws LockException {
+    return wrapper != null && wrapper.hasRow
+        || session.sql.autoCommitting(() -> seemsDead(row.peek()));
   }
 
   /** Marks a dead holder's row, and adds a holder that has no row. */
-  DatabaseChangeLogLock[] explain(DatabaseChangeLogLock[] rows) throws SQLException {
+  DatabaseChangeLogLock[] explain(DatabaseChangeLogLock[] rows) throws LockException {
     if (rows.length == 0) {
-      String holder = holderWithoutRow();
+      String holder = session.sql.autoCommitting(this::holderWithoutRow);
       return holder == null ? rows : listOf(new Date(), holder);
-    } else if (deadRows.seemsDead(rows[0].getLockedBy())) {
-      return listOf(
-          rows[0].getLockGranted(), rows[0].getLockedBy() + " (stale: its holder is dead)");
     }
-    return rows;
+    String text = rows[0].getLockedBy();
+    String note = session.sql.autoCommitting(() -> seemsDead(text)) ? " (stale: it is dead)" : "";
+    return Stamp.parse(text) == null
+        ? rows
+        : listOf(rows[0].getLockGranted(), Stamp.describe(text) + note);
   }
 
-  /** True if the lock is now free, and false if it is a row that only its writer could judge. */
-  boolean freeIfDead() throws SQLException, LockException {
-    String holder = row.read();
-    Stamp stamp = Stamp.parse(holder);
-    if (holder != null && stamp == null) {
-      return false;
-    } else if (holder == null) {
-      holder = holderWithoutRow();
-    }
-    for (int tries = 0; holder != null && tries < TRIES; tries++) {
-      if (deadRows.remove(holder, null)) {
-        return true;
-      }
-      Session.pause();
-    }
-    if (holder == null) {
+  /** True if there is no more to do, and false if it is a row that only its writer could judge. */
+  boolean freeIfDead() throws LockException {
+    return wrapper != null && wrapper.hasRow || session.sql.autoCommitting(this::watchAndFree);
+  }
+
+  private boolean watchAndFree() throws SQLException, LockException {
+    String text = row.read(wrapper == null ? null : wrapper.run);
+    if (text == null) {
+      refuseFor(holderWithoutRow());
       return true;
     }
-    throw new LockException(
-        "The changelog lock is not stuck: its holder still has a session, and is "
-            + Log.printable(holder)
-            + ". Stop that process, or end its session with `dblock clear --force`");
+    Stamp stamp = Stamp.parse(text);
+    if (stamp == null
+        || stamp.timeoutMillis == 0 && (stamp.session == null || !session.seesKeys())) {
+      return false;
+    }
+    long watch = stamp.timeoutMillis == 0 ? 0 : Settings.timeoutSeconds() * 1000;
+    watch = Math.max(watch, stamp.timeoutMillis) + PATIENCE_MILLIS;
+    for (Moment started = new Moment(); started.millisWatched() < watch; Session.pause()) {
+      DblockLockService.failIfInterrupted();
+      deadRows.endDeserted();
+      text = row.read(null);
+      if (text == null || deadRows.remove(text)) {
+        return true;
+      }
+    }
+    refuseFor(Stamp.describe(text));
+    return true;
+  }
+
+  private static void refuseFor(String holder) throws LockException {
+    if (holder != null) {
+      throw new LockException(
+          "The changelog lock is not stuck: its holder is still there, and is "
+              + Log.printable(holder)
+              + ". Stop that process, or end it with `dblock clear --force`");
+    }
+  }
+
+  private boolean seemsDead(String rowText) throws SQLException {
+    Stamp stamp = Stamp.parse(rowText);
+    return stamp != null && deadRows.isKeyFree(stamp);
   }
 
   private String holderWithoutRow() throws SQLException {
-    String key = session.changelogKey();
-    String holder = session.holder(key);
-    return holder == null || Wrapper.stampIfHolder(holder, key) != null
-        ? null
-        : "session " + holder;
+    return wrapper == null ? session.describeKeyHolder() : null;
   }
 
   private static DatabaseChangeLogLock[] listOf(Date since, String holder) {

@@ -3,6 +3,8 @@ package dblock.liquibase;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import liquibase.Scope;
+import liquibase.exception.UnexpectedLiquibaseException;
+import liquibase.ui.LoggerUIService;
 
 /** Messages, through Liquibase. */
 final class Log {
@@ -15,16 +17,28 @@ final class Log {
     Scope.getCurrentScope().getUI().sendMessage("dblock: " + printable(message));
   }
 
-  /** For the cause of an error that Liquibase will report as something else. */
   static void warn(String message) {
-    say(message);
-    Scope.getCurrentScope().getLog(DblockLockService.class).warning(printable(message));
+    if (!(Scope.getCurrentScope().getUI() instanceof LoggerUIService)) {
+      say("warning: " + message);
+    }
+    Scope.getCurrentScope()
+        .getLog(DblockLockService.class)
+        .warning("dblock: " + printable(message));
   }
 
-  static void once(String message) {
+  static void warnOnce(String message) {
     if (SAID.add(message)) {
-      say(message);
+      warn(message);
     }
+  }
+
+  /** For anything less than the jar promises. */
+  static void fallback(String message) {
+    if (Settings.isLockRequired()) {
+      throw new UnexpectedLiquibaseException(
+          "liquibase.lockservice.required is true, which forbids this: " + printable(message));
+    }
+    warnOnce(message);
   }
 
   static void detail(String message) {

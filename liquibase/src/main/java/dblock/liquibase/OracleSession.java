@@ -2,8 +2,10 @@ package dblock.liquibase;
 
 import java.nio.charset.StandardCharsets;
 import java.sql.SQLException;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 
 /** DBMS_LOCK. */
 final class OracleSession extends Session {
@@ -13,8 +15,17 @@ final class OracleSession extends Session {
   /** Named arguments pick the overloads that take a handle. */
   private static final String RELEASE = "sys.dbms_lock.release(lockhandle => handle)";
 
+  private static final int TRIES_TO_ALLOCATE = 5;
+
+  private final Map<String, String> handles = new HashMap<>();
+
   OracleSession(Sql sql) {
     super(sql);
+  }
+
+  @Override
+  String lockName() {
+    return "a DBMS_LOCK lock";
   }
 
   @Override
@@ -123,14 +134,30 @@ final class OracleSession extends Session {
         id);
   }
 
-  /** Plain allocate_unique would commit the migration's transaction. */
   private String ask(String key, String body) throws SQLException {
     return sql.call(
-        "DECLARE handle VARCHAR2(128); answer INTEGER; BEGIN"
-            + " sys.dbms_lock.allocate_unique_autonomous(lockname => ?, lockhandle => handle); "
+        "DECLARE handle VARCHAR2(128) := ?; answer INTEGER; BEGIN "
             + body
             + " ? := TO_CHAR(answer); END;",
-        key);
+        handleOf(key));
+  }
+
+  /** Each allocation writes a row that all share. Plain allocate_unique would also commit. */
+  private String handleOf(String key) throws SQLException {
+    for (int tries = 1; !handles.containsKey(key); tries++) {
+      try {
+        handles.put(
+            key,
+            sql.call(
+                "BEGIN sys.dbms_lock.allocate_unique_autonomous(lockname => ?, lockhandle => ?); END;",
+                key));
+      } catch (SQLException e) {
+        if (tries == TRIES_TO_ALLOCATE || !Sql.isLostRace(e)) {
+          throw e;
+        }
+      }
+    }
+    return handles.get(key);
   }
 
   private static String exclusive(int seconds) {

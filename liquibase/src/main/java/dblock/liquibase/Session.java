@@ -2,6 +2,8 @@ package dblock.liquibase;
 
 import java.sql.SQLException;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Deque;
 import java.util.List;
 import liquibase.database.Database;
@@ -9,19 +11,36 @@ import liquibase.database.core.MSSQLDatabase;
 import liquibase.database.core.MySQLDatabase;
 import liquibase.database.core.OracleDatabase;
 import liquibase.database.core.PostgresDatabase;
+import liquibase.database.core.SQLiteDatabase;
+import liquibase.database.jvm.JdbcConnection;
 
 /** One server's session locks. It remembers all that it does to the session, to undo it. */
 abstract class Session {
   static final String SELF = "this session";
-  static final String UNKNOWN = "that the server does not name";
+  static final String UNKNOWN = "not named";
   private static final long POLL_MILLIS = 50;
 
-  interface Undo {
-    void run() throws SQLException;
+  /** How far a lock of this session would reach. */
+  enum Reach {
+    /** To every client. */
+    OWN,
+    /** The session is a pooler's, so it can only see the locks of others. */
+    POOLED,
+    /** To the clients of one node of several. */
+    ONE_NODE,
+    NONE
   }
 
   final Sql sql;
-  final Deque<Undo> changes = new ArrayDeque<>();
+  final Deque<Sql.Task> changes = new ArrayDeque<>();
+
+  /** Known after {@link #unsafeBecause}, as the next is. */
+  Reach reach = Reach.NONE;
+
+  /** Whether the driver may put another session in this one's place. */
+  boolean canMove;
+
+  private List<String> keys;
 
   Session(Sql sql) {
     this.sql = sql;
@@ -30,7 +49,9 @@ abstract class Session {
   /** Null for a kind of database that has no session lock. */
   static Session of(Sql sql) {
     Database database = sql.database;
-    if (database instanceof PostgresDatabase) {
+    if (!(database.getConnection() instanceof JdbcConnection)) {
+      return null;
+    } else if (database instanceof PostgresDatabase) {
       return new PostgresSession(sql);
     } else if (database instanceof MySQLDatabase) {
       return new MySqlSession(sql);
@@ -38,8 +59,18 @@ abstract class Session {
       return new SqlServerSession(sql);
     } else if (database instanceof OracleDatabase) {
       return new OracleSession(sql);
+    } else if (database instanceof SQLiteDatabase) {
+      return new SqliteSession(sql);
     }
     return null;
+  }
+
+  /** For the log, as in "an advisory lock". */
+  abstract String lockName();
+
+  /** A key may come from a row, which anyone can have written. */
+  boolean isKey(String key) {
+    return true;
   }
 
   /** The key for these names, as liquibase-sessionlock and dblock make it. */
@@ -56,12 +87,12 @@ abstract class Session {
   /** What tells the place where this session's keys count from any other, in dblock's words. */
   abstract String keySpace() throws SQLException;
 
-  /** A second key, which stays the same if a changeset moves the default schema. Or null. */
-  String accountKey() throws SQLException {
-    return null;
+  /** The changelog's key, and then any others that a holder takes. */
+  List<String> findKeys() throws SQLException {
+    return Collections.singletonList(changelogKey());
   }
 
-  /** Why a lock here might exclude nobody, or null. */
+  /** Why a lock here might exclude nobody, or null. It sets {@link #reach} if a row would do. */
   abstract String hazard() throws SQLException;
 
   /** True only for an explicit grant. A wait lasts a second at most. */
@@ -87,13 +118,41 @@ abstract class Session {
   /** Has the server end this session if its client dies, or its machine goes silent. */
   void endWithClient(long seconds) throws SQLException {}
 
-  /** Has the server end this session if it is idle. Gives a statement to ping with, or null. */
-  String endWhenIdle(long seconds) throws SQLException {
+  /** Has the server end this session if it is idle. */
+  void endWhenIdle(long seconds) throws SQLException {}
+
+  /** Whether it has the key. It also sets again any bounds and tag that a changeset has lifted. */
+  boolean confirm(String key) throws SQLException {
+    return holds(key);
+  }
+
+  /** Asks only the driver. */
+  boolean hasMoved() throws SQLException {
+    return false;
+  }
+
+  /** False where a look at a key may have gone to a standby, on which every key is free. */
+  boolean isPrimary() throws SQLException {
+    return true;
+  }
+
+  /** Null where the jar does not look at the server's sessions. */
+  Census.Origin origin() throws SQLException {
     return null;
   }
 
-  /** Sets again what {@link #endWithClient} and {@link #endWhenIdle} have set. */
-  void renew() throws SQLException {}
+  /** The other sessions in sight. */
+  List<Census.Peer> peers() throws SQLException {
+    return new ArrayList<>();
+  }
+
+  /** The tables dblock_locks that may report the changelog lock, and that it may change. */
+  List<String> reportTables() throws SQLException {
+    return new ArrayList<>();
+  }
+
+  /** Frees what would outlast the connection. */
+  void close() {}
 
   /** Whether a session can move to another database, and keep a lock that it no longer sees. */
   boolean canLeaveLocksBehind() {
@@ -103,6 +162,53 @@ abstract class Session {
   String changelogKey() {
     return key(
         sql.database.getDefaultSchemaName(), sql.database.getDatabaseChangeLogLockTableName());
+  }
+
+  final List<String> keys() throws SQLException {
+    if (keys == null) {
+      keys = findKeys();
+    }
+    return keys;
+  }
+
+  final boolean seesKeys() {
+    return reach == Reach.OWN || reach == Reach.POOLED;
+  }
+
+  /** As {@link #holder}, of the first of its keys that another session has. */
+  final String keyHolder() throws SQLException {
+    for (String key : seesKeys() ? keys() : new ArrayList<String>()) {
+      String holder = holder(key);
+      if (holder != null && !holder.equals(SELF)) {
+        return holder;
+      }
+    }
+    return null;
+  }
+
+  /** Names a holder that has no row by its account and address. Null if there is none. */
+  final String describeKeyHolder() throws SQLException {
+    String id = keyHolder();
+    if (id == null || id.equals(UNKNOWN)) {
+      return id == null ? null : "an unnamed holder";
+    }
+    String name = "an unnamed holder";
+    for (Census.Peer peer : peers()) {
+      name = peer.id.equals(id) ? peer.name : name;
+    }
+    return name + " (session " + id + ")";
+  }
+
+  /** The values of a query about sessions. There are none if the account may not ask. */
+  final List<String> askIfAllowed(String query, String... parameters) throws SQLException {
+    try {
+      return sql.run(query, parameters);
+    } catch (SQLException e) {
+      if (!isRefusal(e)) {
+        throw e;
+      }
+      return new ArrayList<>();
+    }
   }
 
   /** As {@link #hazard}, and it tries a lock, which finds stubs and missing grants. */
@@ -115,7 +221,11 @@ abstract class Session {
       String scratch = key("dblock", "probe");
       // It looks first, so that no lock is taken which could not be seen and given back.
       boolean isTaken = holder(scratch) == null && lock(scratch, false);
-      return isTaken && !holds(scratch) ? "the server's lock functions take no lock" : null;
+      if (isTaken && !holds(scratch)) {
+        return "the server's lock functions take no lock";
+      }
+      reach = Reach.OWN;
+      return null;
     } catch (SQLException e) {
       if (!isRefusal(e)) {
         throw e;

@@ -1,6 +1,8 @@
 package dblock.liquibase;
 
 import java.util.Locale;
+import java.util.function.UnaryOperator;
+import liquibase.GlobalConfiguration;
 import liquibase.configuration.AutoloadedConfigurations;
 import liquibase.configuration.ConfigurationDefinition;
 import liquibase.exception.UnexpectedLiquibaseException;
@@ -14,22 +16,41 @@ public final class Settings implements AutoloadedConfigurations {
 
   private static final ConfigurationDefinition<String> ENABLED =
       define("enabled", "If false, no changelog lock is taken. Default: true");
+  private static final ConfigurationDefinition<String> REQUIRED =
+      define("required", "If true, a fallback to a lesser lock is an error. Default: false");
   private static final ConfigurationDefinition<String> HEARTBEAT =
       define(
-          "heartbeat.enabled",
-          "If true, a holder that stops pinging is ended. Default: true if a timeout is set");
+          "heartbeat.enabled", "If false, a frozen holder keeps its session lock. Default: true");
   private static final ConfigurationDefinition<String> RATE =
       define(
           "heartbeat.rate", "Seconds between pings. Default: a third of the timeout, at most 10");
   private static final ConfigurationDefinition<String> TIMEOUT =
       define("heartbeat.timeout", "Seconds that a silent holder may keep the lock. Default: 30");
 
+  /** The application's own settings, which count where Liquibase has no value. */
+  static volatile UnaryOperator<String> application = key -> null;
+
   static boolean isLockEnabled() {
     return flag(ENABLED, true);
   }
 
+  static boolean isLockRequired() {
+    return flag(REQUIRED, false);
+  }
+
   static boolean hasHeartbeat() {
-    return flag(HEARTBEAT, !text(TIMEOUT).isEmpty());
+    return flag(HEARTBEAT, true);
+  }
+
+  static long waitMinutes() {
+    ConfigurationDefinition<Long> setting = GlobalConfiguration.CHANGELOGLOCK_WAIT_TIME;
+    String given = application.apply("liquibase.changelog-lock-wait-time-in-minutes");
+    if (given == null || !setting.getCurrentConfiguredValue().wasDefaultValueUsed()) {
+      return setting.getCurrentValue();
+    } else if (!given.trim().matches("\\d{1,9}")) {
+      throw refusal(setting.getKey(), given, "a whole number of minutes");
+    }
+    return Long.parseLong(given.trim());
   }
 
   static long timeoutSeconds() {
@@ -51,15 +72,20 @@ public final class Settings implements AutoloadedConfigurations {
         .build();
   }
 
-  private static String text(ConfigurationDefinition<String> setting) {
+  private static String given(ConfigurationDefinition<String> setting) {
     String value = setting.getCurrentValue();
+    return value == null ? application.apply(setting.getKey()) : value;
+  }
+
+  private static String text(ConfigurationDefinition<String> setting) {
+    String value = given(setting);
     return value == null ? "" : value.trim().toLowerCase(Locale.ROOT);
   }
 
   private static boolean flag(ConfigurationDefinition<String> setting, boolean byDefault) {
     String text = text(setting);
     if (!text.matches("|true|yes|on|1|false|no|off|0")) {
-      throw refusal(setting, "true or false");
+      throw refusal(setting.getKey(), given(setting), "true or false");
     }
     return text.isEmpty() ? byDefault : text.matches("true|yes|on|1");
   }
@@ -67,14 +93,14 @@ public final class Settings implements AutoloadedConfigurations {
   private static long seconds(ConfigurationDefinition<String> setting, long most, String inWords) {
     long seconds = text(setting).matches("\\d{1,9}") ? Long.parseLong(text(setting)) : 0;
     if (seconds < 1 || seconds > most) {
-      throw refusal(setting, "a whole number of seconds from 1 to " + inWords);
+      throw refusal(
+          setting.getKey(), given(setting), "a whole number of seconds from 1 to " + inWords);
     }
     return seconds;
   }
 
-  private static RuntimeException refusal(ConfigurationDefinition<String> setting, String wanted) {
-    String given = Log.printable(String.format("%.40s", setting.getCurrentValue()));
-    return new UnexpectedLiquibaseException(
-        "bad " + setting.getKey() + ": \"" + given + "\" is not " + wanted);
+  private static RuntimeException refusal(String key, String value, String wanted) {
+    String given = Log.printable(String.format("%.40s", value));
+    return new UnexpectedLiquibaseException("bad " + key + ": \"" + given + "\" is not " + wanted);
   }
 }

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.List;
 import liquibase.Scope;
 import liquibase.database.Database;
+import liquibase.database.core.PostgresDatabase;
 import liquibase.database.jvm.JdbcConnection;
 import liquibase.exception.DatabaseException;
 import liquibase.exception.LockException;
@@ -19,18 +20,40 @@ import liquibase.executor.ExecutorService;
 
 /** Statements on Liquibase's own connection. They bypass its executor, which may only print. */
 class Sql {
+  static final String CLOSED = "08003";
+  private static final int ORACLE_CANNOT_SERIALIZE = 8177;
+
   interface Work<T> {
     T run() throws SQLException, DatabaseException, LockException;
   }
 
+  interface Task {
+    void run() throws SQLException;
+  }
+
   final Database database;
 
+  /** Null for Liquibase's own. */
+  private final Connection other;
+
   Sql(Database database) {
+    this(database, null);
+  }
+
+  Sql(Database database, Connection other) {
     this.database = database;
+    this.other = other;
+  }
+
+  /** Above READ COMMITTED, and on a cluster, this is how a race for a row is lost. */
+  static boolean isLostRace(SQLException e) {
+    return "40001".equals(e.getSQLState()) || e.getErrorCode() == ORACLE_CANNOT_SERIALIZE;
   }
 
   Connection connection() {
-    return ((JdbcConnection) database.getConnection()).getUnderlyingConnection();
+    return other != null
+        ? other
+        : ((JdbcConnection) database.getConnection()).getUnderlyingConnection();
   }
 
   Executor executor() {
@@ -67,6 +90,34 @@ class Sql {
       }
     } catch (SQLException | DatabaseException e) {
       throw new LockException(e);
+    }
+  }
+
+  /** Commits a task between changesets, with the fewest statements that the driver allows. */
+  void committing(Task task) throws SQLException {
+    if (connection().getAutoCommit()) {
+      task.run();
+    } else if (database instanceof PostgresDatabase) {
+      // There the switch costs no statement, and one that fails spoils no transaction.
+      connection().setAutoCommit(true);
+      try {
+        task.run();
+      } finally {
+        if (!connection().isClosed()) {
+          connection().setAutoCommit(false);
+        }
+      }
+    } else {
+      task.run();
+      connection().commit();
+    }
+  }
+
+  /** How many rows it has matched or changed, as the driver is set. */
+  int count(String sql, String... parameters) throws SQLException {
+    try (PreparedStatement statement = connection().prepareStatement(sql)) {
+      bind(statement, parameters);
+      return statement.executeUpdate();
     }
   }
 

@@ -19,6 +19,11 @@ final class SqlServerSession extends Session {
   }
 
   @Override
+  String lockName() {
+    return "an application lock";
+  }
+
+  @Override
   String key(String schema, String table) {
     String name = (schema + "." + table).toUpperCase(Locale.ROOT);
     return name.substring(0, Math.min(255, name.length()));

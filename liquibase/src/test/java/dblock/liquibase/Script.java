@@ -9,11 +9,13 @@ import java.util.Set;
 import liquibase.database.Database;
 import liquibase.database.core.MSSQLDatabase;
 import liquibase.database.core.OracleDatabase;
+import liquibase.database.core.PostgresDatabase;
 
 /** Gives its answers in turn: values with commas between, or an error. */
 final class Script extends Sql {
   final List<Object> answers;
   final Set<String> sent = new LinkedHashSet<>();
+  int allocations;
 
   private Script(Database database, Object... answers) {
     super(database);
@@ -29,6 +31,10 @@ final class Script extends Sql {
     database.setLiquibaseCatalogName("shop");
     database.setLiquibaseSchemaName("locks");
     return new Script(database, answers);
+  }
+
+  static Script postgres(Object... answers) {
+    return new Script(new PostgresDatabase(), answers);
   }
 
   static Script oracle(Object... answers) {
@@ -55,6 +61,12 @@ final class Script extends Sql {
 
   @Override
   String call(String block, String... parameters) throws SQLException {
+    // A handle is always to be had, unless the script has an error ready.
+    if (block.contains("allocate_unique") && !(answers.get(0) instanceof SQLException)) {
+      sent.add(block);
+      allocations++;
+      return "1073741824";
+    }
     return value(block, parameters);
   }
 

@@ -37,11 +37,31 @@ class ScriptedServersTest {
 
   @Test
   void requestThatFailedAfterItsGrantIsUndone() throws SQLException {
-    Script script = Script.oracle(new SQLException("cancelled"), "4", "0", "0");
+    Script script = Script.oracle("0", new SQLException("cancelled"), "4", "0", "0");
     Session session = new OracleSession(script);
+    session.holder("K");
     assertThrows(SQLException.class, () -> session.lock("K", true));
     session.undoTo(0);
     assertEquals(List.of(), script.answers);
+  }
+
+  @Test
+  void oracleNameIsAllocatedOnceAndLostRacesAreTriedAgain() throws SQLException {
+    SQLException race = new SQLException("ORA-08177", "72000", 8177);
+    assertTrue(Sql.isLostRace(race));
+    Script script = Script.oracle(race, race, "1", "0", "4");
+    Session session = new OracleSession(script);
+    assertTrue(!session.lock("K", true) && session.lock("K", true) && session.holds("K"));
+    assertEquals(1, script.allocations);
+  }
+
+  @Test
+  void faultInTheLookForTagDoesNotCountAsNoSessions() throws SQLException {
+    Stamp untagged = Stamp.parse("a#" + Stamp.ofSession(Stamp.newRun(), false, "8", null, "K"));
+    for (String state : List.of("57014", "42501")) {
+      Session session = new PostgresSession(Script.postgres(new SQLException("no", state)));
+      assertEquals(state.equals("42501"), new Remains(session).seeTo(untagged) == null, state);
+    }
   }
 
   @Test
@@ -111,20 +131,21 @@ class ScriptedServersTest {
     String url = "jdbc:mysql://db:3306/shop?sessionVariables=a=1,b=2";
     Map<String, String> plain = Map.of("version", "8.0.40");
     assertNull(MySqlSession.hazard(url, plain));
-    for (String several :
-        List.of(
-            "jdbc:mysql://a,b/shop",
-            "jdbc:mariadb:sequential://a/shop",
-            "jdbc:mysql+srv:replication://a")) {
-      assertTrue(MySqlSession.hazard(several, plain).contains("another server"), several);
+    for (String balanced :
+        List.of("jdbc:mariadb:loadbalance://a,b/shop", "jdbc:mysql+srv:replication://a")) {
+      assertTrue(MySqlSession.otherNodes(balanced, plain).contains("another server"), balanced);
     }
+    for (String one : List.of(url, "jdbc:mysql://a,b/shop", "jdbc:mariadb:sequential://a/shop")) {
+      assertNull(MySqlSession.otherNodes(one, plain), one);
+    }
+    assertTrue(MySqlSession.hazard(url + "&transactionReplay=true", plain).contains("replay"));
     assertTrue(MySqlSession.hazard(url, Map.of("version", "8.0.11-TiDB-v8")).contains("TiDB"));
     assertTrue(MySqlSession.hazard(url, Map.of("version", "5.6.51")).contains("5.7"));
     assertTrue(MySqlSession.hazard(url, Map.of("read_only", "ON")).contains("read-only"));
-    assertTrue(MySqlSession.hazard(url, Map.of("version", "8.4.3-cluster")).contains("NDB"));
-    assertTrue(MySqlSession.hazard(url, Map.of("ndb_connectstring", "mgm-1")).contains("NDB"));
-    assertTrue(MySqlSession.hazard(url, group("OFF")).contains("group"));
-    assertNull(MySqlSession.hazard(url, group("ON")));
+    assertTrue(MySqlSession.otherNodes(url, Map.of("version", "8.4.3-cluster")).contains("NDB"));
+    assertTrue(MySqlSession.otherNodes(url, Map.of("ndb_connectstring", "mgm-1")).contains("NDB"));
+    assertTrue(MySqlSession.otherNodes(url, group("OFF")).contains("group"));
+    assertNull(MySqlSession.otherNodes(url, group("ON")));
   }
 
   private static Map<String, String> group(String isSingle) {

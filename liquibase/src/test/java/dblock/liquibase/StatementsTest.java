@@ -10,7 +10,8 @@ import org.junit.jupiter.api.Test;
 /** Records each statement that the jar sends to the servers that the tests cannot start. */
 class StatementsTest {
   private static final String REWRITE = "DBLOCK_RECORD_STATEMENTS";
-  private static final List<String> ROW_ANSWERS = List.of("NULL", "", "", "1,text", "");
+  private static final List<String> ROW_ANSWERS =
+      List.of("NULL", "", "", "1,text", "", "", "beat", "", "beat", "", "0,NULL", "", "0,NULL");
 
   @Test
   void sqlServerRecordIsUpToDate() throws Exception {
@@ -56,8 +57,12 @@ class StatementsTest {
     script.answers.addAll(ROW_ANSWERS);
     LockRow row = new LockRow(script);
     row.createIfMissing();
-    row.claim("text");
-    row.vacate("%");
+    row.claim("text", "run", null);
+    row.rewrite("run", "text");
+    row.vacate("run");
+    row.outwaitBeat(row.peekBeat());
+    row.vacateIfUnchanged("text", null);
+    row.vacateIfUnchanged("text", "beat");
     assertEquals(List.of(), script.answers);
   }
 

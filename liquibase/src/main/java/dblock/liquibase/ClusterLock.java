@@ -1,0 +1,125 @@
+package dblock.liquibase;
+
+import java.sql.SQLException;
+import liquibase.exception.DatabaseException;
+import liquibase.lockservice.LockService;
+import liquibase.statement.SqlStatement;
+
+/**
+ * Where each node has locks of its own, the lock is the row, as under `dblock run --strategy table
+ * --heartbeat`. The canary writes the beats.
+ */
+final class ClusterLock extends ChangelogLock {
+  private static final String TAKEN = "its row was removed or taken over";
+
+  private final LockService tables;
+  private Canary canary;
+  private String stamp;
+  private long beats;
+  private volatile Moment proved = new Moment();
+
+  ClusterLock(MySqlSession session, LockService tables) {
+    super(session, tables, Stamp.newRun());
+    this.tables = tables;
+  }
+
+  /** Null if this lock can be used, and otherwise what is lacking. */
+  String setUp() throws DatabaseException {
+    tables.init();
+    try {
+      row.addHeartbeatColumn();
+    } catch (SQLException e) {
+      return "the lock table cannot get a heartbeat column: " + e.getMessage();
+    }
+    try {
+      canary = new Canary(sql);
+      canary.ask(own -> new LockRow(own.sql, row).read(run));
+      return null;
+    } catch (SQLException e) {
+      close();
+      return "there is no second connection: " + e.getMessage();
+    }
+  }
+
+  /** The notes name Liquibase's session, so that the next holder on this node can end it. */
+  @Override
+  void prepare() throws SQLException {
+    String notes = Notes.naming(session.id(), session.origin(), timeoutMillis / 1000);
+    stamp = Stamp.of(run, false, "table:" + timeoutMillis) + " " + notes;
+  }
+
+  @Override
+  boolean takeKeys(boolean waits) {
+    return true;
+  }
+
+  @Override
+  String stamp() {
+    return stamp;
+  }
+
+  @Override
+  boolean claim(String text) throws SQLException {
+    proved = new Moment();
+    return row.claim(text, run, run + ":" + ++beats);
+  }
+
+  @Override
+  String keep() {
+    heartbeat.start(this::beatOrAbort, rateMillis);
+    return "as its row with a heartbeat, since each node has locks of its own. A killed, frozen or"
+        + " unplugged instance frees it after "
+        + timeoutMillis / 1000
+        + " s";
+  }
+
+  @Override
+  String findLoss() throws SQLException {
+    return row.isOf(run) ? null : TAKEN;
+  }
+
+  @Override
+  void beforeChangeset(String name) throws SQLException, DatabaseException {
+    GuardedExecutor.install(sql.database);
+    super.beforeChangeset(name);
+  }
+
+  @Override
+  void beforeChange() throws SQLException {
+    if (loss != null || proved.millisAgo() > timeoutMillis / 2) {
+      beat();
+    }
+  }
+
+  @Override
+  void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
+    beforeChange();
+    execution.run();
+  }
+
+  /** A beat that only waits is no reason to stop: on Galera, a long ALTER holds up every commit. */
+  private void beatOrAbort() throws SQLException {
+    try {
+      beat();
+    } catch (SQLException e) {
+      if (loss != null || proved.millisAgo() > timeoutMillis * 2 / 3) {
+        abort(e.getMessage());
+        failIf("its heartbeat has failed: " + e.getMessage());
+      }
+    }
+  }
+
+  private synchronized void beat() throws SQLException {
+    Moment sent = new Moment();
+    boolean isOurs = canary.ask(own -> new LockRow(own.sql, row).beat(run, run + ":" + ++beats));
+    failIf(isOurs ? null : TAKEN);
+    proved = sent;
+  }
+
+  @Override
+  void close() {
+    if (canary != null) {
+      canary.close();
+    }
+  }
+}
