@@ -17,7 +17,7 @@ use crate::measures::{command, crowd, cycle, handover, journal, liquibase, scale
 
 const USAGE: &str = "usage: dblock-benchmarks URL... [MEASURE]...
 MEASURE is cycle, handover, crowd, pooler, command, stale, journal, scale or liquibase. The default is all.
-A URL that leads through a pooler is for `pooler` alone.
+A URL that leads through a pooler is for `pooler` and `liquibase` alone.
 `dblock`, `psql` and `java` are taken from the PATH.";
 
 // One thread is the bare driver's best case: its connection task runs where its caller does.
@@ -48,7 +48,7 @@ async fn main() -> Result<()> {
             .any(|check| check.subject == "pooler" && check.detail.starts_with("found"));
         let is_wanted = |name: &&str| {
             (chosen.is_empty() || chosen.iter().any(|c| c == name))
-                && (*name == "pooler") == is_pooled
+                && (*name == "liquibase" || (*name == "pooler") == is_pooled)
         };
         let through = if is_pooled { ", through a pooler" } else { "" };
         println!("\n# {}{through}", server.map_or("server", |check| &check.detail));
@@ -61,7 +61,7 @@ async fn main() -> Result<()> {
                 "cycle" => cycle::run(url).await?,
                 "handover" => handover::run(url).await?,
                 "command" => command::run(url).await?,
-                "liquibase" => liquibase::run(url).await?,
+                "liquibase" => liquibase::run(url, is_pooled).await?,
                 _ => scale::run(url).await?,
             }
         }

@@ -15,12 +15,13 @@ use crate::figures::{heading, median_millis, millis};
 const BUILT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../liquibase/target");
 const SAMPLES: u32 = 7;
 
-/// Each one's name, and what it adds to the class path.
-const SERVICES: [(&str, Option<&str>); 3] = [
-    ("the jar", Some("dblock-liquibase.jar")),
-    ("liquibase-sessionlock", Some("liquibase-sessionlock.jar")),
-    ("stock Liquibase", None),
-];
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lock {
+    Jar,
+    Own,
+    Plugin,
+    Stock,
+}
 
 #[derive(Clone, Copy)]
 enum End {
@@ -28,7 +29,7 @@ enum End {
     Kill,
 }
 
-pub async fn run(url: &str) -> Result<()> {
+pub async fn run(url: &str, is_pooled: bool) -> Result<()> {
     heading(&[
         "Next Liquibase after",
         "Release",
@@ -39,12 +40,21 @@ pub async fn run(url: &str) -> Result<()> {
         "Ratio",
     ]);
     let (mut jar_released, mut jar_killed) = (None, None);
-    for (name, jar) in SERVICES {
-        let released = cells(&samples(url, jar, End::Release).await?, &mut jar_released);
-        let killed = match jar {
-            Some(_) => cells(&samples(url, jar, End::Kill).await?, &mut jar_killed),
+    for (name, lock, applies) in [
+        ("the jar", Lock::Jar, true),
+        // Behind a pooler that shares its sessions, these two exclude nobody.
+        ("Liquibase's own session lock", Lock::Own, is_postgres(url) && !is_pooled),
+        ("liquibase-sessionlock", Lock::Plugin, !is_pooled),
+        ("stock Liquibase", Lock::Stock, true),
+    ] {
+        if !applies {
+            continue;
+        }
+        let released = cells(&samples(url, lock, End::Release).await?, &mut jar_released);
+        let killed = match lock {
             // Its row would stay for ever.
-            None => "never | | ".to_owned(),
+            Lock::Stock => "never | | ".to_owned(),
+            _ => cells(&samples(url, lock, End::Kill).await?, &mut jar_killed),
         };
         println!("| {name} | {released} | {killed} |");
     }
@@ -59,10 +69,10 @@ fn cells(samples: &[Duration], first: &mut Option<f64>) -> String {
 }
 
 /// A service migrates once, so each sample has new JVMs.
-async fn samples(url: &str, jar: Option<&str>, end: End) -> Result<Vec<Duration>> {
+async fn samples(url: &str, lock: Lock, end: End) -> Result<Vec<Duration>> {
     let mut samples = Vec::new();
     for sample in 0..SAMPLES {
-        let (mut holder, mut waiter) = (Service::start(url, jar)?, Service::start(url, jar)?);
+        let (mut holder, mut waiter) = (Service::start(url, lock)?, Service::start(url, lock)?);
         holder.tell("lock").await?;
         holder.has_obeyed().await?;
         waiter.tell("lock").await?;
@@ -92,12 +102,15 @@ struct Service {
 }
 
 impl Service {
-    fn start(url: &str, jar: Option<&str>) -> Result<Self> {
+    fn start(url: &str, lock: Lock) -> Result<Self> {
         let mut path = format!("{BUILT}/test-classes:{BUILT}/rig/shared/*:{BUILT}/rig/newest.jar");
-        if let Some(jar) = jar {
-            path += &format!(":{BUILT}/rig/{jar}");
-        }
         let mut java = Command::new("java");
+        match lock {
+            Lock::Jar => path += &format!(":{BUILT}/rig/dblock-liquibase.jar"),
+            Lock::Plugin => path += &format!(":{BUILT}/rig/liquibase-sessionlock.jar"),
+            Lock::Own => _ = java.arg("-Dliquibase.useSessionLock=true"),
+            Lock::Stock => {}
+        }
         java.args(["-Dliquibase.analytics.enabled=false", "-cp", &path]);
         java.arg("dblock.liquibase.rig.Service").args(jdbc_login(url)?).kill_on_drop(true);
         let mut child =
@@ -135,7 +148,8 @@ fn jdbc_login(url: &str) -> Result<[String; 3]> {
     let host = parts.host_str().context("the URL has no host")?;
     let place = format!("{host}:{}{}", parts.port().context("the URL has no port")?, parts.path());
     let jdbc_url = if is_postgres(url) {
-        format!("jdbc:postgresql://{place}")
+        // A pooler may not follow prepared statements.
+        format!("jdbc:postgresql://{place}?prepareThreshold=0")
     } else {
         format!("jdbc:mysql://{place}?sslMode=DISABLED&allowPublicKeyRetrieval=true")
     };

@@ -69,7 +69,7 @@ impl Crew {
     }
 
     pub async fn hire(&mut self, seat: usize) -> Result<Process> {
-        if self.team == Team::Jar && seat < WORKERS / 2 {
+        if self.team.has_jar() && seat < WORKERS / 2 {
             return self.hire_jar(seat);
         }
         let mut contender = self.team.contender(&self.cx, seat);
@@ -92,9 +92,14 @@ impl Crew {
 
     fn hire_jar(&mut self, seat: usize) -> Result<Process> {
         let database = &self.cx.database;
-        let url = database.on_port(self.relays[seat].port()).vendors_jdbc_url(self.cx.family());
+        let mut url = database.on_port(self.relays[seat].port()).vendors_jdbc_url(self.cx.family());
         let liquibase = [java::OLDEST, java::NEWEST][seat % 2];
         let mut command = Command::new("java");
+        if self.team == Team::PooledJar {
+            // This PgBouncer cannot follow the driver's prepared statements, with or without the jar.
+            url += "?prepareThreshold=0";
+            command.arg("-Drig.pooled=true");
+        }
         command.arg(format!("-Dliquibase.lockservice.heartbeat.timeout={}", TIMEOUT.as_secs()));
         // A wait that begins just as the server turns read-only is stock's, which sleeps for 10 s.
         command.arg("-Dliquibase.changelogLockPollRate=1");

@@ -36,7 +36,7 @@ impl Crew {
 
     /// Every worker must get one more turn.
     pub async fn finish(&mut self) -> Result<()> {
-        if self.team == Team::Jar {
+        if self.team.has_jar() {
             self.until_each_has_started().await?;
         }
         self.tell_all(FINISH).await?;

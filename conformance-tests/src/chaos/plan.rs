@@ -48,6 +48,8 @@ pub enum Team {
     Changelog,
     /// The same, with the jar in half the seats.
     Jar,
+    /// The same behind a pooler, where the jar's lock is its row.
+    PooledJar,
     /// By `session`, with work that is a statement on a session that has no tag, beside a bystander.
     Untagged,
     Table,
@@ -71,11 +73,10 @@ impl Team {
             Self::Mixed,
             Self::Once,
         ];
-        // Elsewhere the jar is stock Liquibase, or would share its table with the changelog team.
-        let suits_jar =
-            server.can_restart() && server.has_separate_databases() && !server.is_pooled();
+        // Elsewhere the jar would share its table with the changelog team.
+        let suits_jar = server.can_restart() && server.has_separate_databases();
         if suits_jar && LeftOut::check(java::JAR).is_ok() {
-            teams.push(Self::Jar);
+            teams.push(if server.is_pooled() { Self::PooledJar } else { Self::Jar });
         }
         if server.has_separate_databases()
             && matches!(server.family(), Family::Postgres | Family::MySql | Family::MariaDb)
@@ -87,11 +88,15 @@ impl Team {
 
     /// The name of its lock.
     pub fn lock(self) -> String {
-        if self == Self::Jar { Self::Changelog.name() } else { self.name() }
+        if self.has_jar() { Self::Changelog.name() } else { self.name() }
+    }
+
+    pub fn has_jar(self) -> bool {
+        matches!(self, Self::Jar | Self::PooledJar)
     }
 
     pub fn takes_changelog(self) -> bool {
-        matches!(self, Self::Changelog | Self::Jar)
+        self == Self::Changelog || self.has_jar()
     }
 
     pub fn name(self) -> String {
@@ -111,7 +116,7 @@ impl Team {
         let fenced = plain.with_token();
         match self {
             Self::Session => fenced,
-            Self::Changelog | Self::Jar | Self::Untagged => plain,
+            Self::Changelog | Self::Jar | Self::PooledJar | Self::Untagged => plain,
             // Its workers look for a stuck row whenever a wait ends.
             Self::Table => fenced.by(Way::Table).time("wait", TIMEOUT / 3),
             Self::Heartbeat => fenced.by(Way::Heartbeat),

@@ -22,7 +22,7 @@ fn a_changeset_that_lifts_the_bounds_does_so_only_for_itself(scene: &Scene) -> R
     changelog(scene, &[note("earlier"), sql("RESET ALL"), note("later")])?;
     service(scene).start()?.ask(UPDATE)?;
     let earlier = scene.sql("SELECT bounds FROM earlier")?;
-    assert!(earlier.contains("250 30000 30000") && earlier.starts_with("dblock-"), "{earlier}");
+    assert!(earlier.contains("250 30000 0 30000") && earlier.starts_with("dblock-"), "{earlier}");
     assert_eq!(scene.sql("SELECT bounds FROM later")?, earlier);
     Ok(())
 }

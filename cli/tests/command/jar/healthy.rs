@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::service::{login, service};
 use super::{
-    DRIVERS, POOLERS, SHORT_TIMEOUT, UPDATE, UPDATE_SQL, applied, assert_free, changelog, finish,
-    is_kept, pause, pause_with, sql, starts, with_several_hosts, without_transaction,
+    DRIVERS, POOLERS, SHORT_TIMEOUT, UPDATE, UPDATE_SQL, applied, assert_free, changelog,
+    find_canary, finish, is_kept, pause, pause_with, sql, starts, with_several_hosts,
+    without_transaction,
 };
 use crate::harness::{POSTGRES, Scene, until};
 use crate::liquibase::Work;
@@ -88,12 +89,9 @@ fn a_pause_in_a_large_copy_keeps_the_lock(scene: &Scene) -> Result<()> {
 }
 
 fn row_count_is_left_alone(scene: &Scene) -> Result<()> {
-    scene.sql("CREATE TABLE seen (n INT)")?;
     let before = "INSERT INTO dblock_applied VALUES (1), (2), (3)";
-    changelog(
-        scene,
-        &[pause_with(&[("before", before), ("after", "INSERT INTO seen VALUES (ROW_COUNT())")])],
-    )?;
+    let change = pause_with(&[("before", before), ("after", "SET @seen = ROW_COUNT()")]);
+    changelog(scene, &[change, sql("CREATE TABLE seen AS SELECT @seen AS n")])?;
     survives_pause(scene)?;
     assert_eq!(scene.sql("SELECT n FROM seen")?, "3");
     Ok(())
@@ -102,8 +100,7 @@ fn row_count_is_left_alone(scene: &Scene) -> Result<()> {
 fn a_canary_that_is_ended_comes_back(scene: &Scene) -> Result<()> {
     changelog(scene, &[pause()])?;
     let mut jar = service(scene).set(SHORT_TIMEOUT).start()?.paused(scene, 1)?;
-    let canary =
-        format!("SELECT IS_USED_LOCK('{}.canary')", scene.holders()?[0]["tag"].as_str().unwrap());
+    let canary = find_canary(scene)?;
     let first = scene.sql(&canary)?;
     scene.sql(&format!("KILL {first}"))?;
     until("a new canary", || Ok(![String::new(), first.clone()].contains(&scene.sql(&canary)?)))?;
@@ -195,6 +192,5 @@ fn a_changeset_costs_at_most_three_statements(scene: &Scene) -> Result<()> {
         stock >= 40 * 3 && jar - stock <= 40 * 3 + 6,
         "{stock} statements without the jar, {jar} with it"
     );
-    println!("COST {} {stock} {jar}", scene.server.name());
     Ok(())
 }

@@ -72,9 +72,9 @@ fn pause() -> Value {
 /// The same, with these properties of `JavaChange.java`.
 fn pause_with(properties: &[(&str, &str)]) -> Value {
     let mut change = pause();
-    for (name, value) in properties {
-        change["customChange"][name] = json!(value);
-    }
+    let params =
+        properties.iter().map(|(name, value)| json!({"param": {"name": name, "value": value}}));
+    change["customChange"]["params"] = params.collect();
     change
 }
 
@@ -121,6 +121,13 @@ fn with_several_hosts(scene: &Scene, case: fn(&Scene, String) -> Result<()>) -> 
 
 fn sql(statement: &str) -> Value {
     json!({"sql": {"sql": statement, "splitStatements": false}})
+}
+
+/// A query for the session of the holder's canary.
+fn find_canary(scene: &Scene) -> Result<String> {
+    let row = scene.locked_by()?;
+    let run = row.split(':').nth(2).context("no stamp")?;
+    Ok(format!("SELECT IS_USED_LOCK('dblock-{run}.canary')"))
 }
 
 fn starts(scene: &Scene) -> usize {

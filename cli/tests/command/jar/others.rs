@@ -115,6 +115,7 @@ fn an_applications_service_keeps_its_rule_for_the_row(scene: &Scene) -> Result<(
     bring(scene, "lockservice.LockService", "RowLockService")?;
     changelog(scene, &[pause()])?;
     scene.leave_foreign_row("stuck")?;
+    scene.sql("UPDATE DATABASECHANGELOGLOCK SET LOCKGRANTED = now()")?;
     let mut jar = service(scene).start()?.paused(scene, 1)?;
     assert!(scene.locked_by()?.ends_with(')'));
     scene.run("--no-wait --no-report", "true").exits(75)?;

@@ -6,8 +6,8 @@ use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 
 use super::service::{Setup, login, service, url_of};
 use super::{
-    POOLERS, SHORT_TIMEOUT, UPDATE, UPDATE_SQL, applied, assert_free, changelog, finish,
-    is_soon_free, pause, pause_with, sql, until_started, wait, with_several_hosts,
+    POOLERS, SHORT_TIMEOUT, UPDATE, UPDATE_SQL, applied, assert_free, changelog, find_canary,
+    finish, is_soon_free, pause, pause_with, sql, until_started, wait, with_several_hosts,
     without_transaction,
 };
 use crate::harness::{Scene, send, until};
@@ -97,10 +97,7 @@ fn any_command_ends_the_statement_of_a_killed_holder(scene: &Scene) -> Result<()
         let mut jar = service(scene).start()?;
         jar.tell(UPDATE_SQL)?;
         jar.run.until("the changeset to start", |_| Ok(work.count("started")? == round))?;
-        let canary = format!(
-            "SELECT IS_USED_LOCK('{}.canary')",
-            scene.holders()?[0]["tag"].as_str().unwrap()
-        );
+        let canary = find_canary(scene)?;
         assert_ne!(scene.sql(&canary)?, "");
         jar.kill()?;
         until("the canary to go", || Ok(scene.sql(&canary)?.is_empty()))?;

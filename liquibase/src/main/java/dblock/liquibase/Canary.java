@@ -47,7 +47,7 @@ final class Canary {
   }
 
   /** Logs in if need be. After a fault it tries once more, on a new connection. */
-  <T> T ask(Question<T> question) throws SQLException {
+  synchronized <T> T ask(Question<T> question) throws SQLException {
     if (own != null) {
       try {
         return question.ask(own);
@@ -64,7 +64,7 @@ final class Canary {
     return question.ask(own);
   }
 
-  void close() {
+  synchronized void close() {
     try {
       if (own != null) {
         own.sql.connection().close();

@@ -19,6 +19,9 @@ abstract class ChangelogLock extends Hold {
   final long timeoutMillis = Settings.timeoutSeconds() * 1000;
   final long rateMillis = Settings.rateMillis();
 
+  /** Only on MySQL and MariaDB. */
+  Canary canary;
+
   private final LockService tables;
 
   /** Finding the host's name can be slow, so it is not done under a key. */
@@ -61,9 +64,6 @@ abstract class ChangelogLock extends Hold {
 
   /** How the lock has been lost, or null. */
   abstract String findLoss() throws SQLException;
-
-  /** Comes last, however the lock was given up. */
-  void close() {}
 
   final void alsoTake(LockService other) {
     this.other = other;
@@ -188,17 +188,30 @@ abstract class ChangelogLock extends Hold {
 
   @Override
   void beforeChangeset(String name) throws SQLException, DatabaseException {
-    sql.committing(
+    Sql.Task task =
         () -> {
           failIf(findLoss());
           noteChangeset(name);
-        });
+        };
+    if (canary == null) {
+      sql.committing(task);
+    } else {
+      task.run();
+    }
   }
 
   /** For the next holder's log. A changeset may have dropped the table, or changed the role. */
   void noteChangeset(String name) {
     try {
-      row.rewrite(run, text(name));
+      if (canary == null) {
+        row.rewrite(run, text(name));
+      } else {
+        canary.ask(
+            own -> {
+              new LockRow(own.sql, row).rewrite(run, text(name));
+              return null;
+            });
+      }
     } catch (SQLException e) {
       Log.detail("The lock row cannot name the changeset: " + e.getMessage());
     }
@@ -283,8 +296,16 @@ abstract class ChangelogLock extends Hold {
     } catch (LockException | RuntimeException e) {
       abort(e.getMessage());
     } finally {
-      close();
+      // The tag is gone by now, so nobody takes the session for a deserted one.
+      closeCanary();
       session.close();
+    }
+  }
+
+  final void closeCanary() {
+    if (canary != null) {
+      canary.close();
+      canary = null;
     }
   }
 

@@ -13,7 +13,6 @@ final class ClusterLock extends ChangelogLock {
   private static final String TAKEN = "its row was removed or taken over";
 
   private final LockService tables;
-  private Canary canary;
   private String stamp;
   private long beats;
   private volatile Moment proved = new Moment();
@@ -36,7 +35,7 @@ final class ClusterLock extends ChangelogLock {
       canary.ask(own -> new LockRow(own.sql, row).read(run));
       return null;
     } catch (SQLException e) {
-      close();
+      closeCanary();
       return "there is no second connection: " + e.getMessage();
     }
   }
@@ -75,7 +74,7 @@ final class ClusterLock extends ChangelogLock {
 
   @Override
   String findLoss() throws SQLException {
-    return row.isOf(run) ? null : TAKEN;
+    return canary.ask(own -> new LockRow(own.sql, row).isOf(run)) ? null : TAKEN;
   }
 
   @Override
@@ -114,12 +113,5 @@ final class ClusterLock extends ChangelogLock {
     boolean isOurs = canary.ask(own -> new LockRow(own.sql, row).beat(run, run + ":" + ++beats));
     failIf(isOurs ? null : TAKEN);
     proved = sent;
-  }
-
-  @Override
-  void close() {
-    if (canary != null) {
-      canary.close();
-    }
   }
 }

@@ -35,21 +35,20 @@ final class DeadRows {
     return true;
   }
 
-  /** The same for the rows of runs that found no table of Liquibase's, and used dblock's own. */
+  /** The same for the rows in dblock's own table. */
   boolean takeOverReports(String run) throws SQLException {
-    String id = Stamp.digest("changelog\0" + session.changelogKey());
-    for (String table : session.reportTables()) {
-      String filter = " FROM " + table + " WHERE lock_id = ?";
-      for (String text : session.sql.run("SELECT lockedby" + filter, id)) {
-        Stamp stamp = Stamp.parse(text);
-        if (stamp == null || stamp.run.equals(run)) {
-          continue;
-        } else if (!isKeyFree(stamp) || !hasNothingLeft(stamp)) {
-          return false;
-        }
-        session.sql.run("DELETE" + filter + " AND lockedby = ?", id, text);
-        announce(text);
+    for (Map.Entry<String, String> report : session.reports().entrySet()) {
+      Stamp stamp = Stamp.parse(report.getValue());
+      if (stamp.run.equals(run)) {
+        continue;
       }
+      // A writer that has finished since the row was read may keep its sessions.
+      boolean isDead = isKeyFree(stamp) && session.reports().containsValue(report.getValue());
+      if (!isDead || !hasNothingLeft(stamp)) {
+        return false;
+      }
+      session.sql.run("DELETE FROM " + report.getKey() + " WHERE lockedby = ?", report.getValue());
+      announce(report.getValue());
     }
     return true;
   }

@@ -5,7 +5,9 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Deque;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import liquibase.database.Database;
 import liquibase.database.core.MSSQLDatabase;
 import liquibase.database.core.MySQLDatabase;
@@ -186,11 +188,29 @@ abstract class Session {
     return null;
   }
 
-  /** Names a holder that has no row by its account and address. Null if there is none. */
+  /** By table, the rows of runs that found no table of Liquibase's, and used dblock's own. */
+  final Map<String, String> reports() throws SQLException {
+    Map<String, String> texts = new HashMap<>();
+    String id = Stamp.digest("changelog\0" + changelogKey());
+    for (String table : reportTables()) {
+      String text = sql.value("SELECT lockedby FROM " + table + " WHERE lock_id = ?", id);
+      if (Stamp.parse(text) != null) {
+        texts.put(table, text);
+      }
+    }
+    return texts;
+  }
+
+  /** Names a holder that has no row at all by its account and address. Null if there is none. */
   final String describeKeyHolder() throws SQLException {
     String id = keyHolder();
     if (id == null || id.equals(UNKNOWN)) {
       return id == null ? null : "an unnamed holder";
+    }
+    for (String text : reports().values()) {
+      if (id.equals(Stamp.parse(text).session)) {
+        return Stamp.describe(text);
+      }
     }
     String name = "an unnamed holder";
     for (Census.Peer peer : peers()) {

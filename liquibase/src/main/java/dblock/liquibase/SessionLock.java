@@ -18,9 +18,6 @@ final class SessionLock extends ChangelogLock {
   private String id;
   private String stamp;
 
-  /** Only on MySQL and MariaDB. */
-  private Canary canary;
-
   SessionLock(Session session, LockService tables) {
     super(session, tables, Stamp.newRun());
   }
@@ -67,7 +64,7 @@ final class SessionLock extends ChangelogLock {
         throw new SQLException("it has reached another server");
       }
     } catch (SQLException e) {
-      close();
+      closeCanary();
       Log.fallback(
           "a frozen or unplugged instance will keep the changelog lock, and a killed one until its"
               + " statement ends: there is no second connection: "
@@ -77,6 +74,7 @@ final class SessionLock extends ChangelogLock {
 
   /** False if Liquibase's session does not have the key, as far as the canary's server knows. */
   private boolean showLife(MySqlSession own) throws SQLException {
+    own.sql.connection().setNetworkTimeout(Runnable::run, (int) timeoutMillis);
     own.sql.run("SET SESSION wait_timeout = " + timeoutMillis / 1000);
     if (!own.holds(Stamp.canaryOf(run))) {
       own.request(Stamp.canaryOf(run), false);
@@ -136,14 +134,5 @@ final class SessionLock extends ChangelogLock {
   void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
     beforeChange();
     execution.run();
-  }
-
-  /** The tag is gone by now, so nobody takes the session for a deserted one. */
-  @Override
-  void close() {
-    if (canary != null) {
-      canary.close();
-      canary = null;
-    }
   }
 }

@@ -1,5 +1,6 @@
 package dblock.liquibase.rig;
 
+import dblock.liquibase.Changesets;
 import java.io.BufferedReader;
 import java.io.FileOutputStream;
 import java.io.IOException;
@@ -28,10 +29,12 @@ import liquibase.lockservice.LockServiceFactory;
 
 /**
  * The jar's seat in the chaos test, with the orders and the history of the Rust workers. Its work
- * is a statement on Liquibase's connection, so it counts as a holder whenever one succeeds.
+ * is a statement on Liquibase's connection, so it counts as a holder whenever one succeeds. Behind
+ * a pooler that proves nothing, so there it starts a changeset.
  */
 public final class ChaosWorker {
   private static final long CHECK_NANOS = TimeUnit.MILLISECONDS.toNanos(10);
+  private static final boolean IS_POOLED = Boolean.getBoolean("rig.pooled");
   private static final BlockingQueue<String> ORDERS = new LinkedBlockingQueue<>();
 
   private final String[] login;
@@ -101,8 +104,8 @@ public final class ChaosWorker {
       LockSupport.parkNanos(5 * CHECK_NANOS);
       return false;
     }
-    String grant = "{\"Granted\":{\"asked\":%s,\"token\":null,\"session\":\"%s\"}}";
-    note(now(), String.format(grant, asked, session));
+    String grant = "{\"Granted\":{\"asked\":%s,\"token\":null,\"session\":%s}}";
+    note(now(), String.format(grant, asked, IS_POOLED ? "null" : '"' + session + '"'));
     hold();
     return release();
   }
@@ -193,8 +196,12 @@ public final class ChaosWorker {
   private boolean check() throws IOException {
     double at = now();
     try {
-      value("SELECT 1");
-    } catch (SQLException e) {
+      if (IS_POOLED) {
+        Changesets.begin(database);
+      } else {
+        value("SELECT 1");
+      }
+    } catch (SQLException | LiquibaseException e) {
       return false;
     }
     note(at, "\"Holds\"");
