@@ -52,7 +52,9 @@ final class Remains {
       if (isThisLife && notes.stage.equals("s")) {
         peers.stream().filter(peer -> isNoted(peer, notes)).forEach(peer -> own.add(peer.id));
       }
-      if (end(own, stamp)) {
+      // On SQL Server and Oracle the jar ends sessions only on the evidence of a key.
+      boolean mayEnd = stamp.session != null || session.canTag();
+      if (mayEnd ? end(own, stamp) : !own.isEmpty()) {
         return "its database session " + own.get(0) + " has not ended yet";
       }
     } catch (SQLException e) {
