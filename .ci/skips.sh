@@ -45,7 +45,8 @@ skip_files() {
 
 # Each of these cases starts several JVMs, so it runs on PostgreSQL only. Other files keep Liquibase
 # and the jar on MySQL and MariaDB.
-skip_files m jar/{bounds,commands,pool,spring,waiting,wrapped}.rs liquibase/{fleet,journal,others,settings}.rs
+skip_files m jar/{commands,frameworks,pool,waiting,wrapped}.rs liquibase/{fleet,journal,others,settings}.rs
 # These are slow too, and one of the two stands for both.
 skip_files mariadb jar/every_server.rs recipes/control.rs
+skip_files pgbouncer-session jar/healthy.rs
 skip_files mysql9 liquibase/*.rs recipes/{flyway,knex,python}.rs

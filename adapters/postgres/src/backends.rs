@@ -72,7 +72,8 @@ pub(crate) fn find_pooled_work(beat_timeout_role_tag: [&str; 4]) -> Statement {
         SELECT CASE WHEN state IS NULL THEN 'busy' \
         WHEN (state = 'active' OR state_change > now() - half) \
         AND (xact_start BETWEEN beat AND beat + half \
-        OR strpos(application_name, tag) > 0 AND xact_start < now() - interval '1 s') \
+        OR query_start BETWEEN beat AND beat + half \
+        OR strpos(application_name, tag) > 0) \
         THEN 'busy' WHEN strpos(application_name, tag) > 0 AND backend_xid IS NOT NULL \
         AND state_change < now() - half THEN 'open' END FROM pg_catalog.pg_stat_activity \
         WHERE datname = current_database() AND usesysid::int8 = role \

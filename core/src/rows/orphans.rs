@@ -150,7 +150,7 @@ async fn end_and_see_gone(
         let (peers, unseen) = certain(session, stamp, reach).await?;
         if peers.is_empty() {
             // One that is still there, and is not this account's to end, makes this fail.
-            for peer in unseen.iter().filter(|peer| !asked.contains(peer)) {
+            for peer in unseen.iter().filter(|peer| !is_among(peer, &asked)) {
                 session.end_session(peer).await?;
             }
             return Ok(ids_of(asked));
@@ -161,7 +161,7 @@ async fn end_and_see_gone(
         }
         let mut refusal = Ok(());
         for peer in peers {
-            if !asked.contains(&peer) {
+            if !is_among(&peer, &asked) {
                 // One that may not be ended is no reason to leave the others running.
                 if let Err(fault) = session.end_session(&peer).await {
                     refusal = Err(fault);
@@ -175,6 +175,11 @@ async fn end_and_see_gone(
         refusal?;
         sleep(POLL).await;
     }
+}
+
+/// A session that is ending may no longer show its database.
+fn is_among(peer: &Peer, peers: &[Peer]) -> bool {
+    peers.iter().any(|it| it.id == peer.id && it.incarnation == peer.incarnation)
 }
 
 pub(crate) fn ids_of(peers: Vec<Peer>) -> Vec<String> {

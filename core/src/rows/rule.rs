@@ -269,7 +269,7 @@ async fn is_beat_held_up(
     stamp: &Stamp,
     beat: &str,
 ) -> Result<bool, Fault> {
-    if !store.is_liquibases() {
+    if !store.is_liquibases() || !session.dialect.liquibase.has_canary {
         return Ok(false);
     }
     let target = (store, &*row.slot, Expect::Silent(&stamp.run, beat));

@@ -21,6 +21,7 @@ cases! {
     &["mysql9", "mariadb"] =>
         with_several_hosts_a_long_statement_keeps_the_lock,
         row_count_is_left_alone,
+        a_blocked_lock_table_costs_no_canary,
         a_canary_that_is_ended_comes_back;
     &["mariadb"] => on_galera_a_long_alter_that_holds_up_the_heartbeat_keeps_the_lock;
     &["mysql9"] => a_pause_in_a_streaming_result_keeps_the_lock;
@@ -29,6 +30,10 @@ cases! {
         a_pause_in_no_transaction_keeps_the_lock,
         a_changeset_can_choose_its_kind_of_transaction,
         nothing_is_left_in_the_pool;
+    &["pgbouncer-transaction"] =>
+        a_statement_that_commits_in_batches_keeps_the_lock,
+        a_changeset_under_another_role_keeps_the_lock;
+    &["postgres18", "pgbouncer-transaction"] => the_default_schema_is_liquibases;
     DRIVERS => a_changeset_costs_at_most_three_statements;
     &["pgbouncer-transaction"] => a_changeset_costs_at_most_three_statements;
 }
@@ -112,22 +117,94 @@ fn a_canary_that_is_ended_comes_back(scene: &Scene) -> Result<()> {
 fn on_galera_a_long_alter_that_holds_up_the_heartbeat_keeps_the_lock(scene: &Scene) -> Result<()> {
     let galera = scene.runtime.block_on(Server::start("galera"))?;
     let scene = &Scene::new(scene.runtime, &galera)?;
-    // Galera lets nothing commit until this is over.
-    changelog(
-        scene,
-        &[pause(), sql("CREATE TABLE slow (n INT PRIMARY KEY) SELECT SLEEP(9) AS n")],
-    )?;
-    scene.admin_sql("SET GLOBAL wsrep_mode = 'REPLICATE_ARIA'")?;
+    // Galera runs a write to such a table as it does an ALTER: nothing else commits meanwhile.
+    scene.admin_sql("SET GLOBAL wsrep_mode = 'REPLICATE_MYISAM'")?;
+    scene.sql("CREATE TABLE slow (n INT PRIMARY KEY) ENGINE = MyISAM")?;
+    changelog(scene, &[pause(), sql("INSERT INTO slow VALUES (SLEEP(12))")])?;
     let start = || service(scene).set(SHORT_TIMEOUT).start();
     let (mut holder, mut waiter) = (start()?.paused(scene, 1)?, start()?);
     waiter.waits(UPDATE, "")?;
     let command = super::wait(scene, 60).start()?;
     finish(scene)?;
+    let held_up = "SELECT count(*) FROM information_schema.processlist \
+                   WHERE info LIKE 'UPDATE%heartbeat%' AND time > 5";
+    until("a beat to outlast the timeout", || Ok(scene.sql(held_up)? != "0"))?;
     holder.answer()?;
     waiter.answer()?;
     command.exits(0)?.does_not_say("took over")?;
     assert_eq!(applied(scene)?, "1");
     Ok(())
+}
+
+fn a_statement_that_commits_in_batches_keeps_the_lock(scene: &Scene) -> Result<()> {
+    let work = Work::set_up(scene)?;
+    scene.sql(
+        "CREATE OR REPLACE PROCEDURE slow_change() LANGUAGE plpgsql AS $$ BEGIN \
+         INSERT INTO started VALUES (1); \
+         WHILE NOT EXISTS (SELECT FROM finish) LOOP COMMIT; PERFORM pg_sleep(0.05); END LOOP; END $$",
+    )?;
+    let mut jar = service(scene).set(SHORT_TIMEOUT).start()?;
+    jar.tell(UPDATE_SQL)?;
+    jar.run.until("the changeset to start", |_| Ok(work.count("started")? == 1))?;
+    is_kept(scene)?;
+    work.finish()?;
+    jar.answer().map(drop)
+}
+
+fn a_changeset_under_another_role_keeps_the_lock(scene: &Scene) -> Result<()> {
+    let user = scene.database.user();
+    scene.admin_sql(&format!("CREATE ROLE {user}_other ROLE {user}"))?;
+    // The heartbeat must leave the role as it was, and this must go to the same session.
+    let reset = format!("SELECT 1 / (current_user = '{user}_other')::int; RESET ROLE");
+    changelog(
+        scene,
+        &[pause_with(&[("before", &format!("SET ROLE {user}_other")), ("after", &reset)])],
+    )?;
+    without_transaction(scene)?;
+    let mut jar = service(scene).set(SHORT_TIMEOUT).start()?.paused(scene, 1)?;
+    let row = || {
+        scene
+            .runtime
+            .block_on(scene.database.admin_sql("SELECT lockedby FROM databasechangeloglock"))
+    };
+    let first = row()?;
+    until("a beat", || Ok(row()? != first))?;
+    finish(scene)?;
+    jar.answer().map(drop)
+}
+
+/// Liquibase 5 sets the search path for one transaction only.
+fn the_default_schema_is_liquibases(scene: &Scene) -> Result<()> {
+    scene.write(
+        "changelog.sql",
+        "--liquibase formatted sql\n--changeset test:1\n--preconditions onFail:HALT\n\
+         --precondition-sql-check expectedResult:app SELECT current_schema()\n\
+         CREATE TABLE t (n INT);\n--rollback DROP TABLE t;\n",
+    )?;
+    scene.sql("CREATE SCHEMA app")?;
+    scene.sql("CREATE TABLE public.t (n INT)")?;
+    let mut jar = service(scene).set("defaultSchema=app").start()?;
+    jar.ask(UPDATE_SQL)?;
+    scene.sql("SELECT * FROM app.t")?;
+    jar.ask("rollbackCount changelogFile=changelog.sql count=1")?;
+    assert!(
+        scene.sql("SELECT * FROM app.t").is_err() && scene.sql("SELECT * FROM public.t").is_ok()
+    );
+    Ok(())
+}
+
+fn a_blocked_lock_table_costs_no_canary(scene: &Scene) -> Result<()> {
+    changelog(scene, &[pause(), sql("DO 1")])?;
+    let mut backup = service(scene).start()?;
+    let mut jar = service(scene).set(SHORT_TIMEOUT).start()?.paused(scene, 1)?;
+    let canary = find_canary(scene)?;
+    let first = scene.sql(&canary)?;
+    backup.ask("sql LOCK TABLES DATABASECHANGELOGLOCK READ")?;
+    finish(scene)?;
+    until("the last changeset", || Ok(applied(scene)? == "1"))?;
+    assert_eq!(scene.sql(&canary)?, first);
+    backup.ask("sql UNLOCK TABLES")?;
+    jar.answer().map(drop)
 }
 
 fn a_changeset_can_choose_its_kind_of_transaction(scene: &Scene) -> Result<()> {

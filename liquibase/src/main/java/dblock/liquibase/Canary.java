@@ -20,10 +20,12 @@ final class Canary {
   private final Sql first;
   private final String catalog;
   private final Login login;
+  private final Question<?> afterLogin;
   private MySqlSession own;
 
   /** Takes the login now, since the first connection may be busy when it is needed again. */
-  Canary(Sql first) throws SQLException {
+  Canary(Sql first, Question<?> afterLogin) throws SQLException {
+    this.afterLogin = afterLogin;
     this.first = first;
     catalog = first.database.getLiquibaseCatalogName();
     Vendor mysql = Vendor.connection(first.connection(), Vendor.MYSQL);
@@ -46,12 +48,15 @@ final class Canary {
     }
   }
 
-  /** Logs in if need be. After a fault it tries once more, on a new connection. */
+  /** After a fault it tries once more. It logs in anew only if it must, since that leaves a gap. */
   synchronized <T> T ask(Question<T> question) throws SQLException {
     if (own != null) {
       try {
         return question.ask(own);
       } catch (SQLException e) {
+        if (own.sql.connection().isValid(0)) {
+          return question.ask(own);
+        }
         close();
       }
     }
@@ -61,6 +66,7 @@ final class Canary {
     if (catalog != null && !catalog.equals(connection.getCatalog())) {
       connection.setCatalog(catalog);
     }
+    afterLogin.ask(own);
     return question.ask(own);
   }
 

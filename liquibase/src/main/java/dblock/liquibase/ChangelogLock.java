@@ -32,6 +32,7 @@ abstract class ChangelogLock extends Hold {
 
   private boolean hasOthersLock;
   private boolean mayHaveRow;
+  private boolean isRowDropped;
 
   ChangelogLock(Session session, LockService tables, String run) {
     this.session = session;
@@ -59,8 +60,15 @@ abstract class ChangelogLock extends Hold {
     return row.claim(text, run, null);
   }
 
-  /** Starts what shows that the holder lives. Gives how the lock is held, for the log. */
-  abstract String keep() throws SQLException;
+  /** Starts what shows that the holder lives. */
+  abstract void keep() throws SQLException;
+
+  /** For the log, as the next is. */
+  abstract String how();
+
+  String recovery() {
+    return "A killed, frozen or unplugged instance frees it after " + timeoutMillis / 1000 + " s";
+  }
 
   /** How the lock has been lost, or null. */
   abstract String findLoss() throws SQLException;
@@ -78,6 +86,11 @@ abstract class ChangelogLock extends Hold {
         takeOthersLock();
       }
       isHeld = holder == null;
+      if (isHeld) {
+        String more =
+            other == null ? ". " + recovery() : ", and through " + other.getClass().getName();
+        Log.say("holding the changelog lock " + how() + more);
+      }
       return holder;
     } catch (LockException e) {
       // Oracle's driver answers an interrupt by closing the connection.
@@ -103,8 +116,7 @@ abstract class ChangelogLock extends Hold {
         nextReport = waited + REPORT_NANOS;
       }
     }
-    String too = other == null ? "" : ". " + other.getClass().getName() + " locks too";
-    Log.say("holding the changelog lock " + keep() + too);
+    keep();
     return null;
   }
 
@@ -194,7 +206,7 @@ abstract class ChangelogLock extends Hold {
           noteChangeset(name);
         };
     if (canary == null) {
-      sql.committing(task);
+      session.committing(task);
     } else {
       task.run();
     }
@@ -214,6 +226,14 @@ abstract class ChangelogLock extends Hold {
       }
     } catch (SQLException e) {
       Log.detail("The lock row cannot name the changeset: " + e.getMessage());
+    }
+  }
+
+  @Override
+  final void beforeDrop() {
+    isRowDropped = true;
+    if (session.reach != Session.Reach.OWN) {
+      heartbeat.stop();
     }
   }
 
@@ -244,13 +264,7 @@ abstract class ChangelogLock extends Hold {
   }
 
   private Void checkAndVacate() throws SQLException, DatabaseException {
-    try {
-      failIf(findLoss());
-    } catch (SQLException e) {
-      if (loss != null || isTableThere()) {
-        throw e;
-      }
-    }
+    failIf(isRowDropped ? null : findLoss());
     return vacate();
   }
 

@@ -57,6 +57,10 @@ final class ChangesetListener extends AbstractChangeExecListener {
     Hold hold = Hold.of(database);
     try {
       if (hold != null && !new Sql(database).onlyPrints()) {
+        // Before 5.0.4, the end of another thread's command removes it.
+        if (hold.needsGuard()) {
+          GuardedExecutor.install(database);
+        }
         news.tell(hold);
       }
     } catch (SQLException | DatabaseException e) {

@@ -31,7 +31,7 @@ final class ClusterLock extends ChangelogLock {
       return "the lock table cannot get a heartbeat column: " + e.getMessage();
     }
     try {
-      canary = new Canary(sql);
+      canary = new Canary(sql, own -> null);
       canary.ask(own -> new LockRow(own.sql, row).read(run));
       return null;
     } catch (SQLException e) {
@@ -60,16 +60,19 @@ final class ClusterLock extends ChangelogLock {
   @Override
   boolean claim(String text) throws SQLException {
     proved = new Moment();
+    // drop-all may have removed the table during the wait.
+    row.addHeartbeatColumn();
     return row.claim(text, run, run + ":" + ++beats);
   }
 
   @Override
-  String keep() {
+  void keep() {
     heartbeat.start(this::beatOrAbort, rateMillis);
-    return "as its row with a heartbeat, since each node has locks of its own. A killed, frozen or"
-        + " unplugged instance frees it after "
-        + timeoutMillis / 1000
-        + " s";
+  }
+
+  @Override
+  String how() {
+    return "as its row, since each node has locks of its own";
   }
 
   @Override
@@ -78,9 +81,8 @@ final class ClusterLock extends ChangelogLock {
   }
 
   @Override
-  void beforeChangeset(String name) throws SQLException, DatabaseException {
-    GuardedExecutor.install(sql.database);
-    super.beforeChangeset(name);
+  boolean needsGuard() {
+    return true;
   }
 
   @Override

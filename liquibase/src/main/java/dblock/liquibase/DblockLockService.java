@@ -1,6 +1,10 @@
 package dblock.liquibase;
 
+import java.sql.Connection;
 import java.sql.SQLException;
+import java.util.Collections;
+import java.util.Map;
+import java.util.WeakHashMap;
 import java.util.concurrent.TimeUnit;
 import liquibase.database.Database;
 import liquibase.database.jvm.JdbcConnection;
@@ -14,6 +18,12 @@ import liquibase.statement.core.LockDatabaseChangeLogStatement;
 
 /** Gives Liquibase the best changelog lock that its connection allows. */
 public final class DblockLockService extends StandardLockService {
+  /**
+   * A probe ends the transaction, and Liquibase can ask for a service again in the middle of one.
+   */
+  private static final Map<Connection, String> PROBED =
+      Collections.synchronizedMap(new WeakHashMap<>());
+
   /** Above Liquibase's own session lock. {@link #supports} gives way where that is better. */
   @Override
   public int getPriority() {
@@ -36,14 +46,22 @@ public final class DblockLockService extends StandardLockService {
     return reason == null;
   }
 
-  /** Null also where the jar is to take no lock, or its wrapper has it. */
+  /** Null also where the jar is to take no lock. */
   private static String whyNoSessionLock(Database database) {
     Sql sql = new Sql(database);
-    Session session = Session.of(sql);
     if (!Settings.isLockEnabled()) {
       return null;
-    } else if (session == null) {
-      return noLockOn(database);
+    } else if (!PROBED.containsKey(sql.connection())) {
+      PROBED.put(sql.connection(), probe(sql));
+    }
+    return PROBED.get(sql.connection());
+  }
+
+  /** Null also where the wrapper has the lock, for which another service would wait. */
+  private static String probe(Sql sql) {
+    Session session = Session.of(sql);
+    if (session == null) {
+      return noLockOn(sql.database);
     }
     try {
       return sql.autoCommitting(
@@ -214,13 +232,13 @@ public final class DblockLockService extends StandardLockService {
   @Override
   public void destroy() throws DatabaseException {
     if (hasChangeLogLock() || onlyPrints()) {
-      super.destroy();
+      dropTable();
       return;
     }
     try {
       if (acquireLock()) {
         try {
-          super.destroy();
+          dropTable();
           database.commit();
         } finally {
           releaseLock();
@@ -229,6 +247,13 @@ public final class DblockLockService extends StandardLockService {
     } catch (LockException e) {
       throw new DatabaseException(e);
     }
+  }
+
+  private void dropTable() throws DatabaseException {
+    if (Hold.of(database) != null) {
+      Hold.of(database).beforeDrop();
+    }
+    super.destroy();
   }
 
   /** Stock Liquibase would ignore an interrupt, and spin until its wait had run out. */

@@ -26,23 +26,28 @@ final class Heartbeat {
   }
 
   private synchronized void run(Sql.Task beat, long rateMillis) {
-    while (!isStopped) {
-      long pause = rateMillis - last.millisAgo();
-      try {
+    try {
+      while (!isStopped) {
+        long pause = rateMillis - last.millisAgo();
         if (pause > 0) {
           wait(pause);
         } else {
+          beat(beat);
           postpone();
-          beat.run();
         }
-      } catch (SQLException e) {
-        // A failed transaction refuses it, or the migration will find the fault itself.
-        Log.detail("A heartbeat has failed: " + e.getMessage());
-        isStopped = Sql.CLOSED.equals(e.getSQLState());
-      } catch (InterruptedException e) {
-        Log.warn("the heartbeat was interrupted, and has stopped");
-        return;
       }
+    } catch (InterruptedException e) {
+      Log.warn("the heartbeat was interrupted, and has stopped");
+    }
+  }
+
+  private void beat(Sql.Task beat) {
+    try {
+      beat.run();
+    } catch (SQLException e) {
+      // A failed transaction refuses it, or the migration will find the fault itself.
+      Log.detail("A heartbeat has failed: " + e.getMessage());
+      isStopped = Sql.CLOSED.equals(e.getSQLState());
     }
   }
 }

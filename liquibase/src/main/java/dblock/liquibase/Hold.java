@@ -32,9 +32,16 @@ abstract class Hold {
   void beforeChangeset(String name) throws SQLException, DatabaseException {}
 
   /** Liquibase has begun the changeset's transaction by now, if it has one. */
-  void beforeChange() throws SQLException {}
+  void beforeChange() throws SQLException, DatabaseException {}
 
-  /** Only called after {@link GuardedExecutor#install}. */
+  /** Whether the connection can outlive the lock, so that {@link #guard} is needed. */
+  boolean needsGuard() {
+    return false;
+  }
+
+  /** Liquibase's drop-all is about to drop the lock table. */
+  void beforeDrop() {}
+
   void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
     execution.run();
   }

@@ -49,7 +49,7 @@ final class LockFile {
       return "the database file has more than one hard link";
     }
     Path mounts = Paths.get("/proc/self/mountinfo");
-    String field = " " + database.toString().replace(" ", "\\040") + " ";
+    String field = " " + database.toString().replace(" ", String.format("\\%03o", (int) ' ')) + " ";
     boolean isMounted =
         Files.exists(mounts)
             && new String(Files.readAllBytes(mounts), StandardCharsets.UTF_8).contains(field);

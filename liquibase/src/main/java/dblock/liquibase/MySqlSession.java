@@ -263,7 +263,8 @@ final class MySqlSession extends Session {
   List<String> reportTables() throws SQLException {
     return askIfAllowed(
         "SELECT CONCAT('`', REPLACE(table_schema, '`', '``'), '`.dblock_locks')"
-            + " FROM information_schema.tables WHERE table_schema = ? AND table_name = 'dblock_locks'",
+            + " FROM information_schema.tables"
+            + " WHERE table_schema = ? AND table_name = 'dblock_locks'",
         sql.database.getLiquibaseCatalogName());
   }
 

@@ -149,7 +149,8 @@ final class OracleSession extends Session {
         handles.put(
             key,
             sql.call(
-                "BEGIN sys.dbms_lock.allocate_unique_autonomous(lockname => ?, lockhandle => ?); END;",
+                "BEGIN sys.dbms_lock.allocate_unique_autonomous(lockname => ?, lockhandle => ?);"
+                    + " END;",
                 key));
       } catch (SQLException e) {
         if (tries == TRIES_TO_ALLOCATE || !Sql.isLostRace(e)) {

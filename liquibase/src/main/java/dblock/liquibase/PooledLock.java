@@ -19,6 +19,7 @@ final class PooledLock extends ChangelogLock {
 
   private final PostgresSession server;
   private String stamp;
+  private String firstRole;
   private boolean canCheckClient;
   private volatile String changeset;
 
@@ -37,6 +38,7 @@ final class PooledLock extends ChangelogLock {
   void prepare() throws SQLException {
     String role = sql.value("SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user");
     stamp = Stamp.of(run, true, "pooled:" + timeoutMillis + ":" + role);
+    firstRole = sql.value("SHOW role");
     canCheckClient = server.canCheckClient();
   }
 
@@ -59,15 +61,16 @@ final class PooledLock extends ChangelogLock {
   }
 
   @Override
-  String keep() throws SQLException {
+  void keep() throws SQLException {
     session.tag(Stamp.tagOf(run));
     lastingChanges = session.changes.size();
     prove();
     heartbeat.start(this::beatOrAbort, rateMillis);
-    return "as its row, since a pooler is in the way. A killed, frozen or unplugged instance frees"
-        + " it after "
-        + timeoutMillis / 1000
-        + " s, once its statement has ended";
+  }
+
+  @Override
+  String how() {
+    return "as its row, since a pooler is in the way";
   }
 
   @Override
@@ -76,11 +79,15 @@ final class PooledLock extends ChangelogLock {
   }
 
   @Override
-  void beforeChangeset(String name) throws SQLException {
-    GuardedExecutor.install(sql.database);
+  boolean needsGuard() {
+    return true;
+  }
+
+  @Override
+  void beforeChangeset(String name) throws SQLException, DatabaseException {
     changeset = name;
     isChangesetBounded = false;
-    sql.committing(
+    session.committing(
         () -> {
           session.undoTo(lastingChanges);
           prove();
@@ -88,17 +95,22 @@ final class PooledLock extends ChangelogLock {
   }
 
   @Override
-  void beforeChange() throws SQLException {
-    if (!isChangesetBounded) {
-      isChangesetBounded = true;
-      if (!sql.connection().getAutoCommit()) {
-        boundTransaction();
-      } else if (canCheckClient) {
-        // A pooler that keeps the session, as most do when they can, lets a dead statement end.
-        server.set(PostgresSession.CHECK_INTERVAL, "250");
-      }
-      proveIfDue();
+  void beforeChange() throws SQLException, DatabaseException {
+    if (isChangesetBounded) {
+      return;
     }
+    isChangesetBounded = true;
+    // A precondition may have taken long. The changeset's transaction is still empty.
+    if (proved.millisAgo() > rateMillis) {
+      session.committing(this::prove);
+    }
+    if (!sql.connection().getAutoCommit()) {
+      sql.run(bounds());
+    } else if (canCheckClient) {
+      // A pooler that keeps the session, as most do when they can, lets a dead statement end.
+      server.set(PostgresSession.CHECK_INTERVAL, "250");
+    }
+    proveIfOlderThan(timeoutMillis / 2);
   }
 
   /** An open transaction needs no proof: the server ends it before anyone may take over. */
@@ -117,19 +129,15 @@ final class PooledLock extends ChangelogLock {
     connection.setAutoCommit(wasOn || isAlone);
     try {
       if (!connection.getAutoCommit()) {
-        boundTransaction();
+        sql.run(bounds());
       }
-      proveIfDue();
+      proveIfOlderThan(rateMillis);
       execution.run();
     } finally {
       if (!connection.isClosed()) {
         connection.setAutoCommit(wasOn);
       }
     }
-  }
-
-  private void boundTransaction() throws SQLException {
-    sql.run(bounds());
   }
 
   /** Unlike a query, these take no snapshot, so the changeset can still SET TRANSACTION. */
@@ -139,8 +147,8 @@ final class PooledLock extends ChangelogLock {
     return canCheckClient ? idle + check : idle;
   }
 
-  private void proveIfDue() throws SQLException {
-    if (loss != null || proved.millisAgo() > rateMillis) {
+  private void proveIfOlderThan(long millis) throws SQLException {
+    if (loss != null || proved.millisAgo() > millis) {
       prove();
     }
   }
@@ -162,23 +170,33 @@ final class PooledLock extends ChangelogLock {
     }
   }
 
-  /** It may fall in a changeset's transaction, so what that forbids must not be an error. */
+  /**
+   * It may fall in a changeset's transaction, and under its role. It leaves both as they were, and
+   * what they forbid is no error.
+   */
   private void beat() throws SQLException {
-    String hex = Stamp.hex((text(changeset) + " " + Stamp.BEAT).getBytes(StandardCharsets.UTF_8));
     String text =
-        ("convert_from(decode('" + hex + "', 'hex'), 'UTF8')")
+        literal(text(changeset) + " " + Stamp.BEAT)
             + " || floor(extract(epoch FROM clock_timestamp()) * 1000)::int8";
     String quote = "$d" + run + "$";
     try {
       server.sendAside(
-          ("DO " + quote + " BEGIN " + bounds())
-              + (" BEGIN " + row.rewriting(text, "'%" + Stamp.markOf(run) + "%'") + ";")
+          ("DO " + quote + " DECLARE dblock_role text := current_setting('role');")
+              + (" BEGIN " + bounds() + " BEGIN")
+              + (" PERFORM set_config('role', " + literal(firstRole) + ", true); ")
+              + (row.rewriting(text, "'%" + Stamp.markOf(run) + "%'") + ";")
               + (" IF NOT FOUND THEN RAISE '" + TAKEN + "' USING ERRCODE = '" + TAKEN_STATE + "';")
-              + " END IF; EXCEPTION WHEN read_only_sql_transaction OR insufficient_privilege"
+              + " END IF; PERFORM set_config('role', dblock_role, true);"
+              + " EXCEPTION WHEN read_only_sql_transaction OR insufficient_privilege"
               + (" OR undefined_table THEN NULL; END; END " + quote));
     } catch (SQLException e) {
       failIf(TAKEN_STATE.equals(e.getSQLState()) ? TAKEN : null);
       throw e;
     }
+  }
+
+  private static String literal(String text) {
+    String hex = Stamp.hex(text.getBytes(StandardCharsets.UTF_8));
+    return "convert_from(decode('" + hex + "', 'hex'), 'UTF8')";
   }
 }

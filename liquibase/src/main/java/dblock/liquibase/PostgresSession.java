@@ -11,6 +11,7 @@ import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import liquibase.database.Database;
+import liquibase.exception.DatabaseException;
 
 /** Advisory locks. */
 final class PostgresSession extends Session {
@@ -24,7 +25,8 @@ final class PostgresSession extends Session {
           + " SELECT CASE WHEN state IS NULL THEN 'busy'"
           + " WHEN (state = 'active' OR state_change > now() - half)"
           + " AND (xact_start BETWEEN beat AND beat + half"
-          + " OR strpos(application_name, tag) > 0 AND xact_start < now() - interval '1 s')"
+          + " OR query_start BETWEEN beat AND beat + half"
+          + " OR strpos(application_name, tag) > 0)"
           + " THEN 'busy' WHEN strpos(application_name, tag) > 0 AND backend_xid IS NOT NULL"
           + " AND state_change < now() - half THEN 'open' END FROM pg_catalog.pg_stat_activity"
           + " WHERE datname = current_database() AND usesysid::int8 = role"
@@ -274,6 +276,24 @@ final class PostgresSession extends Session {
     driver.call("execSQLUpdate", statement);
   }
 
+  /** Here autocommit costs no statement, and one that fails spoils no transaction. */
+  @Override
+  void committing(Sql.Task task) throws SQLException, DatabaseException {
+    final boolean wasOn = sql.connection().getAutoCommit();
+    final boolean wasInTransaction = driver == null || !isBetweenTransactions();
+    sql.connection().setAutoCommit(true);
+    try {
+      task.run();
+    } finally {
+      if (!sql.connection().isClosed()) {
+        sql.connection().setAutoCommit(wasOn);
+      }
+    }
+    if (wasInTransaction) {
+      sql.restoreSearchPath();
+    }
+  }
+
   boolean isBetweenTransactions() throws SQLException {
     return driver.call("getTransactionState").toString().equals("IDLE");
   }
@@ -307,7 +327,8 @@ final class PostgresSession extends Session {
     return Census.peers(
         sql.connection().getCatalog(),
         askIfAllowed(
-            "SELECT pid, usename, CASE client_port WHEN -1 THEN 'localhost' ELSE host(client_addr) END, "
+            "SELECT pid, usename,"
+                + " CASE client_port WHEN -1 THEN 'localhost' ELSE host(client_addr) END, "
                 + millis("coalesce(backend_start, '9999-01-01')")
                 + ", CASE WHEN state = 'active' AND wait_event IS DISTINCT FROM 'advisory' THEN "
                 + millis("query_start")
@@ -319,7 +340,8 @@ final class PostgresSession extends Session {
   List<String> reportTables() throws SQLException {
     return askIfAllowed(
         "SELECT quote_ident(nspname) || '.dblock_locks' FROM pg_catalog.pg_class c"
-            + " JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE relname = 'dblock_locks'"
+            + " JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace"
+            + " WHERE relname = 'dblock_locks'"
             + " AND nspname IN ('dblock', ?, ?) AND has_schema_privilege(n.oid, 'USAGE')"
             + " AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')",
         sql.database.getDefaultSchemaName(),

@@ -15,6 +15,7 @@ import liquibase.database.core.OracleDatabase;
 import liquibase.database.core.PostgresDatabase;
 import liquibase.database.core.SQLiteDatabase;
 import liquibase.database.jvm.JdbcConnection;
+import liquibase.exception.DatabaseException;
 
 /** One server's session locks. It remembers all that it does to the session, to undo it. */
 abstract class Session {
@@ -126,6 +127,14 @@ abstract class Session {
   /** Whether it has the key. It also sets again any bounds and tag that a changeset has lifted. */
   boolean confirm(String key) throws SQLException {
     return holds(key);
+  }
+
+  /** Runs a task between two changesets, and commits it. */
+  void committing(Sql.Task task) throws SQLException, DatabaseException {
+    task.run();
+    if (!sql.connection().getAutoCommit()) {
+      sql.connection().commit();
+    }
   }
 
   /** Asks only the driver. */

@@ -59,7 +59,7 @@ final class SessionLock extends ChangelogLock {
 
   private void startCanary() {
     try {
-      canary = new Canary(sql);
+      canary = new Canary(sql, this::showLife);
       if (!canary.ask(this::showLife)) {
         throw new SQLException("it has reached another server");
       }
@@ -74,8 +74,9 @@ final class SessionLock extends ChangelogLock {
 
   /** False if Liquibase's session does not have the key, as far as the canary's server knows. */
   private boolean showLife(MySqlSession own) throws SQLException {
-    own.sql.connection().setNetworkTimeout(Runnable::run, (int) timeoutMillis);
-    own.sql.run("SET SESSION wait_timeout = " + timeoutMillis / 1000);
+    own.sql.run(
+        "SET SESSION lock_wait_timeout = 1, innodb_lock_wait_timeout = 1, wait_timeout = "
+            + timeoutMillis / 1000);
     if (!own.holds(Stamp.canaryOf(run))) {
       own.request(Stamp.canaryOf(run), false);
     }
@@ -88,22 +89,35 @@ final class SessionLock extends ChangelogLock {
   }
 
   @Override
-  String keep() throws SQLException {
-    String how = "as " + session.lockName() + " of session " + id;
-    String bound = ", and a frozen or unplugged one within " + timeoutMillis / 1000 + " s";
+  void keep() throws SQLException {
     if (session instanceof MySqlSession) {
       // A ping on this session would reset ROW_COUNT(), so from here on it may idle.
       ((MySqlSession) session).allowIdling();
-      if (canary == null) {
-        return how + ". A killed instance frees it once its statement has ended";
-      }
-      heartbeat.start(this::beatCanary, rateMillis);
-    } else if (session instanceof PostgresSession && hasHeartbeat) {
-      heartbeat.start(() -> ((PostgresSession) session).sendAside(""), rateMillis);
-    } else {
-      bound = "";
     }
-    return how + ". A killed instance frees it at once" + bound;
+    if (canary != null) {
+      heartbeat.start(this::beatCanary, rateMillis);
+    } else if (isPinged()) {
+      heartbeat.start(() -> ((PostgresSession) session).sendAside(""), rateMillis);
+    }
+  }
+
+  private boolean isPinged() {
+    return hasHeartbeat && session instanceof PostgresSession;
+  }
+
+  @Override
+  String how() {
+    return "as " + session.lockName() + " of session " + id;
+  }
+
+  @Override
+  String recovery() {
+    if (canary == null && !isPinged()) {
+      return "A killed instance frees it, and a frozen one keeps it";
+    }
+    return "A killed instance frees it at once, and a frozen or unplugged one within "
+        + timeoutMillis / 1000
+        + " s";
   }
 
   private void beatCanary() throws SQLException {
@@ -118,11 +132,8 @@ final class SessionLock extends ChangelogLock {
   }
 
   @Override
-  void beforeChangeset(String name) throws SQLException, DatabaseException {
-    super.beforeChangeset(name);
-    if (session.canMove) {
-      GuardedExecutor.install(sql.database);
-    }
+  boolean needsGuard() {
+    return session.canMove;
   }
 
   @Override

@@ -86,6 +86,7 @@ class Sql {
       } finally {
         if (!connection().isClosed()) {
           connection().setAutoCommit(wasOn);
+          restoreSearchPath();
         }
       }
     } catch (SQLException | DatabaseException e) {
@@ -93,23 +94,10 @@ class Sql {
     }
   }
 
-  /** Commits a task between changesets, with the fewest statements that the driver allows. */
-  void committing(Task task) throws SQLException {
-    if (connection().getAutoCommit()) {
-      task.run();
-    } else if (database instanceof PostgresDatabase) {
-      // There the switch costs no statement, and one that fails spoils no transaction.
-      connection().setAutoCommit(true);
-      try {
-        task.run();
-      } finally {
-        if (!connection().isClosed()) {
-          connection().setAutoCommit(false);
-        }
-      }
-    } else {
-      task.run();
-      connection().commit();
+  /** Liquibase 5 sets its search path for one transaction, each time that it rolls back. */
+  void restoreSearchPath() throws DatabaseException {
+    if (database instanceof PostgresDatabase && !onlyPrints()) {
+      database.rollback();
     }
   }
 

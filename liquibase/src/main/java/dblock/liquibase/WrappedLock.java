@@ -41,8 +41,16 @@ final class WrappedLock extends ChangelogLock {
   }
 
   @Override
-  String keep() {
+  void keep() {}
+
+  @Override
+  String how() {
     return "through the enclosing `dblock run`";
+  }
+
+  @Override
+  String recovery() {
+    return "It lasts as long as that run";
   }
 
   @Override

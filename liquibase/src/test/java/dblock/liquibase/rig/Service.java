@@ -99,6 +99,9 @@ public final class Service {
     Database database = DatabaseFactory.getInstance().findCorrectDatabaseImplementation(connection);
     // On a server that the tests do not own, they drop only the tables with this prefix.
     database.setDatabaseChangeLogTableName(System.getProperty("rig.history", "DATABASECHANGELOG"));
+    if (System.getProperty("liquibase.defaultSchema") != null) {
+      database.setDefaultSchemaName(System.getProperty("liquibase.defaultSchema"));
+    }
     return database;
   }
 
