@@ -12,6 +12,10 @@
   <artifactId>shop</artifactId>
   <version>1</version>
 
+  <properties>
+    <liquibase.version>5.0.5</liquibase.version>
+  </properties>
+
   <dependencies>
     <!-- All that dblock needs. -->
     <dependency>

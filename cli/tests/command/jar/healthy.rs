@@ -96,7 +96,10 @@ fn a_pause_in_a_large_copy_keeps_the_lock(scene: &Scene) -> Result<()> {
 fn row_count_is_left_alone(scene: &Scene) -> Result<()> {
     let before = "INSERT INTO dblock_applied VALUES (1), (2), (3)";
     let change = pause_with(&[("before", before), ("after", "SET @seen = ROW_COUNT()")]);
-    changelog(scene, &[change, sql("CREATE TABLE seen AS SELECT @seen AS n")])?;
+    changelog(
+        scene,
+        &[change, sql("CREATE TABLE seen AS SELECT @seen AS n"), sql("SET sql_select_limit = 0")],
+    )?;
     survives_pause(scene)?;
     assert_eq!(scene.sql("SELECT n FROM seen")?, "3");
     Ok(())
@@ -123,6 +126,7 @@ fn on_galera_a_long_alter_that_holds_up_the_heartbeat_keeps_the_lock(scene: &Sce
     changelog(scene, &[pause(), sql("INSERT INTO slow VALUES (SLEEP(12))")])?;
     let start = || service(scene).set(SHORT_TIMEOUT).start();
     let (mut holder, mut waiter) = (start()?.paused(scene, 1)?, start()?);
+    waiter.ask("sql SET innodb_lock_wait_timeout = 1")?;
     waiter.waits(UPDATE, "")?;
     let command = super::wait(scene, 60).start()?;
     finish(scene)?;

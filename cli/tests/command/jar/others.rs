@@ -118,9 +118,14 @@ fn an_applications_service_keeps_its_rule_for_the_row(scene: &Scene) -> Result<(
     scene.sql("UPDATE DATABASECHANGELOGLOCK SET LOCKGRANTED = now()")?;
     let mut jar = service(scene).start()?.paused(scene, 1)?;
     assert!(scene.locked_by()?.ends_with(')'));
+    jar.run.has_said("RowLockService has the lock row, so only it can free that")?;
     scene.run("--no-wait --no-report", "true").exits(75)?;
     finish(scene)?;
     jar.answer()?;
+    let mut wrapped = service(scene).start_under("")?;
+    wrapped.ask("lock")?;
+    assert!(!scene.locked_by()?.ends_with(')'));
+    wrapped.run.end(0)?;
     assert_free(scene)
 }
 
@@ -134,6 +139,7 @@ fn a_service_with_a_high_priority_stays_in_charge(scene: &Scene) -> Result<()> {
 }
 
 fn behind_a_pooler_the_applications_service_stays_in_charge(scene: &Scene) -> Result<()> {
+    let mut plain = service(scene).start()?;
     for (setup, name) in [
         (service(scene).jars(&[LAST_4, DBLOCK, PLUGIN]), "PGLockService"),
         (service(scene).set(OWN_LOCK), "PostgreSQLSessionLockService"),
@@ -143,8 +149,15 @@ fn behind_a_pooler_the_applications_service_stays_in_charge(scene: &Scene) -> Re
         jar.run.has_said(&format!("{name}: a pooler"))?;
         let holders = scene.holders()?;
         assert!(holders.len() == 1 && holders[0]["owner"].is_null(), "{holders:?}");
+        plain.waits("lock", "")?;
+        jar.ask("unlock")?;
+        plain.answer()?;
+        jar.waits("lock", "")?;
+        plain.ask("unlock")?;
+        jar.answer()?;
         jar.ask("unlock")?;
     }
+    scene.sql("DROP TABLE DATABASECHANGELOGLOCK")?;
     bring(scene, "lockservice.LockService", "FileLockService")?;
     service(scene).start()?.ask("lock")?;
     assert!(scene.has("application-lock") && !scene.has_lock_table());

@@ -5,7 +5,7 @@ use dblock_conformance::servers::Family;
 use dblock_conformance::servers::java::{DBLOCK, NEWEST, OLDEST};
 
 use super::service::{login, service};
-use super::{DRIVERS, UPDATE, applied, assert_free, changelog};
+use super::{DRIVERS, UPDATE, applied, assert_free, changelog, with_several_hosts};
 use crate::harness::{NETWORK, POSTGRES, Scene, until};
 use crate::liquibase::Stray;
 
@@ -19,6 +19,8 @@ cases! {
         a_dead_row_of_another_default_schema_is_cleared;
     &["postgres18", "mysql9", "mariadb", "pgbouncer-transaction"] =>
         eight_threads_race_to_create_the_tables;
+    &["postgres18", "pgbouncer-transaction"] => instances_that_drop_first_all_start;
+    &["mysql9"] => with_several_hosts_instances_that_drop_first_all_start;
     DRIVERS => a_statement_time_limit_does_not_end_a_wait;
     &["mysql9", "mariadb"] => a_socket_timeout_of_a_second_does_not_end_a_wait;
     NETWORK => rows_that_no_key_shows_dead_are_left;
@@ -51,6 +53,28 @@ fn eight_threads_race_to_create_the_tables(scene: &Scene) -> Result<()> {
         assert_free(scene)?;
         scene.sql("DROP TABLE dblock_applied, dblock_history, DATABASECHANGELOGLOCK")?;
     }
+    Ok(())
+}
+
+fn instances_that_drop_first_all_start(scene: &Scene) -> Result<()> {
+    drop_first(scene, login(scene)[0].clone())
+}
+
+fn with_several_hosts_instances_that_drop_first_all_start(scene: &Scene) -> Result<()> {
+    with_several_hosts(scene, drop_first)
+}
+
+/// The update makes its history table, and then waits behind a drop-all.
+fn drop_first(scene: &Scene, url: String) -> Result<()> {
+    changelog(scene, &[])?;
+    let mut dropper = service(scene).url(url.clone()).start()?;
+    let mut updater = service(scene).url(url).start()?;
+    dropper.ask("lock")?;
+    updater.waits(UPDATE, "")?;
+    dropper.ask("dropAllAndUnlock")?;
+    updater.answer()?;
+    assert_eq!(applied(scene)?, "1");
+    assert_eq!(scene.sql("SELECT count(*) FROM dblock_history")?, "2");
     Ok(())
 }
 

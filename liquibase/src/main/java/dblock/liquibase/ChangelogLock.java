@@ -9,6 +9,7 @@ import liquibase.lockservice.LockService;
 /** One acquisition, from the wait to the release: first any keys, and then the row. */
 abstract class ChangelogLock extends Hold {
   private static final long REPORT_NANOS = TimeUnit.SECONDS.toNanos(30);
+  private static final int MOST_TIMES_MISSING = 20;
 
   final Session session;
   final Sql sql;
@@ -32,6 +33,7 @@ abstract class ChangelogLock extends Hold {
 
   private boolean hasOthersLock;
   private boolean mayHaveRow;
+  private int timesMissing;
   private boolean isRowDropped;
 
   ChangelogLock(Session session, LockService tables, String run) {
@@ -47,7 +49,7 @@ abstract class ChangelogLock extends Hold {
   abstract void prepare() throws SQLException;
 
   /** False if one is busy. A wait lasts a second at most. */
-  abstract boolean takeKeys(boolean waits) throws SQLException;
+  abstract boolean takeKeys(boolean waits) throws SQLException, LockException;
 
   /** The stamp and the words after it, or null if the row is not this one's to write. */
   abstract String stamp();
@@ -73,8 +75,15 @@ abstract class ChangelogLock extends Hold {
   /** How the lock has been lost, or null. */
   abstract String findLoss() throws SQLException;
 
-  final void alsoTake(LockService other) {
+  void alsoTake(LockService other) {
     this.other = other;
+  }
+
+  /** Comes first in the giving back of the lock. */
+  void releaseOthersLock() throws LockException {
+    if (hasOthersLock) {
+      other.releaseLock();
+    }
   }
 
   /** Null once it has the lock. Otherwise who has it, and the session is as it was. */
@@ -128,7 +137,8 @@ abstract class ChangelogLock extends Hold {
         return true;
       }
     } catch (SQLException e) {
-      if (!Sql.isLostRace(e)) {
+      // A table that stays missing is an error, since each attempt makes it anew.
+      if (!Sql.isContended(e) && !(Sql.isMissing(e) && ++timesMissing < MOST_TIMES_MISSING)) {
         throw e;
       }
     }
@@ -168,8 +178,9 @@ abstract class ChangelogLock extends Hold {
     }
     other.waitForLock();
     hasOthersLock = true;
-    if (stamp() != null) {
-      sql.autoCommitting(this::writeRow);
+    if (stamp() != null && !sql.autoCommitting(this::writeRow)) {
+      Log.fallback(
+          other.getClass().getName() + " has the lock row, so only it can free that after a kill");
     }
   }
 
@@ -276,7 +287,7 @@ abstract class ChangelogLock extends Hold {
     try {
       row.vacate(run);
     } catch (SQLException e) {
-      if (isTableThere()) {
+      if (!Sql.isMissing(e) && isTableThere()) {
         // The row may name this session as the run's, for the next holder to end.
         mayHaveRow = session.reach == Session.Reach.ONE_NODE;
         throw e;
@@ -294,11 +305,9 @@ abstract class ChangelogLock extends Hold {
   private void giveBack() {
     heartbeat.stop();
     try {
-      if (hasOthersLock) {
-        other.releaseLock();
-      }
+      releaseOthersLock();
     } catch (LockException | RuntimeException e) {
-      Log.warn(other.getClass().getName() + " could not release its lock: " + e.getMessage());
+      Log.warn("the application's service could not release its lock: " + e.getMessage());
     }
     try {
       sql.autoCommitting(

@@ -28,11 +28,13 @@ final class ClusterLock extends ChangelogLock {
     try {
       row.addHeartbeatColumn();
     } catch (SQLException e) {
-      return "the lock table cannot get a heartbeat column: " + e.getMessage();
+      if (!Sql.isMissing(e)) {
+        return "the lock table cannot get a heartbeat column: " + e.getMessage();
+      }
     }
     try {
       canary = new Canary(sql, own -> null);
-      canary.ask(own -> new LockRow(own.sql, row).read(run));
+      canary.ask(MySqlSession::id);
       return null;
     } catch (SQLException e) {
       closeCanary();
@@ -103,7 +105,7 @@ final class ClusterLock extends ChangelogLock {
     try {
       beat();
     } catch (SQLException e) {
-      if (loss != null || proved.millisAgo() > timeoutMillis * 2 / 3) {
+      if (loss != null || !Sql.isContended(e) && proved.millisAgo() > timeoutMillis * 2 / 3) {
         abort(e.getMessage());
         failIf("its heartbeat has failed: " + e.getMessage());
       }

@@ -39,26 +39,27 @@ public final class DblockLockService extends StandardLockService {
     if (other == null || Hold.of(database) != null) {
       return true;
     }
-    String reason = other.outranksJar() ? "it has a higher priority" : whyNoSessionLock(database);
+    String reason =
+        other.outranksJar() ? "it has a higher priority" : whyNoSessionLock(database, other);
     if (reason != null) {
-      Log.fallback("leaving the changelog lock to " + other.name() + ": " + reason);
+      other.leaveInCharge(reason);
     }
     return reason == null;
   }
 
   /** Null also where the jar is to take no lock. */
-  private static String whyNoSessionLock(Database database) {
+  private static String whyNoSessionLock(Database database, OtherService other) {
     Sql sql = new Sql(database);
     if (!Settings.isLockEnabled()) {
       return null;
     } else if (!PROBED.containsKey(sql.connection())) {
-      PROBED.put(sql.connection(), probe(sql));
+      PROBED.put(sql.connection(), probe(sql, other));
     }
     return PROBED.get(sql.connection());
   }
 
-  /** Null also where the wrapper has the lock, for which another service would wait. */
-  private static String probe(Sql sql) {
+  /** Null also for a {@link BorrowedLock}, and under a wrapper, for which the other would wait. */
+  private static String probe(Sql sql, OtherService other) {
     Session session = Session.of(sql);
     if (session == null) {
       return noLockOn(sql.database);
@@ -67,7 +68,8 @@ public final class DblockLockService extends StandardLockService {
       return sql.autoCommitting(
           () -> {
             String reason = session.unsafeBecause();
-            return Wrapper.holding(session) == null ? reason : null;
+            boolean isBorrowed = other.isIncluded() && session.reach == Session.Reach.POOLED;
+            return isBorrowed || Wrapper.holding(session) != null ? null : reason;
           });
     } catch (LockException e) {
       throw new UnexpectedLiquibaseException(e);
@@ -155,7 +157,8 @@ public final class DblockLockService extends StandardLockService {
     return session.sql.autoCommitting(() -> choose(session));
   }
 
-  private ChangelogLock choose(Session session) throws SQLException, DatabaseException {
+  private ChangelogLock choose(Session session)
+      throws SQLException, DatabaseException, LockException {
     String problem = session.unsafeBecause();
     Wrapper wrapper = Wrapper.holding(session);
     if (wrapper != null) {
@@ -165,7 +168,12 @@ public final class DblockLockService extends StandardLockService {
       case OWN:
         return new SessionLock(session, this);
       case POOLED:
-        return new PooledLock((PostgresSession) session, this);
+        OtherService other = OtherService.of(database);
+        if (other == null) {
+          return new PooledLock((PostgresSession) session, this);
+        }
+        other.leaveInCharge(problem);
+        return new BorrowedLock(session, this, other.instanceFor(database));
       case ONE_NODE:
         ClusterLock lock = new ClusterLock((MySqlSession) session, this);
         String lack = lock.setUp();

@@ -4,6 +4,9 @@ import java.sql.SQLException;
 
 /** Shows that the holder lives while its migration is busy. */
 final class Heartbeat {
+  /** The server refuses the beat, but has heard it. */
+  private static final String IN_FAILED_TRANSACTION = "25P02";
+
   private Moment last = new Moment();
   private boolean isStopped;
 
@@ -45,8 +48,9 @@ final class Heartbeat {
     try {
       beat.run();
     } catch (SQLException e) {
-      // A failed transaction refuses it, or the migration will find the fault itself.
-      Log.detail("A heartbeat has failed: " + e.getMessage());
+      if (!IN_FAILED_TRANSACTION.equals(e.getSQLState())) {
+        Log.warn("a heartbeat has failed: " + e.getMessage());
+      }
       isStopped = Sql.CLOSED.equals(e.getSQLState());
     }
   }

@@ -75,7 +75,7 @@ final class LockRow {
                 + (" FROM " + table + " WHERE ID = 1"),
             patternOf(run));
     if (row.isEmpty()) {
-      throw new SQLException(table + " has no row 1");
+      throw new SQLException(table + " has no row 1", "42S02");
     } else if (row.get(0).equals("0")) {
       return null;
     }

@@ -23,6 +23,9 @@ final class MySqlSession extends Session {
   private static final String NOW =
       "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000";
 
+  /** Outranks any sql_select_limit that a changeset has set. */
+  private static final String ANY_LIMIT = " LIMIT 1";
+
   private static final int NO_SUCH_SESSION = 1094;
   private static final int OVER_TIME_LIMIT = 3024;
 
@@ -162,12 +165,13 @@ final class MySqlSession extends Session {
 
   @Override
   void release(String key) throws SQLException {
-    sql.run("SELECT RELEASE_LOCK(" + literal(key) + ")");
+    sql.run("SELECT RELEASE_LOCK(" + literal(key) + ")" + ANY_LIMIT);
   }
 
   @Override
   String holder(String key) throws SQLException {
-    List<String> ids = sql.run("SELECT IS_USED_LOCK(" + literal(key) + "), CONNECTION_ID()");
+    List<String> ids =
+        sql.run("SELECT IS_USED_LOCK(" + literal(key) + "), CONNECTION_ID()" + ANY_LIMIT);
     return ids.get(1).equals(ids.get(0)) ? SELF : ids.get(0);
   }
 

@@ -153,7 +153,7 @@ final class OracleSession extends Session {
                     + " END;",
                 key));
       } catch (SQLException e) {
-        if (tries == TRIES_TO_ALLOCATE || !Sql.isLostRace(e)) {
+        if (tries == TRIES_TO_ALLOCATE || !Sql.isContended(e)) {
           throw e;
         }
       }

@@ -46,7 +46,11 @@ final class OtherService {
     }
   }
 
-  String name() {
+  void leaveInCharge(String reason) {
+    Log.fallback("leaving the changelog lock to " + name() + ": " + reason);
+  }
+
+  private String name() {
     return sample.getClass().getName();
   }
 

@@ -22,6 +22,7 @@ import liquibase.executor.ExecutorService;
 class Sql {
   static final String CLOSED = "08003";
   private static final int ORACLE_CANNOT_SERIALIZE = 8177;
+  private static final int MYSQL_LOCK_WAIT_TIMEOUT = 1205;
 
   interface Work<T> {
     T run() throws SQLException, DatabaseException, LockException;
@@ -45,9 +46,16 @@ class Sql {
     this.other = other;
   }
 
-  /** Above READ COMMITTED, and on a cluster, this is how a race for a row is lost. */
-  static boolean isLostRace(SQLException e) {
-    return "40001".equals(e.getSQLState()) || e.getErrorCode() == ORACLE_CANNOT_SERIALIZE;
+  /** A lost race for a row, above READ COMMITTED or on a cluster, or a long wait for one. */
+  static boolean isContended(SQLException e) {
+    return "40001".equals(e.getSQLState())
+        || e.getErrorCode() == ORACLE_CANNOT_SERIALIZE
+        || e.getErrorCode() == MYSQL_LOCK_WAIT_TIMEOUT;
+  }
+
+  /** As after another instance's drop-all. */
+  static boolean isMissing(SQLException e) {
+    return String.valueOf(e.getSQLState()).matches("42P01|42S02|42S22");
   }
 
   Connection connection() {

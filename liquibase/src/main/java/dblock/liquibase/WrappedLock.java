@@ -16,6 +16,14 @@ final class WrappedLock extends ChangelogLock {
     key = session.reach == Session.Reach.OWN ? session.key(Stamp.tagOf(run), "work") : null;
   }
 
+  /** A service that uses the row would wait for the wrapper's. */
+  @Override
+  void alsoTake(LockService other) {
+    if (!wrapper.hasRow) {
+      super.alsoTake(other);
+    }
+  }
+
   @Override
   void prepare() throws SQLException {
     deadRows.wrapperSession = wrapper.stamp == null ? null : wrapper.stamp.session;

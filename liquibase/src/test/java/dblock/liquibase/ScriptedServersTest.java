@@ -48,7 +48,7 @@ class ScriptedServersTest {
   @Test
   void oracleNameIsAllocatedOnceAndLostRacesAreTriedAgain() throws SQLException {
     SQLException race = new SQLException("ORA-08177", "72000", 8177);
-    assertTrue(Sql.isLostRace(race));
+    assertTrue(Sql.isContended(race));
     Script script = Script.oracle(race, race, "1", "0", "4");
     Session session = new OracleSession(script);
     assertTrue(!session.lock("K", true) && session.lock("K", true) && session.holds("K"));

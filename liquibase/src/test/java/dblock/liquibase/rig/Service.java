@@ -28,7 +28,7 @@ import liquibase.resource.DirectoryResourceAccessor;
  *
  * <p>Each line of input is a database's number and an order. The answer is that number and "ok
  * TEXT" or "failed TEXT". An order is one of Liquibase's commands with NAME=VALUE arguments, "sql
- * STATEMENT", "lock", "unlock", or "interrupt", which has no answer.
+ * STATEMENT", "lock", "unlock", "dropAllAndUnlock", or "interrupt", which has no answer.
  */
 public final class Service {
   private static final PrintStream ANSWERS = System.out;
@@ -88,8 +88,10 @@ public final class Service {
       try (Database database = locked) {
         LockServiceFactory.getInstance().getLockService(database).releaseLock();
       }
+    } else if (order.equals("dropAllAndUnlock")) {
+      command(locked, "dropAll");
     } else {
-      command(order.split(" "));
+      command(borrow(), order.split(" "));
     }
     return "";
   }
@@ -105,8 +107,8 @@ public final class Service {
     return database;
   }
 
-  private void command(String[] words) throws Exception {
-    try (Database database = borrow()) {
+  private void command(Database database, String... words) throws Exception {
+    try (database) {
       CommandScope command = new CommandScope(words[0]).addArgumentValue("database", database);
       for (int i = 1; i < words.length; i++) {
         String[] argument = words[i].split("=", 2);
