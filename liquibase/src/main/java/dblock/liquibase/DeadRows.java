@@ -135,7 +135,7 @@ final class DeadRows {
     if (!(session instanceof PostgresSession)) {
       return false;
     }
-    String activity = ((PostgresSession) session).activityOf(stamp);
+    String activity = PooledWork.of(stamp, session.sql);
     if ("busy".equals(activity)) {
       sign = null;
     }

@@ -17,22 +17,6 @@ import liquibase.exception.DatabaseException;
 final class PostgresSession extends Session {
   static final String CHECK_INTERVAL = "client_connection_check_interval";
 
-  /** The command has the same query. */
-  static final String ACTIVITY =
-      "SELECT min(sign) FROM (SELECT to_timestamp(?::int8 / 1000.0) AS beat,"
-          + " ?::int8 * interval '0.5 ms' AS half, ?::int8 AS role, ?::text AS tag) run, LATERAL"
-          + " (SELECT 'busy' AS sign WHERE pg_is_in_recovery() OR now() < beat + half UNION ALL"
-          + " SELECT CASE WHEN state IS NULL THEN 'busy'"
-          + " WHEN (state = 'active' OR state_change > now() - half)"
-          + " AND (xact_start BETWEEN beat AND beat + half"
-          + " OR query_start BETWEEN beat AND beat + half"
-          + " OR strpos(application_name, tag) > 0)"
-          + " THEN 'busy' WHEN strpos(application_name, tag) > 0 AND backend_xid IS NOT NULL"
-          + " AND state_change < now() - half THEN 'open' END FROM pg_catalog.pg_stat_activity"
-          + " WHERE datname = current_database() AND usesysid::int8 = role"
-          + " AND pid <> pg_backend_pid() AND pid IN"
-          + " (SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'virtualxid')) signs";
-
   /** Starts a key that is taken in shared mode. */
   private static final String SHARED = "shared ";
 
@@ -296,17 +280,6 @@ final class PostgresSession extends Session {
 
   boolean isBetweenTransactions() throws SQLException {
     return driver.call("getTransactionState").toString().equals("IDLE");
-  }
-
-  /** What the writer of a pooled row may be doing: "busy", "open", or null. See docs/formats.md. */
-  String activityOf(Stamp stamp) throws SQLException {
-    String beat = String.valueOf(stamp.word(Stamp.BEAT));
-    return sql.value(
-        ACTIVITY,
-        beat.matches("\\d{1,15}") ? beat : "0",
-        Long.toString(stamp.timeoutMillis),
-        stamp.role,
-        Stamp.tagOf(stamp.run));
   }
 
   /** A promotion starts a new timeline. Aurora has no such call. */

@@ -45,7 +45,7 @@ class VectorsTest {
 
   @Test
   void pooledRunIsLookedForAsTheCommandDoes() throws IOException {
-    assertEquals(vectors("work").get(0)[1], PostgresSession.ACTIVITY);
+    assertEquals(vectors("work").get(0)[1], PooledWork.QUERY);
   }
 
   @Test
