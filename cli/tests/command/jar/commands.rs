@@ -3,6 +3,7 @@
 use anyhow::Result;
 use dblock_conformance::servers::java::{self, DBLOCK, LAST_4, NEWEST, OLDEST, PLUGIN};
 use dblock_conformance::servers::liquibase;
+use serde_json::json;
 
 use super::service::{Service, login, service};
 use super::{UPDATE, assert_free, changelog};
@@ -54,17 +55,26 @@ fn list_locks_and_release_locks_tell_the_living_from_the_dead(scene: &Scene) -> 
 
 fn a_rollback_that_fails_beside_another_thread_frees_the_lock(scene: &Scene) -> Result<()> {
     let other = Scene::new(scene.runtime, scene.server)?;
-    changelog(scene, &[])?;
-    let setup = service(scene).jars(&[LAST_4, DBLOCK]).databases(vec![login(scene), login(&other)]);
-    let mut jar = setup.start()?;
-    for _ in 0..30 {
-        (0..2).try_for_each(|thread| {
-            jar.tell_on(thread, "rollbackCount changelogFile=missing.json count=1")
-        })?;
-        assert!(jar.answer_on(0).is_err() && jar.answer_on(1).is_err());
-        assert!(scene.holders()?.is_empty() && other.holders()?.is_empty());
-    }
-    Ok(())
+    let check = json!({"sqlCheck": {"expectedResult": "1", "sql": "SELECT count(*) FROM gate"}});
+    scene.write(
+        "changelog.json",
+        json!({"databaseChangeLog": [{"preConditions": [check]}]}).to_string(),
+    )?;
+    scene.sql("CREATE TABLE gate (n INT)")?;
+    let logins = vec![login(scene), login(&other), login(scene)];
+    let mut jar = service(scene).jars(&[LAST_4, DBLOCK]).databases(logins).start()?;
+    jar.tell_on(2, "sql BEGIN; LOCK TABLE gate")?;
+    jar.answer_on(2)?;
+
+    let rollback = "rollbackCount changelogFile=changelog.json count=1";
+    jar.tell(rollback)?;
+    let at_gate = "SELECT count(*) FROM pg_locks WHERE relation = 'gate'::regclass AND NOT granted";
+    until("the first thread to wait", || Ok(scene.sql(at_gate)? == "1"))?;
+    jar.tell_on(1, rollback)?;
+    assert!(jar.answer_on(1).is_err());
+    jar.tell_on(2, "sql COMMIT")?;
+    jar.fails("")?;
+    assert_free(scene)
 }
 
 fn rollback_and_drop_all_lock_and_release(scene: &Scene) -> Result<()> {

@@ -123,16 +123,19 @@ fn on_galera_a_long_alter_that_holds_up_the_heartbeat_keeps_the_lock(scene: &Sce
     // Galera runs a write to such a table as it does an ALTER: nothing else commits meanwhile.
     scene.admin_sql("SET GLOBAL wsrep_mode = 'REPLICATE_MYISAM'")?;
     scene.sql("CREATE TABLE slow (n INT PRIMARY KEY) ENGINE = MyISAM")?;
-    changelog(scene, &[pause(), sql("INSERT INTO slow VALUES (SLEEP(12))")])?;
+    changelog(scene, &[pause()])?;
     let start = || service(scene).set(SHORT_TIMEOUT).start();
     let (mut holder, mut waiter) = (start()?.paused(scene, 1)?, start()?);
     waiter.ask("sql SET innodb_lock_wait_timeout = 1")?;
     waiter.waits(UPDATE, "")?;
     let command = super::wait(scene, 60).start()?;
-    finish(scene)?;
+    let mut neighbour = service(scene).start()?;
+    neighbour.tell("sql INSERT INTO slow VALUES (SLEEP(12))")?;
     let held_up = "SELECT count(*) FROM information_schema.processlist \
                    WHERE info LIKE 'UPDATE%heartbeat%' AND time > 5";
     until("a beat to outlast the timeout", || Ok(scene.sql(held_up)? != "0"))?;
+    neighbour.answer()?;
+    finish(scene)?;
     holder.answer()?;
     waiter.answer()?;
     command.exits(0)?.does_not_say("took over")?;
