@@ -16,7 +16,7 @@ cases! {
         list_locks_and_release_locks_tell_the_living_from_the_dead,
         a_dead_wrapped_runs_statement_is_ended_first;
     POSTGRES =>
-        a_rollback_that_fails_beside_another_thread_frees_the_lock,
+        a_command_that_fails_beside_another_thread_frees_the_lock,
         printed_scripts_are_stocks_and_a_dead_row_does_not_delay_them,
         the_jar_works_from_lib_and_strict_knows_its_keys;
 }
@@ -53,7 +53,7 @@ fn list_locks_and_release_locks_tell_the_living_from_the_dead(scene: &Scene) -> 
     waiter.exits(0).map(drop)
 }
 
-fn a_rollback_that_fails_beside_another_thread_frees_the_lock(scene: &Scene) -> Result<()> {
+fn a_command_that_fails_beside_another_thread_frees_the_lock(scene: &Scene) -> Result<()> {
     let other = Scene::new(scene.runtime, scene.server)?;
     let check = json!({"sqlCheck": {"expectedResult": "1", "sql": "SELECT count(*) FROM gate"}});
     scene.write(
@@ -66,11 +66,12 @@ fn a_rollback_that_fails_beside_another_thread_frees_the_lock(scene: &Scene) -> 
     jar.tell_on(2, "sql BEGIN; LOCK TABLE gate")?;
     jar.answer_on(2)?;
 
-    let rollback = "rollbackCount changelogFile=changelog.json count=1";
-    jar.tell(rollback)?;
+    let order = "changelogSync changelogFile=changelog.json";
+    jar.tell(order)?;
     let at_gate = "SELECT count(*) FROM pg_locks WHERE relation = 'gate'::regclass AND NOT granted";
     until("the first thread to wait", || Ok(scene.sql(at_gate)? == "1"))?;
-    jar.tell_on(1, rollback)?;
+    assert_eq!(scene.holders()?.len(), 1);
+    jar.tell_on(1, order)?;
     assert!(jar.answer_on(1).is_err());
     jar.tell_on(2, "sql COMMIT")?;
     jar.fails("")?;
