@@ -1,4 +1,4 @@
-//! Liquibase 4.33 with each server's own driver, its Maven plugin, and liquibase-sessionlock.
+//! Liquibase 5 with each server's own driver, its Maven plugin, and liquibase-sessionlock.
 
 use anyhow::Result;
 use dblock_conformance::servers::java::{self, PLUGIN};

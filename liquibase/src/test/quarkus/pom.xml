@@ -9,6 +9,7 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <quarkus.analytics.disabled>true</quarkus.analytics.disabled>
     <quarkus.version>3.33.2</quarkus.version>
   </properties>
 
