@@ -37,7 +37,8 @@ fn a_killed_instance_blocks_nobody(scene: &Scene) -> Result<()> {
     let holders = scene.holders()?;
     assert!(holders.len() == 1 && holders[0]["state"] == "held", "{holders:?}");
     assert_eq!(holders[0]["pid"], first.run.pid().as_raw());
-    let [owner, session] = ["owner", "session"].map(|field| holders[0][field].as_str().unwrap());
+    let [owner, session] =
+        ["owner", "session"].map(|field| holders[0][field].as_str().unwrap_or("missing"));
     let name = format!("{owner} (pid {}, session {session})", first.run.pid());
     scene.run("--no-wait", "true").exits(75)?.says(&name)?;
 
