@@ -21,7 +21,8 @@ cases! {
     POSTGRES =>
         a_wrapper_with_another_lock_is_no_excuse,
         hidden_sessions_do_not_keep_an_untagged_row;
-    &["pgbouncer-transaction"] => behind_a_pooler_it_does_not_wait_either;
+    &["pgbouncer-transaction"] => behind_a_pooler_it_does_not_wait_either,
+        behind_a_pooler_migrations_under_one_wrapper_take_turns_at_the_row;
     SQLITE => on_sqlite_it_does_not_wait_either;
 }
 
@@ -171,6 +172,22 @@ fn behind_a_pooler_it_does_not_wait_either(scene: &Scene) -> Result<()> {
         jar.run.end(0)?;
     }
     Ok(())
+}
+
+/// They all write the wrapper's stamp, so reading the row back does not show who has won.
+fn behind_a_pooler_migrations_under_one_wrapper_take_turns_at_the_row(scene: &Scene) -> Result<()> {
+    scene.create_liquibases_table()?;
+    // A slow write lets both see the row free.
+    scene.sql("CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(2); RETURN NEW; END $$")?;
+    scene.sql("CREATE TRIGGER slow BEFORE UPDATE ON databasechangeloglock FOR EACH ROW WHEN (NEW.locked AND NOT OLD.locked) EXECUTE FUNCTION slow()")?;
+    let mut jar = service(scene).databases(vec![login(scene); 2]).start_under("--liquibase")?;
+    (0..2).try_for_each(|thread| jar.tell_on(thread, "lock"))?;
+    let count = |run: &Run, text| run.errors().matches(text).count();
+    let (holding, waiting) = ("holding the changelog lock", "waiting for the changelog lock");
+    jar.run.until("both to try", |run| Ok(count(run, holding) + count(run, waiting) >= 2))?;
+    assert_eq!((count(&jar.run, holding), count(&jar.run, waiting)), (1, 1));
+    assert_eq!(scene.sql("SELECT LOCKED::int FROM DATABASECHANGELOGLOCK")?, "1");
+    jar.run.end(0).map(drop)
 }
 
 fn on_sqlite_it_does_not_wait_either(scene: &Scene) -> Result<()> {

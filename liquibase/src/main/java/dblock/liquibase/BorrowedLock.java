@@ -1,6 +1,7 @@
 package dblock.liquibase;
 
 import java.sql.SQLException;
+import liquibase.exception.DatabaseException;
 import liquibase.exception.LockException;
 import liquibase.lockservice.LockService;
 
@@ -21,11 +22,11 @@ final class BorrowedLock extends ChangelogLock {
 
   /** That holder writes its row and then looks for the key, so one of the two sees the other. */
   @Override
-  boolean takeKeys(boolean waits) throws SQLException, LockException {
+  boolean takeKeys(boolean waits) throws SQLException, DatabaseException, LockException {
     if (!lender.acquireLock()) {
       return false;
     }
-    String found = row.peek();
+    String found = readRow();
     Stamp stamp = Stamp.parse(found);
     return stamp == null || stamp.timeoutMillis == 0 || deadRows.takeOver(found, run);
   }

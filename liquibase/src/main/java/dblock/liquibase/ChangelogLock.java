@@ -49,7 +49,7 @@ abstract class ChangelogLock extends Hold {
   abstract void prepare() throws SQLException;
 
   /** False if one is busy. A wait lasts a second at most. */
-  abstract boolean takeKeys(boolean waits) throws SQLException, LockException;
+  abstract boolean takeKeys(boolean waits) throws SQLException, DatabaseException, LockException;
 
   /** The stamp and the words after it, or null if the row is not this one's to write. */
   abstract String stamp();
@@ -57,7 +57,7 @@ abstract class ChangelogLock extends Hold {
   /** Comes once the way is clear, and before the row is written. */
   void beforeClaim() throws SQLException {}
 
-  /** Writes the row, if it is free. */
+  /** Writes the row, if it is free. False only if it has left none. */
   boolean claim(String text) throws SQLException {
     return row.claim(text, run, null);
   }
@@ -166,8 +166,10 @@ abstract class ChangelogLock extends Hold {
   }
 
   private boolean writeRow() throws SQLException {
+    // A claim that fails may have written. One that is refused must not clear a fellow's row.
     mayHaveRow = true;
-    return claim(text(null));
+    mayHaveRow = claim(text(null));
+    return mayHaveRow;
   }
 
   private void takeOthersLock() throws LockException {
@@ -184,7 +186,7 @@ abstract class ChangelogLock extends Hold {
     }
   }
 
-  private String readRow() throws SQLException, DatabaseException {
+  final String readRow() throws SQLException, DatabaseException {
     try {
       return row.read(run);
     } catch (SQLException e) {

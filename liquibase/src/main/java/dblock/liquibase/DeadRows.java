@@ -115,10 +115,8 @@ final class DeadRows {
       return false;
     }
     String holder = session.holder(key);
-    boolean isOurs =
-        Session.SELF.equals(holder)
-            || wrapperSession != null
-                && (wrapperSession.equals(holder) || Session.UNKNOWN.equals(holder));
+    // A wrapper may have lost its key by now, so that counts only while the server names it.
+    boolean isOurs = Session.SELF.equals(holder) || holder != null && holder.equals(wrapperSession);
     return (isOurs || holder == null && session.isPrimary()) && !mayLiveElsewhere(stamp);
   }
 

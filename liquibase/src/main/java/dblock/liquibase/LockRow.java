@@ -97,15 +97,23 @@ final class LockRow {
 
   /** Reads the row back, since drivers and servers can be set to give no count. */
   boolean claim(String text, String run, String beat) throws SQLException {
-    String now = sql.database.getCurrentDateTimeFunction();
-    String update = "UPDATE " + table + " SET LOCKED = " + yes + ", LOCKGRANTED = " + now;
-    String filter = " WHERE ID = 1 AND " + isFree();
     if (beat == null) {
-      sql.run(update + ", LOCKEDBY = ?" + filter, text, patternOf(run));
+      sql.run(claiming(""), text, patternOf(run));
     } else {
-      sql.run(update + ", LOCKEDBY = ?, heartbeat = ?" + filter, text, beat, patternOf(run));
+      sql.run(claiming(", heartbeat = ?"), text, beat, patternOf(run));
     }
     return isOf(run);
+  }
+
+  /** For rivals that write the same text, whom only the count tells apart. */
+  boolean claimByCount(String text, String run) throws SQLException {
+    return sql.count(claiming(""), text, patternOf(run)) != 0 && isOf(run);
+  }
+
+  private String claiming(String more) {
+    String now = sql.database.getCurrentDateTimeFunction();
+    return ("UPDATE " + table + " SET LOCKED = " + yes + ", LOCKGRANTED = " + now)
+        + (", LOCKEDBY = ?" + more + " WHERE ID = 1 AND " + isFree());
   }
 
   void rewrite(String run, String text) throws SQLException {

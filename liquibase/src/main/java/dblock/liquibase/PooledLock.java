@@ -57,7 +57,11 @@ final class PooledLock extends ChangelogLock {
    */
   @Override
   boolean claim(String text) throws SQLException {
-    return super.claim(text) && takeKeys(false);
+    if (super.claim(text) && takeKeys(false)) {
+      return true;
+    }
+    row.vacate(run);
+    return false;
   }
 
   @Override

@@ -49,6 +49,11 @@ final class WrappedLock extends ChangelogLock {
   }
 
   @Override
+  boolean claim(String text) throws SQLException {
+    return key == null ? row.claimByCount(text, run) : super.claim(text);
+  }
+
+  @Override
   void keep() {}
 
   @Override
