@@ -8,6 +8,7 @@ import liquibase.lockservice.LockService;
 
 /** One acquisition, from the wait to the release: first any keys, and then the row. */
 abstract class ChangelogLock extends Hold {
+  static final String TAKEN = "its row was removed or taken over";
   private static final long REPORT_NANOS = TimeUnit.SECONDS.toNanos(30);
   private static final int MOST_TIMES_MISSING = 20;
 
@@ -23,7 +24,7 @@ abstract class ChangelogLock extends Hold {
   /** Only on MySQL and MariaDB. */
   Canary canary;
 
-  private final LockService tables;
+  final LockService tables;
 
   /** Finding the host's name can be slow, so it is not done under a key. */
   private final String owner = LockRow.owner();

@@ -3,23 +3,19 @@ package dblock.liquibase;
 import java.sql.SQLException;
 import liquibase.exception.DatabaseException;
 import liquibase.lockservice.LockService;
-import liquibase.statement.SqlStatement;
 
 /**
  * Where each node has locks of its own, the lock is the row, as under `dblock run --strategy table
  * --heartbeat`. The canary writes the beats.
  */
 final class ClusterLock extends ChangelogLock {
-  private static final String TAKEN = "its row was removed or taken over";
 
-  private final LockService tables;
   private String stamp;
   private long beats;
   private volatile Moment proved = new Moment();
 
   ClusterLock(MySqlSession session, LockService tables) {
     super(session, tables, Stamp.newRun());
-    this.tables = tables;
   }
 
   /** Null if this lock can be used, and otherwise what is lacking. */
@@ -92,12 +88,6 @@ final class ClusterLock extends ChangelogLock {
     if (loss != null || proved.millisAgo() > timeoutMillis / 2) {
       beat();
     }
-  }
-
-  @Override
-  void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
-    beforeChange();
-    execution.run();
   }
 
   /** A beat that only waits is no reason to stop: on Galera, a long ALTER holds up every commit. */

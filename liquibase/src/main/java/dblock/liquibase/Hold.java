@@ -43,6 +43,7 @@ abstract class Hold {
   void beforeDrop() {}
 
   void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
+    beforeChange();
     execution.run();
   }
 

@@ -14,7 +14,6 @@ import liquibase.statement.core.RemoveChangeSetRanStatusStatement;
  * fails if it is another's. No beat gets past a running statement, so waiters look for those too.
  */
 final class PooledLock extends ChangelogLock {
-  private static final String TAKEN = "its row was removed or taken over";
   private static final String TAKEN_STATE = "DBL01";
 
   private final PostgresSession server;

@@ -2,9 +2,7 @@ package dblock.liquibase;
 
 import java.sql.SQLException;
 import java.util.List;
-import liquibase.exception.DatabaseException;
 import liquibase.lockservice.LockService;
-import liquibase.statement.SqlStatement;
 
 /**
  * The lock is a key on Liquibase's own session, so no statement outlives it. The row reports it.
@@ -139,11 +137,5 @@ final class SessionLock extends ChangelogLock {
   @Override
   void beforeChange() throws SQLException {
     failIf(session.hasMoved() ? KEY_IS_GONE : null);
-  }
-
-  @Override
-  void guard(SqlStatement statement, Execution execution) throws SQLException, DatabaseException {
-    beforeChange();
-    execution.run();
   }
 }
