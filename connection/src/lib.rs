@@ -1,4 +1,4 @@
-//! What dblock's adapters need to reach a server: URLs in each client's dialect, passwords and TLS.
+//! What dblock's adapters need to reach a server: URLs in each client's dialect, passwords, sockets and TLS.
 //! It knows nothing of locks.
 
 mod error;
@@ -7,6 +7,7 @@ mod forms;
 mod login;
 mod parameters;
 mod password;
+mod socket;
 pub mod synonyms;
 #[cfg(feature = "tls")]
 pub mod tls;
@@ -20,4 +21,5 @@ pub use self::files::{read_text, read_tls_file};
 pub use self::login::Login;
 pub use self::parameters::{Parameters, parse_bool};
 pub use self::password::Password;
+pub use self::socket::Socket;
 pub use self::url::{Host, Url, refuse_stray_password};

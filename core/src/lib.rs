@@ -39,3 +39,5 @@ pub use model::run::{Outcome, Run};
 pub use model::sockets::{Socket, Sockets};
 pub use model::strategy::Strategy;
 pub use secrecy::{ExposeSecret, SecretString};
+#[doc(hidden)]
+pub use session::home::OWN_TABLES;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dblock_connection::Socket;
 use dblock_core::adapter::{Fault, FaultKind};
 use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error;
@@ -68,7 +69,8 @@ async fn log_in(
     // Azure finds the database by the name that it gave, with any \instance.
     login.host(routed_to.unwrap_or(&address.host));
     target.tls.apply(&mut login, level, &target.tls.name_for(&address.host, routed_to.is_some()));
-    let client = Client::connect(login, dial(target, address).await?.compat_write()).await?;
+    let socket = Socket::from(dial(target, address).await?);
+    let client = Client::connect(login, socket.compat_write()).await?;
     Ok((Box::new(client), matches!(level, EncryptionLevel::Required | EncryptionLevel::Strict)))
 }
 

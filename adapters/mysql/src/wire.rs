@@ -8,11 +8,11 @@
 use std::io;
 use std::panic::AssertUnwindSafe;
 
+use dblock_connection::Socket;
 use dblock_core::adapter::{Fault, FaultKind};
 use futures_util::FutureExt;
 use mysql_async::Conn;
 use secrecy::ExposeSecret;
-use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 use crate::fault::{UNKNOWN_DATABASE, of_io, of_login};
@@ -148,17 +148,10 @@ impl Wire {
 }
 
 async fn dial(place: &Place) -> io::Result<Stream> {
-    match place {
-        #[cfg(unix)]
-        Place::Socket(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
-        #[cfg(not(unix))]
-        Place::Socket(_) => Err(io::Error::other("this system has no Unix sockets: name a host")),
-        Place::Tcp(host, port) => {
-            let stream = TcpStream::connect((host.as_str(), *port)).await?;
-            stream.set_nodelay(true)?;
-            Ok(Box::new(stream))
-        }
-    }
+    Ok(Box::new(match place {
+        Place::Socket(path) => Socket::unix(path.as_ref()).await?,
+        Place::Tcp(host, port) => Socket::to_host(host, *port).await?,
+    }))
 }
 
 /// When either side closes, so does the other.

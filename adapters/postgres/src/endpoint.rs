@@ -1,10 +1,12 @@
 //! The hosts and ports to try, in order.
 
-use std::net::IpAddr;
-use std::path::Path;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 
-use dblock_connection::{Host, Login, Parameters};
+use dblock_connection::{Host, Login, Parameters, Socket};
 use dblock_core::Result;
+use tokio::net::lookup_host;
 
 const DEFAULT_PORT: u16 = 5432;
 const PACKAGED_SOCKETS: &str = "/var/run/postgresql";
@@ -17,7 +19,36 @@ pub(crate) struct Endpoint {
     pub port: u16,
 }
 
+/// One place that an endpoint leads to.
+#[derive(Clone)]
+pub(crate) enum Place {
+    Tcp(SocketAddr),
+    Socket(PathBuf),
+}
+
+impl Place {
+    pub async fn dial(&self) -> io::Result<Socket> {
+        match self {
+            Self::Tcp(address) => Socket::tcp(*address).await,
+            Self::Socket(path) => Socket::unix(path).await,
+        }
+    }
+}
+
 impl Endpoint {
+    pub fn is_socket(&self) -> bool {
+        self.host.starts_with('/') && self.address.is_none()
+    }
+
+    pub async fn places(&self) -> io::Result<Vec<Place>> {
+        let Self { host, address, port } = self;
+        if self.is_socket() {
+            return Ok(vec![Place::Socket(Path::new(host).join(format!(".s.PGSQL.{port}")))]);
+        }
+        let host = address.map_or_else(|| host.clone(), |address| address.to_string());
+        Ok(lookup_host((host, *port)).await?.map(Place::Tcp).collect())
+    }
+
     pub fn name_in_pass_file(&self) -> &str {
         if self.host == default_host(false) { "localhost" } else { &self.host }
     }

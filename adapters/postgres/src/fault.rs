@@ -1,4 +1,5 @@
 use std::error::Error as _;
+use std::io;
 
 use dblock_core::adapter::{Fault, FaultKind};
 use tokio_postgres::Error;
@@ -39,6 +40,11 @@ fn kind_of(code: &str) -> FaultKind {
         _ if code.starts_with("08") || code.starts_with("57P") => FaultKind::Disconnected,
         _ => FaultKind::Other,
     }
+}
+
+pub(crate) fn of_dialling(error: io::Error) -> Fault {
+    let message = format!("error connecting to server: {error}");
+    Fault::new(FaultKind::Disconnected, message).with_source(error)
 }
 
 /// Classifies an error in logging in.

@@ -1,5 +1,6 @@
 //! One connection. Dropping it closes the socket at once, even with a statement under way.
 
+use std::io;
 use std::time::Duration;
 
 use dblock_core::adapter::{Fault, FaultKind, Kind, Rows, Statement};
@@ -7,11 +8,12 @@ use secrecy::ExposeSecret;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Error, Row, SimpleQueryMessage};
 
-use crate::endpoint::Endpoint;
-use crate::fault::{of_login, of_statement};
+use crate::endpoint::{Endpoint, Place};
+use crate::fault::{of_dialling, of_login, of_statement};
 use crate::limits;
 use crate::noted_tls::NotedTls;
 use crate::target::Target;
@@ -21,6 +23,8 @@ pub(crate) struct Wire {
     /// The server's major version.
     pub version: u32,
     pub tls: bool,
+    /// Where it leads, and the host's name.
+    way: (Place, String),
     task: Task,
 }
 
@@ -62,15 +66,14 @@ impl Wire {
         endpoint: &Endpoint,
         login: &Config,
     ) -> Result<Self, Fault> {
-        let is_socket = endpoint.host.starts_with('/') && endpoint.address.is_none();
-        let modes = if is_socket { &[SslMode::Disable] } else { target.tls.attempts };
+        let modes = if endpoint.is_socket() { &[SslMode::Disable] } else { target.tls.attempts };
         let mut faults = Vec::new();
         for &mode in modes {
             let noted = NotedTls::new(target.tls.connector.clone());
             let fault =
                 match Self::open_with(target, endpoint, login.clone(), mode, noted.clone()).await {
                     Ok(wire) => return Ok(wire),
-                    Err(error) => of_login(error),
+                    Err(fault) => fault,
                 };
             // The other way can only help if the server was reached, and TLS made a difference.
             let is_worth_retrying = match mode {
@@ -92,19 +95,36 @@ impl Wire {
         mut config: Config,
         mode: SslMode,
         tls: NotedTls,
-    ) -> Result<Self, Error> {
-        config.host(&endpoint.host).port(endpoint.port).ssl_mode(mode);
-        config.channel_binding(target.tls.binding).ssl_negotiation(target.tls.negotiation);
-        if let Some(address) = endpoint.address {
-            config.hostaddr(address);
+    ) -> Result<Self, Fault> {
+        config.ssl_mode(mode).ssl_negotiation(target.tls.negotiation);
+        config.channel_binding(target.tls.binding);
+        let mut outcome = Err(of_dialling(io::Error::other("the host has no address")));
+        for place in endpoint.places().await.map_err(of_dialling)? {
+            outcome = Self::open_at(place, &endpoint.host, &config, tls.clone()).await;
+            if outcome.is_ok() {
+                break;
+            }
         }
-        let (client, connection) = config.connect(tls.clone()).await?;
+        outcome
+    }
+
+    /// dblock dials, since the driver's own socket would stay open in a forked child.
+    async fn open_at(
+        place: Place,
+        host: &str,
+        config: &Config,
+        tls: NotedTls,
+    ) -> Result<Self, Fault> {
+        let socket = place.dial().await.map_err(of_dialling)?;
+        let Ok(for_host) = tls.clone().make_tls_connect(host);
+        let (client, connection) = config.connect_raw(socket, for_host).await.map_err(of_login)?;
         let version = connection.parameter("server_version").unwrap_or_default();
         let version = version.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
         Ok(Self {
             client,
             version: version.parse().unwrap_or_default(),
             tls: tls.was_used(),
+            way: (place, host.to_owned()),
             task: Task(Some(tokio::spawn(connection))),
         })
     }
@@ -124,7 +144,11 @@ impl Wire {
 
     /// Asks the server, on a connection of its own, to stop the statement that is under way.
     pub async fn cancel(&self, target: &Target) {
-        let _ = self.client.cancel_token().cancel_query(target.tls.connector.clone()).await;
+        let (place, host) = &self.way;
+        let Ok(tls) = NotedTls::new(target.tls.connector.clone()).make_tls_connect(host);
+        if let Ok(socket) = place.dial().await {
+            let _ = self.client.cancel_token().cancel_query_raw(socket, tls).await;
+        }
     }
 
     pub async fn close(self) {

@@ -5,13 +5,15 @@ use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use dblock_core::adapter::{Fault, FaultKind, Statement};
+use dblock_core::adapter::{Fault, FaultKind, Statement, fork};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
+use crate::apart;
 use crate::fault::{of_file, of_sqlite};
 
 pub(crate) const LOCKS: &str = ".dblock";
@@ -21,6 +23,9 @@ const REPORTS: &str = ".dblock-rows";
 pub(crate) const REPORTS_SCHEMA: &str = "dblock-rows";
 
 const IN_MEMORY: &str = ":memory:";
+
+const BUSY_SLICE: Duration = Duration::from_millis(100);
+const PAUSE_BETWEEN_SLICES: Duration = Duration::from_millis(1);
 
 /// As Linux has it.
 const MOST_LINKS: usize = 40;
@@ -37,11 +42,36 @@ pub(crate) struct Files {
     /// The database's path. It may be a symbolic link, which is followed anew each time.
     pub given: PathBuf,
     pub busy_limit: Duration,
+    /// The process may have the database open through another copy of SQLite.
+    pub keeps_apart: bool,
 }
 
 impl Files {
-    /// Runs `job` on the file that `statement` is about.
-    pub fn run<T>(
+    /// Runs `job` on the file that `statement` is about. A child that was forked meanwhile would inherit
+    /// SQLite's idea of its locks, and not the locks. So a fork waits, and a busy file is tried in slices.
+    pub fn run<T: Send>(
+        &self,
+        statement: &Statement,
+        access: Access,
+        job: impl Fn(&mut Connection) -> rusqlite::Result<T> + Sync,
+    ) -> Result<T, Fault> {
+        let started = Instant::now();
+        loop {
+            let once = || self.try_once(statement, access, &job);
+            match fork::postponed(|| if self.keeps_apart { apart::run(once) } else { once() }) {
+                Err(fault)
+                    if fault.kind() == FaultKind::Contended
+                        && access != Access::Glance
+                        && started.elapsed() + BUSY_SLICE <= self.busy_limit =>
+                {
+                    sleep(PAUSE_BETWEEN_SLICES);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_once<T>(
         &self,
         statement: &Statement,
         access: Access,
@@ -79,7 +109,7 @@ impl Files {
     fn open(&self, path: &Path, flags: OpenFlags, is_report: bool) -> rusqlite::Result<Connection> {
         let main = if is_report { Path::new(IN_MEMORY) } else { path };
         let connection = Connection::open_with_flags(main, flags)?;
-        connection.busy_timeout(self.busy_limit)?;
+        connection.busy_timeout(self.busy_limit.min(BUSY_SLICE))?;
         if is_report {
             let attach = format!("ATTACH ?1 AS \"{REPORTS_SCHEMA}\"");
             connection.execute(&attach, [path.as_os_str().as_encoded_bytes()])?;

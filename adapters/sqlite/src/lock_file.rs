@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use dblock_core::adapter::fork::Private;
 use dblock_core::adapter::{Fault, FaultKind, Key, NativeLock, Peer};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -31,7 +32,7 @@ const MAX_PID: i64 = 1 << 22;
 
 /// One file. A database that is reached by a symbolic link has a second beside the link, which the
 /// work may point elsewhere. Each lock is then taken in both.
-pub(crate) struct LockFile(Vec<(File, PathBuf)>);
+pub(crate) struct LockFile(Vec<(Private, File, PathBuf)>);
 
 impl LockFile {
     /// The file is never unlinked: a second one under the same name would have locks of its own.
@@ -39,7 +40,8 @@ impl LockFile {
         let open = |database: &Path| -> io::Result<_> {
             let path = files::beside(database, files::LOCKS);
             files::create_like(&path, database)?;
-            Ok((OpenOptions::new().read(true).write(true).open(&path)?, path))
+            let file = OpenOptions::new().read(true).write(true).open(&path)?;
+            Ok((Private::new(&file), file, path))
         };
         let mut all = vec![open(&files::canonical(given)?).map_err(of_file)?];
         // Where the link's folder is read-only, the link stays as it is.
@@ -49,12 +51,12 @@ impl LockFile {
 
     /// It stays the same when the folder is moved or mounted elsewhere, and is another in a copy.
     pub fn identity(&self) -> Result<String, Fault> {
-        Ok(self.0[0].0.metadata().map_err(of_file)?.ino().to_string())
+        Ok(self.0[0].1.metadata().map_err(of_file)?.ino().to_string())
     }
 
     /// Fails if the file was removed or replaced, since newcomers would then lock another.
     pub fn check(&self) -> Result<(), Fault> {
-        for (file, path) in &self.0 {
+        for (_, file, path) in &self.0 {
             let ours = file.metadata().map_err(of_file)?;
             if !path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (ours.dev(), ours.ino())) {
                 let problem = "the lock file was removed or replaced";
@@ -127,11 +129,11 @@ impl LockFile {
 
     fn set(&self, kind: c_int, start: i64, length: i64) -> Result<bool, Fault> {
         let set = |file, kind| fcntl(file, FcntlArg::F_OFD_SETLK(&range(kind, start, length)));
-        for (index, (file, _)) in self.0.iter().enumerate() {
+        for (index, (_, file, _)) in self.0.iter().enumerate() {
             match set(file, kind) {
                 Ok(_) => {}
                 Err(Errno::EAGAIN | Errno::EACCES) => {
-                    for (earlier, _) in &self.0[..index] {
+                    for (_, earlier, _) in &self.0[..index] {
                         set(earlier, F_UNLCK).map_err(of_file)?;
                     }
                     return Ok(false);
@@ -143,7 +145,7 @@ impl LockFile {
     }
 
     fn conflict(&self, start: i64, length: i64) -> Result<Option<flock>, Fault> {
-        for (file, _) in &self.0 {
+        for (_, file, _) in &self.0 {
             let mut found = range(F_WRLCK, start, length);
             fcntl(file, FcntlArg::F_OFD_GETLK(&mut found)).map_err(of_file)?;
             if c_int::from(found.l_type) != F_UNLCK {
@@ -154,7 +156,7 @@ impl LockFile {
     }
 }
 
-/// A child between fork and exec shares the open file, and would keep its locks that long.
+/// A child between `vfork` and `exec` shares the open file, and would keep its locks that long.
 impl Drop for LockFile {
     fn drop(&mut self) {
         let _ = self.set(F_UNLCK, 0, 0);
@@ -201,7 +203,7 @@ mod tests {
     #[test]
     fn a_removed_file_grants_nothing() {
         let (_folder, first, _) = two();
-        std::fs::remove_file(&first.0[0].1).unwrap();
+        std::fs::remove_file(&first.0[0].2).unwrap();
         let refusal = first.try_lock(&NativeLock::exclusive(Key::new("1"))).unwrap_err();
         assert_eq!(refusal.kind(), FaultKind::Disconnected);
     }

@@ -26,8 +26,8 @@ pub(crate) struct SqliteSession {
 }
 
 impl SqliteSession {
-    pub async fn open(path: &Path, limits: Limits) -> Result<Self, Fault> {
-        let files = Files { given: path.to_owned(), busy_limit: limits.statement };
+    pub async fn open(path: &Path, keeps_apart: bool, limits: Limits) -> Result<Self, Fault> {
+        let files = Files { given: path.to_owned(), busy_limit: limits.statement, keeps_apart };
         let locks = LockFile::beside(path)?;
         let mut capabilities = Capabilities::default();
         capabilities.shared = true;

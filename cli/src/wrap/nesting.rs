@@ -19,11 +19,5 @@ pub fn with(grant: &Grant) -> String {
 }
 
 pub fn encloses(holder: &Holder) -> bool {
-    words().split(' ').filter_map(|word| word.split_once('/')).any(|(tag, session)| {
-        match &holder.tag {
-            Some(holders_tag) => holders_tag == tag,
-            // A holder that writes no row is known only by its session.
-            None => holder.session.as_deref() == Some(session),
-        }
-    })
+    holder.is_among(&words())
 }

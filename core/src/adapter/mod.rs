@@ -4,6 +4,7 @@
 mod dialect;
 mod driver;
 mod fault;
+pub mod fork;
 mod lock;
 pub mod log;
 mod pipeline;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::adapter::Fault;
+use crate::adapter::fork::PerProcess;
+use crate::adapter::{Adapter, Fault};
 use crate::engine::deadline::Deadline;
 use crate::engine::request::Engine;
 use crate::model::config::Wait;
@@ -14,7 +15,10 @@ use crate::model::error::Result;
 use crate::model::settings::Settings;
 use crate::session::bounded::BoundedSession;
 use crate::session::loan::Loan;
+use crate::session::pool::Pool;
 use crate::session::startup::ServerWait;
+use crate::session::thread::LockThread;
+use crate::strategy::choice::choose;
 
 type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
@@ -22,16 +26,34 @@ type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 pub(super) struct Database {
     pub settings: Arc<Settings>,
     /// `None` for strategy `none`.
-    pub engine: Option<Engine>,
+    pub adapter: Option<Arc<dyn Adapter>>,
+    pub engine: Arc<PerProcess<Engine>>,
 }
 
 impl Database {
+    /// `None` for strategy `none`. A forked child gets one of its own.
+    pub fn engine(&self) -> Result<Option<Engine>> {
+        self.engine_on(LockThread::shared)
+    }
+
+    pub fn engine_on(&self, thread: impl FnOnce() -> Result<LockThread>) -> Result<Option<Engine>> {
+        let (Some(adapter), Some(strategy)) = (self.adapter.clone(), choose(self.settings.clone()))
+        else {
+            return Ok(None);
+        };
+        let start = || {
+            let pool = Pool::new(adapter, self.settings.clone(), thread()?);
+            Ok(Engine { pool, strategy, queues: Arc::default() })
+        };
+        self.engine.get_or_make(start).map(Some)
+    }
+
     /// As [`lend`](Self::lend), on a database that is there already.
     pub async fn inspect<T: Default + Send + 'static>(
         &self,
         job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
     ) -> Result<T> {
-        if let Some(engine) = &self.engine {
+        if let Some(engine) = self.engine()? {
             engine.pool.require_database()?;
         }
         self.lend(Duration::ZERO.into(), job).await
@@ -44,7 +66,7 @@ impl Database {
         patience: Wait,
         job: impl FnOnce(&mut BoundedSession) -> Job<'_, T> + Send + 'static,
     ) -> Result<T> {
-        let Some(Engine { pool, .. }) = &self.engine else { return Ok(T::default()) };
+        let Some(Engine { pool, .. }) = self.engine()? else { return Ok(T::default()) };
         let mut loan = Loan::new(pool.clone());
         let (caller, _is_waiting) = oneshot::channel::<()>();
         let connect_and_work = async move {

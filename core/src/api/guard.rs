@@ -2,10 +2,13 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
-use super::held::Held;
+use super::held::{Held, inherited};
+use crate::adapter::fork::OfProcess;
+use crate::adapter::{Rows, Statement};
 use crate::engine::handle::Handle;
-use crate::engine::holding::not_a_lease;
+use crate::engine::holding::{Holding, not_a_lease};
 use crate::engine::verdict::Verdict;
 use crate::job::journal::Journal;
 use crate::job::recorder::Closing;
@@ -17,11 +20,13 @@ use crate::strategy::contract::Work;
 
 /// A held lock. Dropping it releases the lock in the background; [`release`](Self::release) waits
 /// for that, which matters when the process is about to exit.
+///
+/// In a forked child it reports a loss, and releases nothing.
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
     held: Held,
     /// `None` for strategy `none`.
-    hold: Option<Handle>,
+    hold: Option<OfProcess<Handle>>,
     /// `None` unless the run is recorded.
     journal: Option<Journal>,
 }
@@ -29,16 +34,22 @@ pub struct Guard {
 impl Guard {
     pub(super) fn new(mut hold: Option<Handle>) -> Self {
         hold.iter_mut().for_each(|handle| handle.if_dropped = Work::Dropped);
-        Self { held: Held::of(hold.as_ref(), None), hold, journal: None }
+        Self { held: Held::of(hold.as_ref(), None), hold: hold.map(OfProcess::new), journal: None }
+    }
+
+    /// `None` for strategy `none`, and in a forked child.
+    fn handle(&self) -> Option<&Handle> {
+        self.hold.as_ref()?.get()
     }
 
     pub(super) fn recorded(self, journal: Option<Journal>, previous: Option<Outcome>) -> Self {
-        let held = Held::of(self.hold.as_ref(), previous);
+        let held = Held::of(self.handle(), previous);
         Self { held, journal, ..self }.closing(Closing::End(None))
     }
 
     fn closing(mut self, closing: Closing) -> Self {
-        if let Some((journal, handle)) = self.journal.as_ref().zip(self.hold.as_mut()) {
+        let handle = self.hold.as_mut().and_then(OfProcess::get_mut);
+        if let Some((journal, handle)) = self.journal.as_ref().zip(handle) {
             journal.close_with(handle, closing);
         }
         self
@@ -131,13 +142,29 @@ impl Guard {
     ///
     /// Cancel safe: the lease may or may not have been extended, and the guard knows which.
     pub async fn extend(&self) -> Result<()> {
-        let Some(handle) = &self.hold else { return Err(not_a_lease()) };
+        self.call(|holding| holding.extend().boxed()).await.unwrap_or_else(|| Err(not_a_lease()))
+    }
+
+    /// Runs a query on the session that has the lock, to tell where that is. `None` for strategy `none`.
+    #[doc(hidden)]
+    pub async fn ask(&self, sql: &str) -> Result<Option<Rows>> {
+        let query = Statement::inquiry(sql, &[]);
+        let rows = self.call(move |holding| {
+            async move { Ok(holding.acquisition.loan.current()?.query(&query).await?) }.boxed()
+        });
+        rows.await.transpose()
+    }
+
+    /// `None` for strategy `none`.
+    async fn call<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Holding) -> BoxFuture<'_, Result<T>> + Send + 'static,
+    ) -> Option<Result<T>> {
+        let Some(handle) = self.hold.as_ref()?.get() else { return Some(Err(inherited())) };
         tokio::select! {
             biased;
-            loss = self.lost() => Err(loss),
-            outcome = handle.call(|holding| holding.extend().boxed()) => {
-                outcome.unwrap_or_else(|| Err(task_died()))
-            }
+            loss = self.lost() => Some(Err(loss)),
+            outcome = handle.call(task) => outcome.or_else(|| Some(Err(task_died()))),
         }
     }
 
@@ -156,11 +183,18 @@ impl Guard {
     }
 
     async fn release_after(self, work: Work) -> Result<()> {
-        let tenure = self.hold.as_ref().map(|handle| handle.tenure.clone());
+        let tenure = self.handle().map(|handle| handle.tenure.clone());
         match self.let_go(work).await {
             Err(loss) if loss.kind() == ErrorKind::Lost => Err(loss),
             outcome => tenure.and_then(|tenure| tenure.overdue()).map_or(outcome, Err),
         }
+    }
+
+    /// Lets go as [`Job::run`](crate::Job::run) does, after work that has run elsewhere.
+    #[doc(hidden)]
+    pub async fn finish(self, has_succeeded: bool) -> Result<()> {
+        let work = if has_succeeded { Work::Succeeded } else { Work::Failed };
+        self.run(|_| async { work }, |work| *work).await.map(drop)
     }
 
     /// Runs `work` until it ends or has to stop, and lets go.
@@ -169,7 +203,7 @@ impl Guard {
         work: impl FnOnce(Held) -> W,
         judge: fn(&W::Output) -> Work,
     ) -> Result<W::Output> {
-        if let Some(handle) = &mut self.hold {
+        if let Some(handle) = self.hold.as_mut().and_then(OfProcess::get_mut) {
             handle.if_dropped = Work::Failed;
         }
         let output = tokio::select! {
@@ -207,7 +241,8 @@ impl Guard {
     }
 
     async fn let_go(mut self, work: Work) -> Result<()> {
-        let Some(handle) = &mut self.hold else { return Ok(()) };
+        let Some(hold) = &mut self.hold else { return Ok(()) };
+        let handle = hold.get_mut().ok_or_else(inherited)?;
         let Ok(verdict) = handle.release(work).await else {
             return Err(handle.tenure.loss().unwrap_or_else(task_died));
         };

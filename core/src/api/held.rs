@@ -2,9 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::adapter::fork::OfProcess;
 use crate::engine::handle::Handle;
 use crate::engine::tenure::Tenure;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::run::Outcome;
 use crate::rows::stamp::Stamp;
 
@@ -23,7 +24,7 @@ use crate::rows::stamp::Stamp;
 pub struct Held(Option<Arc<Granted>>);
 
 struct Granted {
-    tenure: Arc<Tenure>,
+    tenure: OfProcess<Arc<Tenure>>,
     stamp: Box<Stamp>,
     token: Option<u64>,
     previous: Option<Outcome>,
@@ -34,7 +35,7 @@ impl Held {
     pub(super) fn of(handle: Option<&Handle>, previous: Option<Outcome>) -> Self {
         Self(handle.map(|Handle { tenure, stamp, token, .. }| {
             Arc::new(Granted {
-                tenure: tenure.clone(),
+                tenure: OfProcess::new(tenure.clone()),
                 stamp: stamp.clone(),
                 token: *token,
                 previous,
@@ -48,23 +49,26 @@ impl Held {
 
     /// As [`Guard::check`](crate::Guard::check).
     pub fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |granted| granted.tenure.check())
+        self.0
+            .as_ref()
+            .map_or(Ok(()), |granted| granted.tenure.get().ok_or_else(inherited)?.check())
     }
 
     /// Resolves when the lock is lost, overdue or released.
     ///
     /// Cancel safe.
     pub async fn lost(&self) -> Error {
-        match &self.0 {
-            Some(granted) => granted.tenure.over().await,
+        match self.0.as_ref().map(|granted| granted.tenure.get()) {
+            Some(Some(tenure)) => tenure.over().await,
+            Some(None) => inherited(),
             None => std::future::pending().await,
         }
     }
 
     /// As [`Guard::safe_for`](crate::Guard::safe_for). Zero once the lock is released.
     pub fn safe_for(&self) -> Option<Duration> {
-        let tenure = &self.0.as_ref()?.tenure;
-        if tenure.is_let_go() { Some(Duration::ZERO) } else { tenure.safe_for() }
+        let tenure = self.0.as_ref()?.tenure.get().filter(|tenure| !tenure.is_let_go());
+        tenure.map_or(Some(Duration::ZERO), |tenure| tenure.safe_for())
     }
 
     /// As [`Guard::token`](crate::Guard::token).
@@ -81,6 +85,14 @@ impl Held {
     pub fn tag(&self) -> Option<String> {
         Some(self.stamp()?.run.tag())
     }
+}
+
+pub(super) fn inherited() -> Error {
+    Error::new(
+        ErrorKind::Lost,
+        "the lock was taken before a fork, and stays with the parent process",
+    )
+    .with_remedy("take a lock in the process that does the work")
 }
 
 impl fmt::Debug for Held {

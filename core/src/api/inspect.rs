@@ -75,7 +75,7 @@ impl Lock {
 
     pub(super) async fn diagnose_for(&self, is_recorded: bool) -> Result<Vec<Check>> {
         let plan = self.options.plan(&self.database.settings)?;
-        let Some(Engine { pool, strategy, .. }) = self.database.engine.clone() else {
+        let Some(Engine { pool, strategy, .. }) = self.database.engine()? else {
             return Ok(vec![check("exclusion", Verdict::Unsafe, "strategy none keeps nobody out")]);
         };
         let checks = self.database.inspect(move |session| {

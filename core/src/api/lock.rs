@@ -141,7 +141,7 @@ impl Lock {
     pub(super) fn request(&self, waited: Duration) -> Result<Option<Request>> {
         let plan = Arc::new(self.options.plan(&self.database.settings)?);
         let label = plan.label();
-        let Some(engine) = self.database.engine.clone() else {
+        let Some(engine) = self.database.engine()? else {
             tracing::warn!("strategy none: {label} is not taken, and nothing keeps others out");
             return Ok(None);
         };

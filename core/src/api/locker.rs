@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::database::Database;
 use super::lock::Lock;
+use crate::adapter::fork::PerProcess;
 use crate::adapter::{Adapter, Capabilities};
 use crate::admin::clear::{self, Cleared, Force};
 use crate::admin::{history, status};
@@ -14,11 +15,11 @@ use crate::model::name::CHANGELOG;
 use crate::model::plan::LockOptions;
 use crate::model::run::Run;
 use crate::model::settings::Settings;
-use crate::session::pool::Pool;
-use crate::session::thread::LockThread;
-use crate::strategy::choice::choose;
+use crate::model::strategy::Strategy;
 
 /// Hands out locks on one database. Clones are cheap, and share idle sessions.
+///
+/// A forked child can go on using it, and then has sessions of its own.
 #[derive(Clone)]
 pub struct Locker(Database);
 
@@ -30,23 +31,19 @@ impl Locker {
         config: &Config,
         adapter: impl FnOnce() -> Result<Box<dyn Adapter>>,
     ) -> Result<Self> {
-        Self::on_thread(config, adapter, LockThread::shared)
+        let settings = Arc::new(Settings::new(config)?);
+        let adapter = (config.strategy != Strategy::None).then(adapter).transpose()?.map(Arc::from);
+        Ok(Self(Database { settings, adapter, engine: Arc::new(PerProcess::empty()) }))
     }
 
+    #[cfg(test)]
     pub(crate) fn on_thread(
         config: &Config,
         adapter: impl FnOnce() -> Result<Box<dyn Adapter>>,
-        thread: impl FnOnce() -> Result<LockThread>,
+        thread: impl FnOnce() -> Result<crate::session::thread::LockThread>,
     ) -> Result<Self> {
-        let settings = Arc::new(Settings::new(config)?);
-        let engine = match choose(settings.clone()) {
-            Some(strategy) => {
-                let pool = Pool::new(adapter()?, settings.clone(), thread()?);
-                Some(Engine { pool, strategy, queues: Arc::default() })
-            }
-            None => None,
-        };
-        Ok(Self(Database { settings, engine }))
+        let locker = Self::with_adapter(config, adapter)?;
+        locker.0.engine_on(thread).map(|_| locker)
     }
 
     /// The lock that guards migrations, which Liquibase knows as row 1 of its lock table.
@@ -122,7 +119,7 @@ impl Locker {
     ///
     /// Cancel safe: it goes on in the background.
     pub async fn close(&self) {
-        if let Some(Engine { pool, .. }) = self.0.engine.clone() {
+        if let Some(Engine { pool, .. }) = self.0.engine.get() {
             let _ = pool.thread.clone().spawn(async move { pool.close().await }).await;
         }
     }

@@ -141,6 +141,18 @@ impl Holder {
             || [&self.session, &exact_session, &self.tag].iter().any(|it| it.as_deref() == Some(id))
     }
 
+    /// Whether it is one of these runs: words of the form `tag/session`.
+    #[doc(hidden)]
+    pub fn is_among(&self, runs: &str) -> bool {
+        runs.split(' ').filter_map(|word| word.split_once('/')).any(|(tag, session)| {
+            match &self.tag {
+                Some(own) => own == tag,
+                // A holder that writes no row is known only by its session.
+                None => self.session.as_deref() == Some(session),
+            }
+        })
+    }
+
     pub(crate) fn session_id(&self) -> Option<SessionId> {
         Some(SessionId { id: self.session.clone()?, incarnation: self.incarnation.clone() })
     }

@@ -36,6 +36,7 @@ pub(crate) struct Plan {
     pub mode: Mode,
     pub slots: u32,
     pub token: bool,
+    pub has_rows: bool,
     pub tags_sessions: bool,
     /// For work in processes that start after the grant.
     pub sampler: Option<Sampler>,
@@ -134,6 +135,7 @@ impl LockOptions {
             mode,
             slots,
             token: self.token,
+            has_rows: settings.reports(),
             tags_sessions: self.tags_sessions,
             sampler: self.sampler.clone(),
             row_left_to_liquibase: liquibase,

@@ -10,7 +10,8 @@ use crate::model::plan::Plan;
 pub(crate) const LOCKS: &str = "dblock_locks";
 pub(crate) const TOKENS: &str = "dblock_tokens";
 pub(crate) const RUNS: &str = "dblock_runs";
-pub(crate) const OWN_TABLES: [&str; 3] = [LOCKS, TOKENS, RUNS];
+/// The names of dblock's own tables.
+pub const OWN_TABLES: [&str; 3] = [LOCKS, TOKENS, RUNS];
 
 /// dblock's own schema, on a server that has room for one.
 pub(crate) const SPARE_SCHEMA: &str = "dblock";

@@ -22,7 +22,7 @@ const TIME_FOR_ROOM: Duration = Duration::from_secs(1);
 const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 
 pub(crate) struct Pool {
-    adapter: Box<dyn Adapter>,
+    adapter: Arc<dyn Adapter>,
     pub settings: Arc<Settings>,
     pub thread: LockThread,
     idle: Mutex<Idle>,
@@ -43,7 +43,7 @@ struct Idle {
 
 impl Pool {
     pub fn new(
-        adapter: Box<dyn Adapter>,
+        adapter: Arc<dyn Adapter>,
         settings: Arc<Settings>,
         thread: LockThread,
     ) -> Arc<Self> {

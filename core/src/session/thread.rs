@@ -2,12 +2,13 @@
 //! otherwise starve the pings, and lose the lock unawares.
 
 use std::io;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 
 use super::deaf::Deaf;
+use crate::adapter::fork::{self, PerProcess};
 use crate::adapter::log::LogThread;
 use crate::model::error::{Error, ErrorKind, Result};
 
@@ -21,15 +22,10 @@ pub(crate) struct LockThread {
 impl LockThread {
     /// The process's one lock thread, started on first use.
     pub fn shared() -> Result<Self> {
-        static SHARED: Mutex<Option<LockThread>> = Mutex::new(None);
-        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(thread) = &*shared {
-            return Ok(thread.clone());
-        }
-        let started = Self::start().map_err(|error| {
+        static SHARED: PerProcess<LockThread> = PerProcess::empty();
+        SHARED.get_or_make(Self::start).map_err(|error| {
             Error::new(ErrorKind::System, format!("cannot start dblock's thread: {error}"))
-        })?;
-        Ok(shared.insert(started).clone())
+        })
     }
 
     fn start() -> io::Result<Self> {
@@ -48,6 +44,7 @@ impl LockThread {
         };
         std::thread::Builder::new().name("dblock".into()).spawn(serve)?;
         let runtime = outcome.recv().map_err(io::Error::other)??;
+        fork::pause_at_fork(runtime.clone());
         Ok(Self { runtime, log })
     }
 

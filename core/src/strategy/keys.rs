@@ -40,9 +40,7 @@ impl HeldKeys {
                 Mode::Exclusive if name.is_changelog() => {
                     first_slots(changelog(session, name, wait).await?.into())
                 }
-                Mode::Exclusive => {
-                    first_slots(self.write(session, &plan.names[self.slots.len()..], wait).await?)
-                }
+                Mode::Exclusive => first_slots(self.write(session, plan, wait).await?),
                 Mode::Shared => first_slots(read(session, name, wait).await?.into()),
                 Mode::Slot => Vec::from_iter(self.any_slot(session, name, plan.slots, wait).await?),
             };
@@ -57,13 +55,14 @@ impl HeldKeys {
         Ok(true)
     }
 
-    /// Takes the first of these names, and may go on to others. Says how many it has taken.
+    /// Takes the next name, and may go on to others. Says how many it has taken.
     async fn write(
         &mut self,
         session: &mut BoundedSession,
-        names: &[Name],
+        plan: &Plan,
         wait: Duration,
     ) -> Result<usize, Fault> {
+        let names = &plan.names[self.slots.len()..];
         let name = &names[0];
         // Each slice loses its place in the server's queue, so overlapping readers could keep a
         // writer out for ever. One that has waited a whole slice shuts the turnstile on new readers.
@@ -80,7 +79,12 @@ impl HeldKeys {
         let count = if self.refusals == 0 { session.dialect.rows_per_statement } else { 1 };
         let locks =
             names.iter().take(count).map(|name| NativeLock::exclusive(session.key(name, 1)));
-        session.lock_some(&Vec::from_iter(locks), wait).await
+        let mut locks = Vec::from_iter(locks);
+        // Presence comes after the rows, and so with the last key if there are none.
+        if !plan.has_rows && names.len() <= count && session.server().capabilities.shared {
+            locks.extend(session.presence_to_try());
+        }
+        Ok(session.lock_some(&locks, wait).await?.min(names.len()))
     }
 
     async fn any_slot(
