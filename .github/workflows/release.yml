@@ -38,10 +38,15 @@ jobs:
           docker run --detach --name db --publish 127.0.0.1:15432:5432 --env POSTGRES_HOST_AUTH_METHOD=trust postgres:18
           timeout 120 sh -c 'until docker exec db pg_isready --host 127.0.0.1; do sleep 1; done'
           sudo release/try.sh target/dist postgres://postgres@127.0.0.1:15432/postgres
+      - name: Try the wheel
+        if: runner.os == 'Linux'
+        run: release/try-python.sh target/dist/*.whl
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.runner }}
-          path: target/dist/*.tar.gz
+          path: |
+            target/dist/*.tar.gz
+            target/dist/*.whl
       - uses: actions/upload-artifact@v4
         if: matrix.runner == 'ubuntu-24.04'
         with:

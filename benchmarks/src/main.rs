@@ -13,12 +13,12 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-use crate::measures::{command, crowd, cycle, handover, journal, liquibase, scale, stale};
+use crate::measures::{command, crowd, cycle, handover, journal, liquibase, python, scale, stale};
 
 const USAGE: &str = "usage: dblock-benchmarks URL... [MEASURE]...
-MEASURE is cycle, handover, crowd, pooler, command, stale, journal, scale or liquibase. The default is all.
+MEASURE is cycle, handover, crowd, pooler, command, stale, journal, scale, liquibase or python. The default is all.
 A URL that leads through a pooler is for `pooler` and `liquibase` alone.
-`dblock`, `psql` and `java` are taken from the PATH.";
+`dblock`, `psql`, `java` and `python3` are taken from the PATH.";
 
 // One thread is the bare driver's best case: its connection task runs where its caller does.
 #[tokio::main(flavor = "current_thread")]
@@ -37,6 +37,7 @@ async fn main() -> Result<()> {
         "journal",
         "scale",
         "liquibase",
+        "python",
     ];
     ensure!(!urls.is_empty() && chosen.iter().all(|name| all.contains(&name.as_str())), USAGE);
     for url in &urls {
@@ -62,6 +63,7 @@ async fn main() -> Result<()> {
                 "handover" => handover::run(url).await?,
                 "command" => command::run(url).await?,
                 "liquibase" => liquibase::run(url, is_pooled).await?,
+                "python" => python::run(url)?,
                 _ => scale::run(url).await?,
             }
         }

@@ -5,9 +5,18 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cache, cargo, path_with, run, target_folder};
+use crate::fetch::{from_pypi, get};
+use crate::{cache, cargo, cargo_at, path_with, run, target_folder};
 
 const SERVERS: [&str; 3] = ["postgres18", "mysql9", "pgbouncer-transaction,default_pool_size=20"];
+
+const PYTHON_PEERS: &[&str] = &[
+    "django-pglock==1.8.0",
+    "Django==5.2.20",
+    "psycopg[binary]==3.3.11",
+    "sqlalchemy-dlock==0.9.0",
+    "SQLAlchemy==2.1.10",
+];
 
 pub fn all(measures: &[String]) -> Result<()> {
     let target = target_folder()?;
@@ -20,6 +29,12 @@ pub fn all(measures: &[String]) -> Result<()> {
     run(release("build").args(["--bin", "dblock"]))?;
     run(release("build").arg(manifest))?;
     run(cargo().args(["build", "--workspace", "--example", "serve"]))?;
+    let mut folders = vec![target.join("release"), cache::root()?.join("postgres18/bin")];
+    if measures.is_empty() || measures.iter().any(|measure| measure == "python") {
+        let python = get("python-peers", from_pypi, PYTHON_PEERS)?.join("bin");
+        run(cargo_at(python.join("pip")).args(["install", "--quiet", "--force-reinstall", "."]))?;
+        folders.push(python);
+    }
 
     // They stop when this end of their standard input closes.
     let mut serve = Command::new(target.join("debug/examples/serve"));
@@ -35,7 +50,7 @@ pub fn all(measures: &[String]) -> Result<()> {
         lines.map_while(Result::ok).filter_map(url_of).take(SERVERS.len()).collect::<Vec<_>>();
     ensure!(urls.len() == SERVERS.len(), "the servers did not start");
 
-    let path = path_with([target.join("release"), cache::root()?.join("postgres18/bin")])?;
+    let path = path_with(folders)?;
     let outcome = run(release("run")
         .args([manifest, "--quiet", "--"])
         .args(urls)

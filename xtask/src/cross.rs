@@ -19,7 +19,8 @@ const TOOLS: &[&str] = &[
 pub fn check() -> Result<()> {
     let tools = get("cross", from_conda_forge, TOOLS)?.join("bin");
     run(&mut Command::new(tools.join("actionlint")))?;
-    let command = ["--package=dblock", "--package=dblock-cli", "--package=xtask"];
+    let command =
+        ["--package=dblock", "--package=dblock-cli", "--package=dblock-python", "--package=xtask"];
     clippy(&tools, "aarch64-apple-darwin", &command)?;
     clippy(&tools, "aarch64-apple-darwin", &[PORTABLE, &["--profile=test"]].concat())?;
     clippy(&tools, "x86_64-pc-windows-msvc", &["--package=dblock"])?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::fetch::{from_conda_forge, from_pypi, get};
 use crate::{cargo, cargo_at, jar, licences, output_of, path_with, run, target_folder};
@@ -15,6 +15,10 @@ const OLDEST_GLIBC: &str = "2.17";
 const RUST: &[&str] = &["rust=1.96", "rust-src"];
 /// Zig compiles and links the C code, against musl or any version of glibc.
 const ZIG: &[&str] = &["cargo-zigbuild==0.24.1", "ziglang==0.17.1"];
+
+const MATURIN: &[&str] = &["maturin==1.17.3"];
+/// What `pyproject.toml` has maturin install beside the package.
+const WHEEL_DATA: &str = "python/build/data";
 
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "dblock.bash"), ("zsh", "_dblock"), ("fish", "dblock.fish")];
@@ -57,6 +61,7 @@ pub fn build() -> Result<()> {
         files.extend([format!("{name}/dblock"), archive]);
     }
     files.extend(add_jar(&dist)?);
+    files.push(if OS == "macos" { Build::MacOs } else { Build::Gnu }.add_wheel(&dist)?);
     let sums: &[&str] = if OS == "macos" { &["shasum", "-a256"] } else { &["sha256sum"] };
     let sums = output_of(Command::new(sums[0]).args(&sums[1..]).args(files).current_dir(&dist))?;
     fs::write(dist.join("SHA256SUMS"), &sums)?;
@@ -116,6 +121,30 @@ impl Build {
         Ok(fs::write(folder.join("THIRD-PARTY.txt"), self.notices()?)?)
     }
 
+    /// The Python package, with the command that has been laid out. Gives the wheel's name.
+    fn add_wheel(self, dist: &Path) -> Result<String> {
+        let (data, target) = (Path::new(WHEEL_DATA), self.target());
+        let (scripts, documents) = (data.join("scripts"), data.join("data/share/doc/dblock"));
+        fs::create_dir_all(&scripts)?;
+        fs::create_dir_all(&documents)?;
+        fs::copy(dist.join(self.name()).join("dblock"), scripts.join("dblock"))?;
+        let both = ["--package=dblock-cli", "--package=dblock-python", "--target", &target];
+        fs::write(documents.join("THIRD-PARTY.txt"), licences::of_crates(&both)?)?;
+
+        let maturin = get("maturin", from_pypi, MATURIN)?.join("bin/maturin");
+        let mut build = if self == Self::MacOs { cargo_at(maturin) } else { with_zig(&maturin)? };
+        build.args(["build", "--release", "--target", &target, "--out"]).arg(dist);
+        if self != Self::MacOs {
+            let glibc = OLDEST_GLIBC.replace('.', "_");
+            build.args(["--zig", &format!("--compatibility=manylinux_{glibc}")]);
+        }
+        run(build.env("CARGO_TARGET_DIR", target_folder()?.join("dist-build")))?;
+        fs::remove_dir_all(data)?;
+        let mut names =
+            fs::read_dir(dist)?.flatten().map(|it| it.file_name().display().to_string());
+        names.find(|name| name.ends_with(".whl")).context("maturin has written no wheel")
+    }
+
     fn compile(self) -> Result<PathBuf> {
         let (mut command, target) = match self {
             Self::Static => (cargo_with_zig()?, self.target()),
@@ -153,8 +182,13 @@ fn zig() -> Result<PathBuf> {
 }
 
 fn cargo_with_zig() -> Result<Command> {
-    let (rust, zig) = (get("release-rust", from_conda_forge, RUST)?.join("bin"), zig()?);
-    let mut command = cargo_at(zig.join("cargo-zigbuild"));
-    command.env("CARGO", rust.join("cargo")).env("PATH", path_with([rust, zig])?);
+    with_zig(&zig()?.join("cargo-zigbuild"))
+}
+
+/// A program that calls cargo, with the release's compilers.
+fn with_zig(program: &Path) -> Result<Command> {
+    let rust = get("release-rust", from_conda_forge, RUST)?.join("bin");
+    let mut command = cargo_at(program);
+    command.env("CARGO", rust.join("cargo")).env("PATH", path_with([rust, zig()?])?);
     Ok(command)
 }

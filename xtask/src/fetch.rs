@@ -22,6 +22,13 @@ const PYTHON_TOOLS: &[&str] = &[
     "PyMySQL==1.2.4",
     "asyncpg==0.32.0",
     "greenlet==3.5.6",
+    // The rest is for the Python package's tests.
+    "celery==5.7.0",
+    "gevent==26.9.0",
+    "gunicorn==27.0.1",
+    "psycopg2-binary==2.9.13",
+    "pytest==9.2.0",
+    "pytest-xdist==3.9.0",
 ];
 
 const NODE_TOOLS: &[&str] = &[

@@ -27,7 +27,7 @@ usage: cargo xtask test [ARG]...     get what servers it can, build the jar, the
        cargo xtask smoke             rehearse a few cases, with the servers and the jar that `test` left
        cargo xtask bench [MEASURE]...  run the benchmarks on throwaway servers
        cargo xtask cross             type-check for macOS and Windows, and check the workflows
-       cargo xtask dist              build this machine's binaries and the jar, in target/dist";
+       cargo xtask dist              build this machine's binaries, the jar and the wheel, in target/dist";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();

@@ -34,15 +34,17 @@ const SERVERS: &[(&str, &[&str])] = &[
     ("pgbouncer-session", &["debian", "postgres18"]),
 ];
 
-/// The same for each test program. The first three leave out what they cannot run.
+/// The same for each test program. The first four leave out what they cannot run.
 const PROGRAMS: &[(&str, &[&str])] = &[
     ("conformance", &[]),
     ("chaos", &[]),
     ("command", &[]),
+    ("fork", &[]),
     ("keys", &[]),
     ("layout", &[]),
     ("no_subscriber", &[]),
     ("panicking_subscriber", &[]),
+    ("python", &["python-tools"]),
     ("urls", &[]),
     ("vectors", &[]),
     ("records", &["sqlfluff"]),

@@ -4,5 +4,6 @@ pub mod cycle;
 pub mod handover;
 pub mod journal;
 pub mod liquibase;
+pub mod python;
 pub mod scale;
 pub mod stale;

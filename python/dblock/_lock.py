@@ -1,0 +1,200 @@
+"""Locks and jobs: context managers and decorators."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast, overload
+
+from . import _native
+from ._blocking import wait
+from ._errors import Busy, Skipped
+from ._held import Held, loss_after
+from ._keywords import Duration, Options, as_json
+from ._records import Holder, Run, holders_in, runs_in
+
+if TYPE_CHECKING:
+    from ._asyncio import Watch
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Entry(NamedTuple):
+    """One block that is running. Many threads and tasks may share a lock object."""
+
+    owner: object
+    held: Held
+    watch: Watch | None = None
+
+
+def _owner() -> object:
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and asyncio._get_running_loop():
+        return asyncio.current_task()
+    import threading
+
+    return threading.get_ident()
+
+
+class _Lockable:
+    def __init__(
+        self,
+        locker: _native.Locker,
+        names: list[str],
+        options: Options,
+        rule: Mapping[str, object] | None = None,
+    ) -> None:
+        self._locker, self._names, self._options, self._rule = locker, names, options, rule
+        rule_json = "null" if rule is None else as_json(rule)
+        self._native = _native.Lock(locker, names, as_json(options), rule_json)
+        self._entries: list[_Entry] = []
+
+    def __repr__(self) -> str:
+        return f"<dblock.{type(self).__name__} {', '.join(map(repr, self._names))}>"
+
+    def once(self, id: str) -> Job:
+        """A job that is skipped if a run of this lock with this id has succeeded."""
+        return self._job(once=id)
+
+    def min_interval(self, interval: Duration) -> Job:
+        """A job that is skipped if the last successful run started less than this long ago."""
+        return self._job(min_interval=interval)
+
+    def _job(self, **rule: object) -> Job:
+        if None in rule.values():
+            raise TypeError(f"{next(iter(rule))}() needs a value, not None")
+        return Job(self._locker, self._names, self._options, {**(self._rule or {}), **rule})
+
+    def status(self) -> list[Holder]:
+        """This lock's holders, and the rows that dead ones have left."""
+        return holders_in(wait(self._native.status()))
+
+    def history(self, limit: int = 50) -> list[Run]:
+        """This lock's newest recorded runs, newest first."""
+        return runs_in(wait(self._native.history(limit)))
+
+    def acquire(self) -> Held:
+        """Waits for the lock, which then lasts until `release` or `abort`. Raises `Busy`."""
+        return self._granted(wait(self._native.acquire(False)))._keep()
+
+    def try_acquire(self) -> Held | None:
+        """As `acquire`, but gives `None` if the lock is busy now."""
+        try:
+            options: Options = {**self._options, "wait": 0}
+            return _Lockable(self._locker, self._names, options, self._rule).acquire()
+        except Busy:
+            return None
+
+    def _granted(self, guard: _native.Guard | None) -> Held:
+        if guard is None:
+            message = f"the journal of lock {self._names[0]!r} says that this work is done"
+            raise Skipped(message, "catch dblock.Skipped, or use the job as a decorator")
+        return Held(guard)
+
+    def __enter__(self) -> Held:
+        owner = _owner()
+        entry = _Entry(owner, self._granted(wait(self._native.acquire(False))))
+        self._entries.append(entry)
+        return entry.held
+
+    def __exit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
+        held = self._leave().held
+        with loss_after(raised):
+            held._let_go(held._guard.finish(raised is None))
+
+    async def __aenter__(self) -> Held:
+        from . import _asyncio
+
+        held = self._granted(await _asyncio.wait(self._native.acquire(False)))
+        self._entries.append(_Entry(_owner(), held, _asyncio.Watch(held._guard)))
+        return held
+
+    async def __aexit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
+        from . import _asyncio
+
+        _, held, watch = self._leave()
+        if held._is_inherited:
+            return
+        is_only_the_loss = watch is not None and watch.stop(raised)
+        with loss_after(None if is_only_the_loss else raised):
+            await _asyncio.wait(held._guard.finish(raised is None))
+
+    def _leave(self) -> _Entry:
+        owner = _owner()
+        while True:
+            entries = self._entries.copy()
+            # A generator may be left on another thread than it was entered on.
+            entry = next((it for it in reversed(entries) if it.owner == owner), entries[0])
+            try:
+                self._entries.remove(entry)
+            except ValueError:
+                continue
+            return entry
+
+    def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        import inspect
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a generator would run after the release: use `with` inside it")
+
+        def run(*args: object, **kwargs: object) -> object:
+            held = None
+            try:
+                with self as held:
+                    result = function(*args, **kwargs)
+                    if inspect.iscoroutine(result):
+                        result.close()
+                        raise TypeError("a coroutine would run after the release: use `async def`")
+                    return result
+            except Skipped:
+                if held is not None:
+                    raise
+            return None
+
+        async def run_async(*args: object, **kwargs: object) -> object:
+            held = None
+            try:
+                async with self as held:
+                    return await cast(Awaitable[object], function(*args, **kwargs))
+            except Skipped:
+                if held is not None:
+                    raise
+            return None
+
+        is_async = inspect.iscoroutinefunction(function)
+        return functools.wraps(function)(run_async if is_async else run)
+
+
+class Lock(_Lockable):
+    """A lock, for `with`, for `async with`, or to decorate a function. It is not re-entrant.
+
+    Entering raises `Busy` when the wait runs out, and leaving raises `Lost` unless the lock lasted.
+    A loss cancels an `async with` block. Other code should call `Held.check` between its steps.
+    """
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        return self._wrap(function)
+
+    def recorded(self) -> Job:
+        """A job whose runs are recorded in the journal, and never skipped."""
+        return self._job()
+
+
+class Job(_Lockable):
+    """A lock whose runs are recorded in the journal. A block that raises has failed.
+
+    Where a run is skipped, entering raises `Skipped`, and a decorated function gives `None`.
+    """
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]]
+    ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
+
+    @overload
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R | None]: ...
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self._wrap(function)

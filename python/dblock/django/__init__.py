@@ -1,0 +1,1 @@
+"""The lock for Django. Add `"dblock.django"` to `INSTALLED_APPS`."""

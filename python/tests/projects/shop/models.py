@@ -1,0 +1,1 @@
+"""Django migrates only an application that has this file."""
