@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::{set_child_subreaper, set_name, set_pdeathsig};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid};
 use procfs::process::{Process, Stat, all_processes};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::tree::{Tree, require_own_proc};
 
@@ -116,7 +116,8 @@ pub struct PrivateFile {
 
 impl PrivateFile {
     pub fn new(contents: &[u8]) -> io::Result<Self> {
-        let mut memory = File::from(memfd_create("dblock", MFdFlags::MFD_CLOEXEC)?);
+        // By rustix, since glibc has this call only from 2.27.
+        let mut memory = File::from(memfd_create("dblock", MemfdFlags::CLOEXEC)?);
         memory.write_all(contents)?;
         // Not an inherited descriptor, which a script in Python or Node would close.
         let own = std::fs::canonicalize("/proc/self")
