@@ -7,7 +7,8 @@ import sys
 from typing import TypeVar
 
 from . import _log
-from ._native import Bell, Call, Guard
+from ._held import Held
+from ._native import Bell, Call
 
 T = TypeVar("T")
 
@@ -60,14 +61,15 @@ async def wait(call: "Call[T]") -> T:
 class Watch:
     """Cancels the current task when its lock is lost, as `asyncio.timeout` does when time is up."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, held: Held) -> None:
         self._task = asyncio.current_task()
         self._has_cancelled = False
-        self._watcher = asyncio.create_task(self._watch(guard))
+        self._watcher = asyncio.create_task(self._watch(held))
 
-    async def _watch(self, guard: Guard) -> None:
-        await wait(guard.lost())
-        self._has_cancelled = self._task is not None and self._task.cancel("the lock is lost")
+    async def _watch(self, held: Held) -> None:
+        await wait(held._guard.lost())
+        if self._task and not held._is_let_go:
+            self._has_cancelled = self._task.cancel("the lock is lost")
 
     def stop(self, raised: BaseException | None) -> bool:
         """Whether `raised` is only this watch's doing."""

@@ -20,6 +20,7 @@ class Held:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._pid = os.getpid()
+        self._is_let_go = False
 
     @property
     def token(self) -> int | None:
@@ -68,6 +69,7 @@ class Held:
         return self
 
     def _let_go(self, call: "Call[object]") -> None:
+        self._is_let_go = True
         _open.discard(self)
         if not self._is_inherited:
             wait(call)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 from . import _native
@@ -24,12 +25,14 @@ R = TypeVar("R")
 class _Entry(NamedTuple):
     """One block that is running. Many threads and tasks may share a lock object."""
 
+    frame: FrameType
     owner: object
     held: Held
     watch: Watch | None = None
 
 
-def _owner() -> object:
+def current_owner() -> object:
+    """The task that is running, or else the thread."""
     asyncio = sys.modules.get("asyncio")
     if asyncio and asyncio._get_running_loop():
         return asyncio.current_task()
@@ -94,39 +97,40 @@ class _Lockable:
         return Held(guard)
 
     def __enter__(self) -> Held:
-        owner = _owner()
-        entry = _Entry(owner, self._granted(wait(self._native.acquire(False))))
+        frame, owner = sys._getframe(1), current_owner()
+        entry = _Entry(frame, owner, self._granted(wait(self._native.acquire(False))))
         self._entries.append(entry)
         return entry.held
 
     def __exit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
-        held = self._leave().held
+        held = self._leave(sys._getframe(1)).held
         with loss_after(raised):
             held._let_go(held._guard.finish(raised is None))
 
     async def __aenter__(self) -> Held:
         from . import _asyncio
 
+        frame, owner = sys._getframe(1), current_owner()
         held = self._granted(await _asyncio.wait(self._native.acquire(False)))
-        self._entries.append(_Entry(_owner(), held, _asyncio.Watch(held._guard)))
+        self._entries.append(_Entry(frame, owner, held, _asyncio.Watch(held)))
         return held
 
     async def __aexit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
         from . import _asyncio
 
-        _, held, watch = self._leave()
+        _, _, held, watch = self._leave(sys._getframe(1))
         if held._is_inherited:
             return
         is_only_the_loss = watch is not None and watch.stop(raised)
         with loss_after(None if is_only_the_loss else raised):
             await _asyncio.wait(held._guard.finish(raised is None))
 
-    def _leave(self) -> _Entry:
-        owner = _owner()
+    def _leave(self, frame: FrameType) -> _Entry:
+        owner = current_owner()
         while True:
-            entries = self._entries.copy()
-            # A generator may be left on another thread than it was entered on.
-            entry = next((it for it in reversed(entries) if it.owner == owner), entries[0])
+            newest_first = self._entries[::-1]
+            # A generator may be left on another thread, and an `ExitStack` leaves from another frame.
+            entry = max(newest_first, key=lambda it: (it.frame is frame, it.owner == owner))
             try:
                 self._entries.remove(entry)
             except ValueError:

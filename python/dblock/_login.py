@@ -1,5 +1,6 @@
 """Turns the arguments of a Python driver's `connect` into a URL, which the native module reads."""
 
+import math
 import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping
@@ -38,6 +39,10 @@ def of_arguments(scheme: str, arguments: Mapping[str, object]) -> Login:
             pairs.extend(_tls(scheme, value))
         elif name == "server_settings" and isinstance(value, Mapping):
             pairs.extend(pair for pair in value.items() if pair[0] == "search_path")
+        elif name == "direct_tls":
+            pairs.append(("sslnegotiation", "direct" if value else "postgres"))
+        elif name == "connect_timeout" and isinstance(value, float):
+            pairs.append((name, math.ceil(value)))
         elif name in ("host", "port") and isinstance(value, list | tuple):
             pairs.append((name, ",".join(map(str, value))))
         elif isinstance(value, str | int | float | os.PathLike):
@@ -53,7 +58,14 @@ def _tls(scheme: str, value: object) -> Iterator[tuple[str, object]]:
         value = ssl.create_default_context()
     if isinstance(value, Mapping):
         yield "ssl", bool(value)
-        yield from ((f"ssl_{name}", it) for name, it in value.items() if it is not None)
+        for name, it in value.items():
+            if name == "verify_mode" and it is not None:
+                yield (
+                    "ssl_verify_cert",
+                    it != 0 and str(it).lower() not in ("none", "0", "false", "no"),
+                )
+            elif it is not None:
+                yield f"ssl_{name}", it
     elif not isinstance(value, ssl.SSLContext):
         yield "ssl", bool(value)
     elif value.verify_mode == ssl.CERT_NONE:

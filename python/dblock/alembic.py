@@ -10,21 +10,21 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
+import sqlalchemy
 from alembic import context
 from sqlalchemy import event
-from sqlalchemy.engine import Connection, Engine
+from sqlalchemy.engine import Connection, Engine, TwoPhaseTransaction
 from sqlalchemy.util import await_only
 
-from . import _asyncio, _blocking
-from ._errors import Lost
+from . import _asyncio, _blocking, _hold, _migration
+from ._errors import Lost, Unsupported
 from ._keywords import Settings
-from ._migration import Migration
 from ._native import TABLES, Call
 from ._sqlalchemy import login_of
+from ._work import Work
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,17 +35,8 @@ T = TypeVar("T")
 
 _READS = ("SELECT", "SHOW", "PRAGMA", "DESCRIBE")
 
-
-@dataclass
-class _Run:
-    migration: Migration
-    has_uncommitted_work: bool = False
-    is_in_block: bool = False
-
-
-_runs: WeakKeyDictionary[Connection, _Run] = WeakKeyDictionary()
-# The migrations whose blocks this thread or task is in. They may use any connection.
-_enclosing: ContextVar[tuple[Migration, ...]] = ContextVar("enclosing", default=())
+# Those whose transaction has a migration's write in it.
+_uncommitted: WeakSet[Connection] = WeakSet()
 _hides_tables = ContextVar("hides_tables", default=False)
 
 
@@ -66,10 +57,18 @@ def lock(
         return
     if not isinstance(connection, Connection):
         raise TypeError("lock() takes a Connection; with asyncio, use it inside run_sync")
-    with _hiding_tables(connection):
-        run = _runs.get(connection) or _start(connection, name=name, url=url, **settings)
-        with _block(connection, run) if run and not run.is_in_block else contextlib.nullcontext():
-            yield
+    if sqlalchemy.__version__.startswith("1."):
+        remedy = f"upgrade it, or run Alembic under `dblock run --lock {name}` instead"
+        raise Unsupported("dblock.alembic needs SQLAlchemy 2", remedy)
+    work = _work_of(connection)
+    hold = _hold.take(work, name, url, **settings)
+    with contextlib.ExitStack() as stack:
+        if hold:
+            awaits_commit = functools.partial(_awaits_commit, connection)
+            discard = functools.partial(_discard, connection)
+            stack.enter_context(_migration.block(connection, work, hold, awaits_commit, discard))
+        stack.enter_context(_hiding_tables(connection))
+        yield
 
 
 def _only_looks() -> bool:
@@ -79,44 +78,23 @@ def _only_looks() -> bool:
     return bool(options.get("as_sql") or options.get("dont_mutate"))
 
 
-def _start(connection: Connection, **settings: Any) -> _Run | None:
-    kind, engine = connection.dialect.name, connection.engine
-    if kind in ("mysql", "mariadb"):
+def _work_of(connection: Connection) -> Work:
+    kind, transaction = connection.dialect.name, connection.get_transaction()
+    is_the_callers = not _migration.is_migrating(connection) and connection not in _uncommitted
+    can_commit = is_the_callers and not isinstance(transaction, TwoPhaseTransaction)
+    if kind in ("mysql", "mariadb") and can_commit and not connection.in_nested_transaction():
         # An open transaction would block the holder's ALTER, and then not see the new version.
         connection.dialect.do_commit(connection.connection)
-    ask, login = functools.partial(_ask, connection), functools.partial(login_of, engine)
+    run, login = functools.partial(_run, connection), functools.partial(login_of, connection.engine)
     wait = _wait_in_task if connection.dialect.is_async else _blocking.wait
-    migration = Migration.start(kind, ask, login, "alembic", wait, **settings)
-    return _runs.setdefault(connection, _Run(migration)) if migration else None
+    return Work(kind, "alembic", run, login, wait)
 
 
 def _wait_in_task(call: Call[T]) -> T:
     return await_only(_asyncio.wait(call))
 
 
-@contextlib.contextmanager
-def _block(connection: Connection, run: _Run) -> Iterator[None]:
-    raised = None
-    outer = _enclosing.set((*_enclosing.get(), run.migration))
-    run.is_in_block = True
-    try:
-        with run.migration.tagging(functools.partial(_ask, connection)):
-            yield
-    except BaseException as error:
-        raised = error
-        raise
-    finally:
-        run.is_in_block = False
-        _enclosing.reset(outer)
-        if run.migration.is_lost() and not connection.closed:
-            # That discards its transaction, and its tag.
-            connection.invalidate()
-        # Under `engine.begin()` the commit is yet to come, and the next holder must see it.
-        if not run.has_uncommitted_work or connection.closed or connection.invalidated:
-            _runs.pop(connection).migration.finish(raised)
-
-
-def _ask(connection: Connection, sql: str) -> Sequence[Sequence[Any]]:
+def _run(connection: Connection, sql: str, commits: bool = False) -> Sequence[Sequence[Any]]:
     """Past SQLAlchemy, which would begin a transaction that Alembic then leaves uncommitted."""
     if connection.invalidated:
         raise Lost("the migration's connection is lost")
@@ -124,54 +102,62 @@ def _ask(connection: Connection, sql: str) -> Sequence[Sequence[Any]]:
     with contextlib.closing(raw.cursor()) as cursor:
         cursor.execute(sql)
         rows = cursor.fetchall()
-    if not connection.in_transaction():
+    if commits or not connection.in_transaction():
         connection.dialect.do_commit(raw)
     return rows
 
 
-def _check(connection: Connection) -> _Run | None:
-    for migration in _enclosing.get():
-        migration.check()
-    run = _runs.get(connection)
-    if run:
-        run.migration.check()
-    return run
+def _awaits_commit(connection: Connection) -> bool:
+    return connection in _uncommitted and not connection.invalidated
+
+
+def _discard(connection: Connection) -> None:
+    if not connection.closed:
+        connection.invalidate()
 
 
 @event.listens_for(Engine, "before_cursor_execute")
 def _before_statement(connection: Connection, cursor: object, sql: str, *rest: object) -> None:
-    if (run := _check(connection)) and not sql.lstrip().upper().startswith(_READS):
-        run.has_uncommitted_work = True
+    # Finishing a transaction that is prepared takes a statement, and it would otherwise stay.
+    if not sql.startswith(("XA COMMIT", "XA ROLLBACK", "COMMIT PREPARED", "ROLLBACK PREPARED")):
+        _migration.check(connection)
+    if _migration.is_migrating(connection) and not sql.lstrip().upper().startswith(_READS):
+        _uncommitted.add(connection)
 
 
 @event.listens_for(Engine, "commit")
-def _before_commit(connection: Connection) -> None:
+@event.listens_for(Engine, "prepare_twophase")
+@event.listens_for(Engine, "commit_twophase")
+def _before_commit(connection: Connection, xid: object = None, is_prepared: bool = False) -> None:
     try:
-        run = _check(connection)
+        if not is_prepared:
+            _migration.check(connection)
     except Lost:
         # After a commit that fails, SQLAlchemy sends no rollback.
-        if not connection.invalidated:
-            connection.dialect.do_rollback(connection.connection)
-        _before_rollback(connection)
+        _discard(connection)
         raise
-    if run and run.is_in_block:
-        run.has_uncommitted_work = False
-    elif run:
-        # There is no event for after a commit, so it is made here.
+
+
+def _follow(name: str) -> None:
+    """SQLAlchemy has no event for after a transaction."""
+    end = getattr(Connection, name)
+
+    @functools.wraps(end)
+    def followed(connection: Connection, *args: object) -> None:
+        has_committed, run_alone = False, None
         try:
-            connection.dialect.do_commit(connection.connection)
+            end(connection, *args)
+            has_committed = "commit" in name
+            run_alone = None if has_committed else functools.partial(_run, connection, commits=True)
         finally:
-            _runs.pop(connection).migration.finish()
+            _uncommitted.discard(connection)
+            _migration.after_transaction(connection, has_committed, run_alone)
+
+    setattr(Connection, name, followed)
 
 
-@event.listens_for(Engine, "rollback")
-def _before_rollback(connection: Connection) -> None:
-    run = _runs.get(connection)
-    if run and run.is_in_block:
-        run.has_uncommitted_work = False
-    elif run:
-        with contextlib.suppress(Lost):
-            _runs.pop(connection).migration.finish()
+for _name in ("commit", "rollback", "commit_twophase", "rollback_twophase"):
+    _follow(f"_{_name}_impl")
 
 
 @contextlib.contextmanager

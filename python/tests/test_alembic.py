@@ -1,5 +1,6 @@
 """The ways of writing `env.py`."""
 
+import contextlib
 import signal
 
 import pytest
@@ -69,6 +70,8 @@ def test_a_services_connection_is_left_as_it_was(db, locker, failure):
         except KeyError:
             pass
         assert is_free(locker, "migrate") and connection.exec_driver_sql(state).all() == before
+        connection.rollback()
+        assert connection.exec_driver_sql(state).all() == before
 
 
 @pytest.mark.on(POSTGRES)
@@ -117,3 +120,69 @@ def test_a_database_in_memory_needs_no_lock(db, monkeypatch):
     monkeypatch.chdir(db.folder)
     with sa.create_engine("sqlite://").connect() as connection, dblock.alembic.lock(connection):
         assert list(db.folder.iterdir()) == []
+
+
+def insert(connection):
+    connection.exec_driver_sql("INSERT INTO ledger VALUES (1)")
+
+
+@pytest.mark.on(POSTGRES)
+def test_each_name_is_its_own_lock_on_one_connection(db, locker):
+    with sa.create_engine(db.with_ledger().sa_url).begin() as connection:
+        for name in "ab":
+            with dblock.alembic.lock(connection, name=name):
+                insert(connection)
+        assert {holder.lock for holder in locker.status()} == {"a", "b"}
+    assert locker.status() == []
+
+
+@pytest.mark.on(POSTGRES, MYSQL)
+def test_one_threads_connections_share_the_lock_of_one_database_only(db, locker, twin):
+    engines = [sa.create_engine(it.with_ledger().sa_url) for it in (db, twin)]
+    with engines[0].connect() as first, engines[0].connect() as second, engines[1].begin() as third:
+        for connection in (first, second, third):
+            with dblock.alembic.lock(connection, wait=0):
+                insert(connection)
+        first.commit()
+        assert not is_free(locker, "migrate") and not is_free(twin.connect(), "migrate")
+        second.commit()
+        assert is_free(locker, "migrate")
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+@pytest.mark.on(POSTGRES, MYSQL)
+def test_a_two_phase_transaction(db, locker, caplog, is_lost):
+    caplog.set_level("INFO", "dblock")
+    with sa.create_engine(db.with_ledger().sa_url).connect() as connection:
+        transaction = connection.begin_twophase()
+        with dblock.alembic.lock(connection):
+            insert(connection)
+        assert not is_free(locker, "migrate")
+        if is_lost:
+            db.take_away("migrate")
+            until(lambda: "was lost" in caplog.text)
+        with pytest.raises(dblock.Lost) if is_lost else contextlib.nullcontext():
+            transaction.commit()
+        assert is_free(locker, "migrate") and db.ledger() == ([] if is_lost else [1])
+
+
+@pytest.mark.on(POSTGRES)
+def test_a_snapshot_from_before_the_lock_is_refused(db, locker):
+    engine = sa.create_engine(db.with_ledger().sa_url, isolation_level="REPEATABLE READ")
+    with engine.begin() as connection:
+        connection.exec_driver_sql("SET search_path = public")
+        with dblock.alembic.lock(connection):
+            pass
+        with pytest.raises(dblock.ConfigError, match="snapshot"), dblock.alembic.lock(connection):
+            pytest.fail("it was let in")
+    assert is_free(locker, "migrate")
+
+
+@pytest.mark.on(POSTGRES)
+def test_a_commit_that_fails_is_sqlalchemys_error_and_lets_go(db, locker):
+    db.sql("CREATE TABLE ledger (n INT UNIQUE DEFERRABLE INITIALLY DEFERRED)", db.sa_url)
+    begin = sa.create_engine(db.sa_url).begin()
+    with pytest.raises(sa.exc.IntegrityError), begin as it, dblock.alembic.lock(it):
+        insert(it)
+        insert(it)
+    assert is_free(locker, "migrate")

@@ -95,3 +95,15 @@ def test_a_loss_stops_the_block_and_not_the_task(db, locker):
         return getattr(asyncio.current_task(), "cancelling", int)()
 
     assert asyncio.run(main()) == 0
+
+
+@pytest.mark.on(SQLITE)
+def test_a_release_inside_the_block_is_no_loss(locker):
+    async def main():
+        async with locker.named("a") as held:
+            await asyncio.sleep(0)
+            held.release()
+            await asyncio.sleep(0.05)
+        return "went on"
+
+    assert asyncio.run(main()) == "went on"

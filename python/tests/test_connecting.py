@@ -143,3 +143,16 @@ def test_bad_options_are_refused_before_any_work(name, options):
 def test_what_a_server_lacks_is_unsupported(locker):
     with pytest.raises(dblock.Unsupported):
         locker.named("a", shared=True).acquire()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "arguments"),
+    [
+        ("mysql+pymysql", {"connect_timeout": 2.5, "ssl": {"verify_mode": ssl.CERT_REQUIRED}}),
+        ("mysql+mysqldb", {"host": "", "charset": "utf8mb4", "conv": {}, "client_flag": 2}),
+        ("postgresql+asyncpg", {"direct_tls": False, "host": ["a", "b"], "port": [1, 2]}),
+    ],
+)
+def test_drivers_arguments_make_a_url_that_can_be_read(scheme, arguments):
+    url = of_arguments(scheme, {**arguments, "user": "app", "password": "SECRET"}).url
+    assert "SECRET" not in url and dblock.Locker(url)

@@ -1,5 +1,6 @@
 """The kinds of lock, and what they report."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -88,16 +89,22 @@ def test_readers_share_and_each_block_releases_its_own(locker):
 
 
 @pytest.mark.on(SQLITE)
-def test_a_block_can_be_left_on_another_thread(locker):
-    def steps():
-        with locker.named("a"):
-            yield
+def test_a_block_releases_its_own_however_it_is_left(locker):
+    lock = locker.named("a", slots=3)
 
-    block = steps()
-    next(block)
-    with ThreadPoolExecutor() as pool:
-        pool.submit(list, block).result()
-    assert is_free(locker, "a")
+    def steps():
+        with lock as held:
+            yield held
+
+    first, second = steps(), steps()
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        holds = [next(first), pool.submit(next, second).result(), stack.enter_context(lock)]
+        pool.submit(list, first).result()
+        holds[2].check()
+        stack.close()
+        holds[1].check()
+        list(second)
+    assert locker.status() == []
 
 
 @pytest.mark.on(*EACH_KIND)

@@ -1,129 +1,76 @@
-"""`migrate`, under the lock."""
+"""`migrate`, under the lock.
+
+Django's command is patched: one of this app's own would displace another app's, or be displaced.
+"""
 
 import contextlib
 import functools
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError
 from django.core.management.commands.migrate import Command
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.backends.base.base import BaseDatabaseWrapper as Connection
+from django.db.migrations.executor import MigrationExecutor
 
-from .._errors import Error, Lost
-from .._login import Login, of_arguments
-from .._migration import Migration
+from .._errors import Error
+from ._connection import lock
 
-_migrations: weakref.WeakKeyDictionary[Connection, Migration] = weakref.WeakKeyDictionary()
-_in_block: weakref.WeakSet[Connection] = weakref.WeakSet()
+# Keeps the locks of the call that is running, unless that one only looks.
+_locks: ContextVar[contextlib.ExitStack | None] = ContextVar("locks", default=None)
 
 
+@functools.cache
 def install() -> None:
-    """A command of this app's own would displace another app's, or be displaced by it."""
-    execute = Command.execute
-    if hasattr(execute, "is_locked"):
-        return
-
-    @functools.wraps(execute)
-    def locked(self: Command, *args: Any, **options: Any) -> Any:
-        if (options.get("plan") or options.get("check_unapplied")) and not options.get("prune"):
-            return execute(self, *args, **options)
-        try:
-            with _lock(connections[options.get("database") or DEFAULT_DB_ALIAS]):
-                return execute(self, *args, **options)
-        except Error as error:
-            raise CommandError(str(error)) from error
-
-    locked.is_locked = True  # type: ignore[attr-defined]
-    Command.execute = locked  # type: ignore[assignment, method-assign]
+    # A subclass may wait for the database first, or choose another. Or it may never call `handle`.
+    _patch(Command, "execute", _run)
+    _patch(Command, "handle", _handle)
+    _patch(MigrationExecutor, "__init__", _load)
 
 
-@contextlib.contextmanager
-def _lock(connection: Connection) -> Iterator[None]:
-    migration = _migration_of(connection)
-    if migration is None or connection in _in_block:
-        yield
-        return
-    raised = None
-    _in_block.add(connection)
+def _patch(kind: type, name: str, around: Callable[..., object]) -> None:
+    method = getattr(kind, name)
+
+    @functools.wraps(method)
+    def patched(*args: object, **kwargs: object) -> object:
+        return around(method, *args, **kwargs)
+
+    setattr(kind, name, patched)
+
+
+def _run(method: Callable[..., object], /, *args: object, **options: Any) -> object:
+    only_looks = (options.get("plan") or options.get("check_unapplied")) and not options.get(
+        "prune"
+    )
+    locks = contextlib.ExitStack()
+    outer = _locks.set(None if only_looks else locks)
     try:
-        with migration.tagging(functools.partial(_ask, connection)), _guarding(migration):
-            yield
-    except BaseException as error:
-        raised = error
-        raise
+        with locks:
+            return method(*args, **options)
+    except Error as error:
+        raise CommandError(str(error)) from error
     finally:
-        _in_block.discard(connection)
-        if connection.in_atomic_block and not migration.is_lost():
-            _finish_with_transaction(connection, migration)
-        else:
-            if migration.is_lost():
-                connection.close()
-            migration.finish(raised)
+        _locks.reset(outer)
 
 
-def _migration_of(connection: Connection) -> Migration | None:
-    migration = _migrations.get(connection)
-    if migration and not migration.is_over:
-        return migration
-    # With no database, Django has a message of its own.
-    connection.ensure_connection()
-    ask, login = functools.partial(_ask, connection), functools.partial(_login, connection)
-    settings = connection.settings_dict.get("DBLOCK", {})
-    migration = Migration.start(connection.vendor, ask, login, "django", **settings)
-    if migration:
-        _migrations[connection] = migration
-    return migration
+def _handle(handle: Callable[..., object], /, *args: object, **options: Any) -> object:
+    def locked(*args: object, **options: Any) -> object:
+        _lock(connections[options.get("database") or DEFAULT_DB_ALIAS])
+        return handle(*args, **options)
+
+    return _run(locked, *args, **options)
 
 
-def _login(connection: Any, **replaced: object) -> Login:
-    arguments = {**connection.get_connection_params(), **replaced}
-    return of_arguments(f"{connection.vendor}+{connection.Database.__name__.lower()}", arguments)
+def _load(
+    start: Callable[..., None], /, executor: object, connection: Any, *args: Any, **kwargs: Any
+) -> None:
+    """An executor reads which migrations are applied as it is made."""
+    if connection is not None:
+        _lock(connection)
+    start(executor, connection, *args, **kwargs)
 
 
-def _ask(connection: Connection, sql: str) -> Sequence[Sequence[Any]]:
-    """Past Django, whose tests count and forbid queries."""
-    with connection.wrap_database_errors, contextlib.closing(connection.connection.cursor()) as it:
-        it.execute(sql)
-        rows: Sequence[Sequence[Any]] = it.fetchall()
-    return rows
-
-
-def _finish_with_transaction(connection: Connection, migration: Migration) -> None:
-    """The next holder must see the commit. Django has no hook for a rollback, but drops this one."""
-
-    def finish() -> None:
-        migration.finish()
-
-    connection.on_commit(finish)
-    weakref.finalize(finish, migration.finish).atexit = False
-
-
-@contextlib.contextmanager
-def _guarding(migration: Migration) -> Iterator[None]:
-    """Refuses each statement and commit after a loss, on any of this thread's connections."""
-
-    def execute(send: Callable[..., Any], *args: Any) -> Any:
-        migration.check()
-        return send(*args)
-
-    def commit(connection: Connection, send: Callable[[], None]) -> None:
-        try:
-            migration.check()
-        except Lost:
-            # Django goes back to autocommit next, which on MySQL would commit.
-            connection.rollback()
-            raise
-        send()
-
-    with contextlib.ExitStack() as undo:
-        for alias in connections:
-            # An alias that is never used need not have its driver installed.
-            with contextlib.suppress(ImproperlyConfigured):
-                connection: Any = connections[alias]
-                undo.enter_context(connection.execute_wrapper(execute))
-                undo.callback(setattr, connection, "commit", connection.commit)
-                connection.commit = functools.partial(commit, connection, connection.commit)
-        yield
+def _lock(connection: Any) -> None:
+    if (locks := _locks.get()) is not None:
+        locks.enter_context(lock(connection))
