@@ -98,13 +98,13 @@ def test_a_loss_stops_the_blocks_other_connections_and_no_later_one(db):
             return True
 
     with (
-        pytest.raises(dblock.Lost),
+        pytest.raises(dblock.Lost) as caught,
         engine.connect() as connection,
         dblock.alembic.lock(connection),
     ):
         db.take_away("migrate")
         until(is_refused)
-    assert not is_refused()
+    assert caught.value.__cause__ is None and not is_refused()
 
 
 @pytest.mark.on(MYSQL)

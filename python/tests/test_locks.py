@@ -148,13 +148,15 @@ def test_an_acquired_lock_lasts_until_its_release(locker):
 
 def test_a_loss_is_heard_logged_and_raised_on_leaving(db, locker, caplog):
     caplog.set_level("INFO", "dblock")
-    with pytest.raises(dblock.Lost, match='lock "a" was lost'), locker.named("a") as held:
+    with pytest.raises(dblock.Lost, match='lock "a" was lost') as caught, locker.named("a") as held:
         held.sleep(0.01)
         db.take_away("a")
         # No call of dblock's is under way.
         until(lambda: "was lost" in caplog.text)
         with pytest.raises(dblock.Lost):
             held.sleep(60)
+    # A failed assertion in the block would be its cause.
+    assert caught.value.__cause__ is None
 
 
 @pytest.mark.on(POSTGRES, MYSQL)
