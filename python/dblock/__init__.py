@@ -53,10 +53,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import alembic as alembic
+    from . import django as django
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # It imports Alembic, which is slow and may not be installed.
-        if name == "alembic":
-            return import_module(".alembic", __name__)
+        # The tools are slow to import, and may not be installed.
+        if name in ("alembic", "django"):
+            return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from ._held import Held, loss_after
 from ._keywords import Settings
 from ._lock import current_owner
 from ._locker import Locker
-from ._login import Login, of_file
+from ._login import Login, of_sqlite
 from ._work import KINDS, Wait, Work
 
 # How far the server's transactions had got when the session's snapshot was taken.
@@ -104,7 +104,7 @@ def _login(work: Work, url: str | None, file: str | None) -> Login:
     if file and url:
         raise ConfigError("bad url: on SQLite the lock is always beside the migration's own file")
     if file:
-        return of_file(file)
+        return of_sqlite(file)
     if url:
         return Login(url)
     if work.kind == "postgresql":
@@ -116,7 +116,7 @@ def _login(work: Work, url: str | None, file: str | None) -> Login:
 def _acquire(locker: Locker, name: str, work: Work) -> Held:
     lock = locker.named(name, program=work.program, tagged_sessions=True)
     try:
-        return lock._granted(work.wait(lock._native.acquire(True)))
+        return lock._granted(work.wait(lock._native.acquire(True), work.keep_alive))
     except Enclosed as wrapper:
         if wrapper.holders[0].mode != "exclusive":
             raise

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from . import _native
 from ._blocking import wait
+from ._decorator import wrap
 from ._errors import Busy, Skipped
 from ._held import Held, loss_after
 from ._keywords import Duration, Options, as_json
@@ -105,7 +105,7 @@ class _Lockable:
     def __exit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
         held = self._leave(sys._getframe(1)).held
         with loss_after(raised):
-            held._let_go(held._guard.finish(raised is None))
+            held._let_go(self._end(held, raised))
 
     async def __aenter__(self) -> Held:
         from . import _asyncio
@@ -123,7 +123,13 @@ class _Lockable:
             return
         is_only_the_loss = watch is not None and watch.stop(raised)
         with loss_after(None if is_only_the_loss else raised):
-            await _asyncio.wait(held._guard.finish(raised is None))
+            await _asyncio.wait(self._end(held, raised))
+
+    def _end(self, held: Held, raised: BaseException | None) -> _native.Call[object]:
+        # A success that cannot be recorded is an error, so that a transaction around it rolls back.
+        if raised is None and self._rule is not None:
+            return held._guard.release()
+        return held._guard.finish(raised is None)
 
     def _leave(self, frame: FrameType) -> _Entry:
         owner = current_owner()
@@ -137,39 +143,6 @@ class _Lockable:
                 continue
             return entry
 
-    def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        import inspect
-
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError("a generator would run after the release: use `with` inside it")
-
-        def run(*args: object, **kwargs: object) -> object:
-            held = None
-            try:
-                with self as held:
-                    result = function(*args, **kwargs)
-                    if inspect.iscoroutine(result):
-                        result.close()
-                        raise TypeError("a coroutine would run after the release: use `async def`")
-                    return result
-            except Skipped:
-                if held is not None:
-                    raise
-            return None
-
-        async def run_async(*args: object, **kwargs: object) -> object:
-            held = None
-            try:
-                async with self as held:
-                    return await cast(Awaitable[object], function(*args, **kwargs))
-            except Skipped:
-                if held is not None:
-                    raise
-            return None
-
-        is_async = inspect.iscoroutinefunction(function)
-        return functools.wraps(function)(run_async if is_async else run)
-
 
 class Lock(_Lockable):
     """A lock, for `with`, for `async with`, or to decorate a function. It is not re-entrant.
@@ -179,7 +152,7 @@ class Lock(_Lockable):
     """
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        return self._wrap(function)
+        return wrap(self, function)
 
     def recorded(self) -> Job:
         """A job whose runs are recorded in the journal, and never skipped."""
@@ -201,4 +174,4 @@ class Job(_Lockable):
     def __call__(self, function: Callable[P, R]) -> Callable[P, R | None]: ...
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self._wrap(function)
+        return wrap(self, function)

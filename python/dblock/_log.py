@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import os
-import socket
 
 from . import _native
 
@@ -21,6 +20,7 @@ def start() -> None:
     descriptor = _native.open_log()
     if descriptor is None:
         return
+    import socket
     import threading
 
     reader, pid = socket.socket(fileno=descriptor), os.getpid()

@@ -24,8 +24,11 @@ class Login(NamedTuple):
         return self.url, {**settings, "password": self.password}
 
 
-def of_file(path: str) -> Login:
-    """For SQLite. Only four slashes start a path that is absolute to every reader."""
+def of_sqlite(path: str) -> Login:
+    """For what `sqlite3.connect` is given."""
+    if path == ":memory:" or path.startswith("file:"):
+        return Login(f"sqlite:{path}")
+    # Only four slashes start a path that is absolute to every reader.
     return Login("sqlite:///" + quote(os.fsencode(os.path.abspath(path))))
 
 

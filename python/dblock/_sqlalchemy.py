@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from ._errors import ConfigError
-from ._login import Login, of_arguments, of_file
+from ._login import Login, of_arguments, of_sqlite
 
 _OWN_URL = "give dblock the database's URL"
 
@@ -19,9 +19,7 @@ def login_of(source: Any, **replaced: object) -> Login:
     backend = url.get_backend_name()
     positional, arguments = _arguments_of(engine) if engine else ([], {})
     if backend == "sqlite" and "cipher" not in url.drivername:
-        path = positional[0] if positional else url.database or ":memory:"
-        is_uri = path == ":memory:" or path.startswith("file:")
-        return Login(f"sqlite:{path}") if is_uri else of_file(path)
+        return of_sqlite(positional[0] if positional else url.database or ":memory:")
     if not engine or backend not in ("postgresql", "mysql", "mariadb"):
         return Login(url.render_as_string(hide_password=False))
     if any(positional):

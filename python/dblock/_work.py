@@ -22,7 +22,7 @@ _MYSQL_TAGS = 8
 
 
 class Wait(Protocol):
-    def __call__(self, call: "Call[T]", /) -> T: ...
+    def __call__(self, call: "Call[T]", meanwhile: Callable[[], object] | None = None, /) -> T: ...
 
 
 class Work(NamedTuple):
@@ -33,6 +33,13 @@ class Work(NamedTuple):
     login: Callable[..., Login]
     """How it has logged in, but for these arguments of the driver's."""
     wait: Wait
+    is_in_transaction: bool
+
+    def keep_alive(self) -> None:
+        """A server or a network may drop a connection that is idle for the length of a wait."""
+        # On PostgreSQL this would begin the transaction, and so take its snapshot or a pooler's session.
+        if self.kind != "postgresql" or not self.is_in_transaction:
+            self.run("SELECT 1")
 
     def ask(self, sql: str) -> list[str | None]:
         """The first row, as texts."""

@@ -6,9 +6,10 @@ with engine.connect() as connection, dblock.alembic.lock(connection):
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -87,11 +88,20 @@ def _work_of(connection: Connection) -> Work:
         connection.dialect.do_commit(connection.connection)
     run, login = functools.partial(_run, connection), functools.partial(login_of, connection.engine)
     wait = _wait_in_task if connection.dialect.is_async else _blocking.wait
-    return Work(kind, "alembic", run, login, wait)
+    return Work(kind, "alembic", run, login, wait, connection.in_transaction())
 
 
-def _wait_in_task(call: Call[T]) -> T:
-    return await_only(_asyncio.wait(call))
+def _wait_in_task(call: Call[T], meanwhile: Callable[[], object] | None = None) -> T:
+    waiting = asyncio.ensure_future(_asyncio.wait(call))
+    try:
+        while not await_only(asyncio.wait([waiting], timeout=_blocking.INTERVAL))[0]:
+            if meanwhile:
+                meanwhile()
+        return waiting.result()
+    finally:
+        waiting.cancel()
+        # A traceback keeps this frame, which must not keep a lock.
+        del waiting
 
 
 def _run(connection: Connection, sql: str, commits: bool = False) -> Sequence[Sequence[Any]]:

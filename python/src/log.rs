@@ -56,12 +56,16 @@ impl Subscriber for Collector {
 
     fn event(&self, event: &Event<'_>) {
         let Some(log) = LOG.get().filter(|log| log.items().len() < MAX_BACKLOG) else { return };
-        let level = if *event.metadata().level() <= Level::WARN { 30 } else { 20 };
+        let mut message = String::new();
         event.record(&mut |field: &Field, value: &dyn Debug| {
             if field.name() == "message" {
-                log.post((level, format!("{value:?}")));
+                message = format!("{value:?}");
             }
         });
+        // The command shows this by default too. It can last for minutes.
+        let is_stalled = message.starts_with("waiting for the server");
+        let is_warning = is_stalled || *event.metadata().level() <= Level::WARN;
+        log.post((if is_warning { 30 } else { 20 }, message));
     }
 
     // No span is enabled.

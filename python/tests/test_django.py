@@ -154,3 +154,20 @@ def test_strategy_none_turns_it_off(db, locker, start):
     with locker.named("migrate"):
         Project(db.with_ledger(), start, "django").run(settings={"strategy": "none"}).exits()
     assert db.ledger() == [1]
+
+
+@pytest.mark.on(SQLITE)
+def test_slips_in_the_settings_do_not_lose_the_lock(db, locker, start):
+    project, settings = Project(db, start, "django"), db.folder / "settings.py"
+    assert "bad DBLOCK" in project.run(settings="30m").exits(1)
+    settings.write_text(settings.read_text().replace("dblock.django", "dblock"))
+    with locker.named("migrate"):
+        assert "is busy" in project.run(settings={"wait": 0}).exits(1)
+
+
+@pytest.mark.on(*EACH_KIND)
+def test_a_locker_from_the_settings(db, locker, start):
+    code = 'import dblock\nwith dblock.django.locker().named("a"): pause()'
+    run = shell(Project(db, start, "django"), code).says("paused")
+    assert not is_free(locker, "a")
+    run.go_on().exits()

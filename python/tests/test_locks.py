@@ -1,6 +1,7 @@
 """The kinds of lock, and what they report."""
 
 import contextlib
+import functools
 import json
 import os
 import pickle
@@ -211,12 +212,18 @@ def test_work_that_would_run_after_the_release_is_refused(locker):
     async def later():
         pass
 
+    def steps():
+        yield 1
+
     job = locker.named("a").once("v1")
     with pytest.raises(TypeError, match="generator"):
-        job(lambda: (yield))
+        job(steps)
     with pytest.raises(TypeError, match="coroutine"):
         job(lambda: later())()
-    assert [run.outcome for run in job.history()] == ["failed"]
+    with pytest.raises(TypeError, match="generator"):
+        job(contextlib.contextmanager(steps))()
+    assert [run.outcome for run in job.history()] == ["failed"] * 2
+    assert job(functools.wraps(steps)(lambda: list(steps())))() == [1]
 
 
 @pytest.mark.on(*DIRECT)

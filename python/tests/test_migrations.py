@@ -174,3 +174,25 @@ def test_a_migration_can_fork_workers(db, project):
     )
     project.run(steps=steps).exits()
     assert db.ledger() == [1]
+
+
+@pytest.mark.parametrize("style", ["connect", "asyncio", "django"])
+@pytest.mark.on(POSTGRES)
+def test_a_waiters_own_connection_does_not_idle_out(db, locker, start, style):
+    project = Project(db.with_ledger(), start, style)
+    with locker.named("migrate"):
+        db.sql(f"ALTER USER {db.name} SET idle_session_timeout = '4s'")
+        waiter = project.run().says("waiting for lock")
+        with sa.create_engine(db.sa_url, poolclass=sa.NullPool).connect() as later:
+            idler = later.connection.dbapi_connection.info.backend_pid
+            until(lambda: idler not in db.sessions())
+    assert "migrating" in waiter.exits()
+
+
+@pytest.mark.on(POSTGRES)
+def test_a_wait_for_a_second_connection_shows(db, project):
+    db.with_ledger().sql(f"ALTER USER {db.name} CONNECTION LIMIT 1")
+    until(lambda: not db.sessions())
+    run = project.run().says("waiting for the server")
+    db.sql(f"ALTER USER {db.name} CONNECTION LIMIT -1")
+    assert "migrating" in run.exits()

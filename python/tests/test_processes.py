@@ -32,7 +32,7 @@ def test_a_signal_handlers_timeout_ends_a_wait(locker, python):
             raise TimeoutError("the handler's")
         signal.signal(signal.SIGALRM, time_out)
         lock = dblock.connect(url).named("a")
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        signal.alarm(1)
         lock.acquire()
     """
     with locker.named("a"):

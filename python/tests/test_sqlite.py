@@ -88,3 +88,11 @@ def test_a_signal_is_never_noted_in_the_database(db, python):
                     blocked = int(status.split("SigBlk:")[1].split()[0], 16)
                     sys.exit(0 if blocked & 1 << signal.SIGTERM - 1 else "it takes signals")
     """).exits()
+
+
+def test_a_transaction_that_keeps_the_journal_out_is_rolled_back(db):
+    connection, job = open_database(db, "wal"), db.connect(heartbeat_timeout=3).named("a").once("x")
+    with pytest.raises(dblock.Unavailable, match="journal"), connection, job:
+        connection.execute("BEGIN")
+        connection.execute("INSERT INTO ledger VALUES (1)")
+    assert db.ledger() == []

@@ -2,16 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from .. import _blocking, _hold, _migration
-from .._errors import Lost
-from .._login import Login, of_arguments
-from .._work import Work
+from .._errors import ConfigError, Lost, Unsupported
+from .._login import Login, of_arguments, of_sqlite
+from .._work import KINDS, Work
 
 
 @contextlib.contextmanager
@@ -21,14 +22,17 @@ def lock(connection: Any) -> Iterator[None]:
         return
     # If there is no database, Django has a message of its own.
     connection.ensure_connection()
-    run, login = functools.partial(_run, connection), functools.partial(_login, connection)
-    work = Work(connection.vendor, "django", run, login, _blocking.wait)
+    run, login = functools.partial(_run, connection), functools.partial(login_of, connection)
+    work = Work(connection.vendor, "django", run, login, _blocking.wait, not connection.autocommit)
     _guard(connection)
     for alias in connections:
         # An alias that is never used need not have its driver installed.
         with contextlib.suppress(ImproperlyConfigured):
             _guard(connections[alias])
-    hold = _hold.take(work, **connection.settings_dict.get("DBLOCK", {}))
+    settings = connection.settings_dict.get("DBLOCK", {})
+    if not isinstance(settings, Mapping):
+        raise ConfigError('bad DBLOCK: it must be a dictionary, as in {"wait": "30m"}')
+    hold = _hold.take(work, **settings)
     if hold is None:
         yield
         return
@@ -41,8 +45,13 @@ def lock(connection: Any) -> Iterator[None]:
         yield
 
 
-def _login(connection: Any, **replaced: object) -> Login:
+def login_of(connection: Any, **replaced: object) -> Login:
+    if connection.vendor not in KINDS:
+        message = f"dblock cannot read Django's settings for {connection.vendor}"
+        raise Unsupported(message, "give `dblock.connect` the database's URL")
     arguments = {**connection.get_connection_params(), **replaced}
+    if connection.vendor == "sqlite":
+        return of_sqlite(os.fspath(arguments["database"]))
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):
         role = role.replace("\\", "\\\\").replace(" ", "\\ ")
         arguments["options"] = f"{arguments.get('options', '')} -c role={role}".lstrip()
