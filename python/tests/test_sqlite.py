@@ -96,3 +96,32 @@ def test_a_transaction_that_keeps_the_journal_out_is_rolled_back(db):
         connection.execute("BEGIN")
         connection.execute("INSERT INTO ledger VALUES (1)")
     assert db.ledger() == []
+
+
+# A seccomp filter that answers the system calls in `refused` with EPERM, as a container's does.
+IN_A_SANDBOX = """
+    import ctypes, platform, sqlite3, struct
+    numbers = {"close_range": 436, "unshare": {"x86_64": 272, "aarch64": 97}[platform.machine()]}
+    steps = [(0x20, 0, 0, 0)]
+    for name in os.environ["REFUSED"].split():
+        steps += [(0x15, 0, 1, numbers[name]), (0x06, 0, 0, 0x50001)]
+    steps.append((0x06, 0, 0, 0x7FFF0000))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in steps))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+    assert prctl(22, word(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+
+    connection = sqlite3.connect(url[7:], isolation_level=None)
+    connection.execute("PRAGMA journal_mode = wal")
+    connection.execute("CREATE TABLE ledger (n INT)")
+    dblock.connect(url).named("a", token=True).acquire().release()
+    assert os.path.exists(url[7:] + "-wal")
+"""
+
+
+def test_either_system_call_will_do_and_without_both_it_refuses(db, python):
+    assert "close_range" in python(IN_A_SANDBOX, REFUSED="close_range unshare").exits(1)
+    assert db.sql("SELECT name FROM sqlite_master") == [("ledger",)]
+    for refused in ("close_range", "unshare"):
+        db.path.unlink()
+        python(IN_A_SANDBOX, REFUSED=refused).exits()
