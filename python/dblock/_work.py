@@ -39,7 +39,8 @@ class Work(NamedTuple):
         """A server or a network may drop a connection that is idle for the length of a wait."""
         # On PostgreSQL this would begin the transaction, and so take its snapshot or a pooler's session.
         if self.kind != "postgresql" or not self.is_in_transaction:
-            self.run("SELECT 1")
+            # psycopg prepares a text that recurs, which fails behind a pooler.
+            self.run(f"SELECT {secrets.randbits(31)}")
 
     def ask(self, sql: str) -> list[str | None]:
         """The first row, as texts."""

@@ -9,6 +9,7 @@ from harness import DIRECT, EACH_KIND, MARIADB, MYSQL, POSTGRES, SQLITE, is_free
 from project import INSERT, Project
 
 import dblock
+from dblock._work import Work
 
 
 @pytest.mark.on(*EACH_KIND)
@@ -186,3 +187,18 @@ def test_a_commit_that_fails_is_sqlalchemys_error_and_lets_go(db, locker):
         insert(it)
         insert(it)
     assert is_free(locker, "migrate")
+
+
+@pytest.mark.on(POSTGRES)
+def test_a_long_wait_prepares_no_statement_that_a_pooler_would_lose(db, locker, monkeypatch):
+    held, pings, ping = locker.named("migrate").acquire(), [], Work.keep_alive
+
+    def count(work):
+        pings.append(ping(work))
+        if len(pings) == 10:
+            held.release()
+
+    monkeypatch.setattr("dblock._blocking.INTERVAL", 0.01)
+    monkeypatch.setattr(Work, "keep_alive", count)
+    with sa.create_engine(db.sa_url).connect() as connection, dblock.alembic.lock(connection):
+        assert connection.exec_driver_sql("SELECT name FROM pg_prepared_statements").all() == []
