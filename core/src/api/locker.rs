@@ -16,6 +16,7 @@ use crate::model::plan::LockOptions;
 use crate::model::run::Run;
 use crate::model::settings::Settings;
 use crate::model::strategy::Strategy;
+use crate::session::thread::LockThread;
 
 /// Hands out locks on one database. Clones are cheap, and share idle sessions.
 ///
@@ -31,19 +32,20 @@ impl Locker {
         config: &Config,
         adapter: impl FnOnce() -> Result<Box<dyn Adapter>>,
     ) -> Result<Self> {
-        let settings = Arc::new(Settings::new(config)?);
-        let adapter = (config.strategy != Strategy::None).then(adapter).transpose()?.map(Arc::from);
-        Ok(Self(Database { settings, adapter, engine: Arc::new(PerProcess::empty()) }))
+        Self::on_thread(config, adapter, LockThread::shared)
     }
 
-    #[cfg(test)]
     pub(crate) fn on_thread(
         config: &Config,
         adapter: impl FnOnce() -> Result<Box<dyn Adapter>>,
-        thread: impl FnOnce() -> Result<crate::session::thread::LockThread>,
+        thread: impl FnOnce() -> Result<LockThread>,
     ) -> Result<Self> {
-        let locker = Self::with_adapter(config, adapter)?;
-        locker.0.engine_on(thread).map(|_| locker)
+        let settings = Arc::new(Settings::new(config)?);
+        let adapter = (config.strategy != Strategy::None).then(adapter).transpose()?.map(Arc::from);
+        let database = Database { settings, adapter, engine: Arc::new(PerProcess::empty()) };
+        // Now, so that a limit on threads shows before any lock is asked for.
+        database.engine_on(thread)?;
+        Ok(Self(database))
     }
 
     /// The lock that guards migrations, which Liquibase knows as row 1 of its lock table.
