@@ -1,14 +1,17 @@
 //! A forked child neither frees nor prolongs its parent's lock, and can take its own.
 
 use std::io::{PipeWriter, Read, Write, pipe};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use dblock::adapter::fork::Private;
 use dblock::{Config, ErrorKind, Guard, Locker};
 use dblock_conformance::servers::selected;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, dup2, fork, write};
 use tokio::runtime::{Builder, Runtime};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -75,8 +78,25 @@ fn check(url: &str) -> Result<()> {
     Ok(taken?)
 }
 
+/// A connect that fails closes its socket before dblock can take it off its list.
+fn check_that_a_reused_number_stays_open() -> Result<()> {
+    let ((mut reports, report), (_reader, other)) = (pipe()?, pipe()?);
+    let mut number = OwnedFd::from(UnixDatagram::unbound()?);
+    let _listed = Private::new(&number);
+    dup2(&other, &mut number)?;
+    let child = in_child(report, || Ok(write(&number, b"x").map(drop)?))?;
+    let mut heard = String::new();
+    reports.read_to_string(&mut heard)?;
+    kill(child, Signal::SIGKILL)?;
+    waitpid(child, None)?;
+    ensure!(heard.ends_with("Ok(())"), heard);
+    Ok(())
+}
+
+// One test, since the children of one would keep another's pipes open.
 #[test]
 fn a_child_frees_nothing_prolongs_nothing_and_takes_its_own() -> Result<()> {
+    check_that_a_reused_number_stays_open()?;
     let servers = runtime()?;
     for choice in selected().iter().filter(|choice| !choice.is_outside()) {
         let server = servers.block_on(choice.start())?;

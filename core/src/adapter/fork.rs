@@ -20,8 +20,17 @@ thread_local! {
 
 /// What this process has, and a child must not.
 struct Own {
-    descriptors: Vec<i32>,
+    descriptors: Vec<Descriptor>,
     lock_thread: Option<Handle>,
+}
+
+/// A number, and the device and inode that it led to. The number may since have passed to another file.
+type Descriptor = (i32, Option<(i128, i128)>);
+
+#[cfg(unix)]
+fn descriptor(open: std::os::fd::BorrowedFd<'_>) -> Descriptor {
+    let file = nix::sys::stat::fstat(open).ok().map(|it| (it.st_dev.into(), it.st_ino.into()));
+    (std::os::fd::AsRawFd::as_raw_fd(&open), file)
 }
 
 fn own() -> MutexGuard<'static, Own> {
@@ -49,21 +58,22 @@ pub(crate) fn pause_at_fork(runtime: Handle) {
 }
 
 /// While this lasts, a forked child closes its copy of a descriptor. Drop it before the descriptor.
-pub struct Private(i32);
+pub struct Private(Descriptor);
 
 impl Private {
     /// On dblock's thread, no fork comes between opening the descriptor and this, unless an `await` does.
     #[cfg(unix)]
-    pub fn new(open: &impl std::os::fd::AsRawFd) -> Self {
+    pub fn new(open: &impl std::os::fd::AsFd) -> Self {
         watch();
-        own().descriptors.push(open.as_raw_fd());
-        Self(open.as_raw_fd())
+        let descriptor = descriptor(open.as_fd());
+        own().descriptors.push(descriptor);
+        Self(descriptor)
     }
 
     /// This system does not fork.
     #[cfg(not(unix))]
     pub fn new<T>(_: &T) -> Self {
-        Self(-1)
+        Self((-1, None))
     }
 }
 
@@ -149,11 +159,12 @@ use self::handlers::watch;
 #[cfg(unix)]
 mod handlers {
     use std::cell::RefCell;
+    use std::os::fd::BorrowedFd;
     use std::sync::atomic::Ordering;
     use std::sync::{MutexGuard, Once, PoisonError, RwLockWriteGuard, mpsc};
     use std::time::Duration;
 
-    use super::{GATE, GENERATION, Own, own};
+    use super::{GATE, GENERATION, Own, descriptor, own};
 
     /// The thread answers at once, unless it is starved, or is itself the one that forks.
     const TIME_TO_PAUSE: Duration = Duration::from_secs(1);
@@ -202,11 +213,15 @@ mod handlers {
         let _ = STANDSTILL.try_with(RefCell::take);
     }
 
+    #[expect(unsafe_code, reason = "the descriptors belong to threads that the child lacks")]
     extern "C" fn in_child() {
         GENERATION.fetch_add(1, Ordering::Relaxed);
         let Ok(Some(mut standstill)) = STANDSTILL.try_with(RefCell::take) else { return };
-        for descriptor in standstill.own.descriptors.drain(..) {
-            let _ = nix::unistd::close(descriptor);
+        for listed in standstill.own.descriptors.drain(..) {
+            // SAFETY: it is only looked at, which fails if it is closed, and there is no other thread.
+            if descriptor(unsafe { BorrowedFd::borrow_raw(listed.0) }) == listed {
+                let _ = nix::unistd::close(listed.0);
+            }
         }
         std::mem::forget((standstill.own.lock_thread.take(), standstill.pause.take()));
     }
