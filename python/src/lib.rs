@@ -1,6 +1,7 @@
 //! `dblock._native`: the library's calls, for the Python code beside it.
 //!
-//! Nothing here blocks, and dblock's threads never take the GIL. Python polls each [`call::Call`], and
+//! Nothing here blocks, and only a password function makes a thread of dblock's take the GIL.
+//! Python polls each [`call::Call`], and
 //! in between waits on a socket. So signals, cancellation, gevent and the interpreter's exit are its own affair.
 
 mod bell;

@@ -28,7 +28,7 @@ struct Options {
 }
 
 /// What makes a lock a job.
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Rule {
     once: Option<String>,

@@ -18,7 +18,7 @@ use crate::session::loan::Loan;
 use crate::session::pool::Pool;
 use crate::session::startup::ServerWait;
 use crate::session::thread::LockThread;
-use crate::strategy::choice::choose;
+use crate::strategy::contract::Strategy;
 
 type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
@@ -26,7 +26,7 @@ type Job<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 pub(super) struct Database {
     pub settings: Arc<Settings>,
     /// `None` for strategy `none`.
-    pub adapter: Option<Arc<dyn Adapter>>,
+    pub parts: Option<(Arc<dyn Adapter>, Arc<dyn Strategy>)>,
     pub engine: Arc<PerProcess<Engine>>,
 }
 
@@ -37,13 +37,10 @@ impl Database {
     }
 
     pub fn engine_on(&self, thread: impl FnOnce() -> Result<LockThread>) -> Result<Option<Engine>> {
-        let (Some(adapter), Some(strategy)) = (self.adapter.clone(), choose(self.settings.clone()))
-        else {
-            return Ok(None);
-        };
+        let Some((adapter, strategy)) = &self.parts else { return Ok(None) };
         let start = || {
-            let pool = Pool::new(adapter, self.settings.clone(), thread()?);
-            Ok(Engine { pool, strategy, queues: Arc::default() })
+            let pool = Pool::new(adapter.clone(), self.settings.clone(), thread()?);
+            Ok(Engine { pool, strategy: strategy.clone(), queues: Arc::default() })
         };
         self.engine.get_or_make(start).map(Some)
     }

@@ -15,8 +15,8 @@ use crate::model::name::CHANGELOG;
 use crate::model::plan::LockOptions;
 use crate::model::run::Run;
 use crate::model::settings::Settings;
-use crate::model::strategy::Strategy;
 use crate::session::thread::LockThread;
+use crate::strategy::choice::choose;
 
 /// Hands out locks on one database. Clones are cheap, and share idle sessions.
 ///
@@ -41,8 +41,11 @@ impl Locker {
         thread: impl FnOnce() -> Result<LockThread>,
     ) -> Result<Self> {
         let settings = Arc::new(Settings::new(config)?);
-        let adapter = (config.strategy != Strategy::None).then(adapter).transpose()?.map(Arc::from);
-        let database = Database { settings, adapter, engine: Arc::new(PerProcess::empty()) };
+        let parts = match choose(settings.clone()) {
+            Some(strategy) => Some((adapter()?.into(), strategy)),
+            None => None,
+        };
+        let database = Database { settings, parts, engine: Arc::new(PerProcess::empty()) };
         // Now, so that a limit on threads shows before any lock is asked for.
         database.engine_on(thread)?;
         Ok(Self(database))
